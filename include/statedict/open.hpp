@@ -1,0 +1,34 @@
+// Opens a checkpoint of any format, told by its content. Nothing in a file is ever executed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "statedict/checkpoint.hpp"
+#include "statedict/limits.hpp"
+
+namespace statedict {
+
+struct OpenOptions {
+  /// False ignores the file's checksums, now and in every later read of this checkpoint.
+  bool verify_checksums = true;
+  Limits limits = {};
+};
+
+/// Opens a file, a folder or the index of a sharded checkpoint. It reads no tensor. Throws `Error`.
+STATEDICT_API Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {});
+/// Opens bytes without copying them. They must outlive the checkpoint and its views, unchanged.
+STATEDICT_API Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options = {});
+/// Opens bytes and takes them over.
+STATEDICT_API Checkpoint open(std::vector<std::byte>&& bytes, const OpenOptions& options = {});
+
+/// Reads a bare tensor or the file's only one. Throws `Error`, which lists the names if there are
+/// several.
+STATEDICT_API Tensor load_tensor(const std::filesystem::path& path);
+/// Reads the tensor of that name. Throws `ErrorKind::not_found`, with the nearest names.
+STATEDICT_API Tensor load_tensor(const std::filesystem::path& path, std::string_view name);
+
+}  // namespace statedict

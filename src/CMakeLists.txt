@@ -1,0 +1,24 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+
+# Compiled once, for the library and for the programs that also use its internal headers.
+add_library(statedict_objects OBJECT ${sources})
+statedict_configure_target(statedict_objects)
+target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
+target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
+set_target_properties(
+  statedict_objects
+  PROPERTIES POSITION_INDEPENDENT_CODE ON
+             CXX_VISIBILITY_PRESET hidden
+             VISIBILITY_INLINES_HIDDEN ON)
+
+# For the command, the tests and the Python module. It is not installed.
+add_library(statedict_internal STATIC $<TARGET_OBJECTS:statedict_objects>)
+target_compile_features(statedict_internal PUBLIC cxx_std_20)
+target_include_directories(statedict_internal PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
+target_link_libraries(statedict_internal PUBLIC ${STATEDICT_DEPENDENCIES})
+
+add_library(statedict $<TARGET_OBJECTS:statedict_objects>)
+add_library(statedict::statedict ALIAS statedict)
+target_compile_features(statedict PUBLIC cxx_std_20)
+target_include_directories(statedict PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_libraries(statedict PRIVATE ${STATEDICT_DEPENDENCIES})

@@ -1,0 +1,30 @@
+// What the library needs to know of each dtype.
+#pragma once
+
+#include <cstddef>
+
+#include "statedict/dtype.hpp"
+
+namespace statedict::detail {
+
+inline constexpr std::size_t kDTypeCount = static_cast<std::size_t>(DType::bits4x2) + 1;
+
+/// `opaque` types are packed or untyped bits, which are only ever copied.
+enum class Category { boolean, integer, floating, complex, opaque };
+
+Category category(DType dtype);
+inline bool is_floating(DType dtype) { return category(dtype) == Category::floating; }
+inline bool is_complex(DType dtype) { return category(dtype) == Category::complex; }
+/// An integer type or bool.
+inline bool is_integral(DType dtype) { return category(dtype) <= Category::integer; }
+
+/// The type of a complex number's two parts; any other type is its own component.
+DType component_type(DType dtype);
+
+/// False where a conversion would drop an imaginary part or interpret opaque bits.
+bool is_convertible(DType from, DType to);
+
+/// Whether some value of `from` does not fit the integral type `to` exactly.
+bool needs_range_check(DType from, DType to);
+
+}  // namespace statedict::detail

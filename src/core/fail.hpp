@@ -1,0 +1,33 @@
+// Builds errors, and the pieces of text that messages share.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "statedict/error.hpp"
+#include "statedict/tensor.hpp"
+
+namespace statedict::detail {
+
+[[noreturn]] void throw_formatted(ErrorKind kind, fmt::string_view format, fmt::format_args args);
+
+/// Throws an `Error`. Pass text that came from a file through `printable`.
+template <class... Args>
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+  throw_formatted(kind, format, fmt::make_format_args(args...));
+}
+
+/// Throws `ErrorKind::limit`, saying which member of `Limits` to raise.
+[[noreturn]] void fail_limit(std::string_view what, std::string_view member, std::uint64_t limit);
+
+/// Throws `ErrorKind::io` with `action` and the text for `errno`.
+[[noreturn]] void fail_errno(std::string_view action);
+
+/// Throws `error` again with "`context`: " before its message.
+[[noreturn]] void rethrow_in(std::string_view context, const Error& error);
+
+}  // namespace statedict::detail

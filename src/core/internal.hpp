@@ -1,0 +1,41 @@
+// The library's own way into the public classes.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/value.hpp"
+#include "statedict/checkpoint.hpp"
+
+namespace statedict::detail {
+
+/// What a `Checkpoint` points at.
+struct Subtree {
+  std::shared_ptr<const Tree> tree;
+  const Value* root = nullptr;
+  std::string path;  ///< From the file's root, for messages.
+
+  mutable std::mutex mutex;
+  mutable std::optional<std::vector<Entry>> entries;
+
+  /// "run.ckpt", or "run.ckpt[model]".
+  [[nodiscard]] std::string description() const;
+};
+
+struct Internal {
+  static Checkpoint checkpoint(std::shared_ptr<const Tree> tree, const Value* root,
+                               std::string path = {});
+  static const Subtree& subtree(const Checkpoint& checkpoint) { return *checkpoint.subtree_; }
+
+  static Entry entry(std::string name, TensorPtr tensor);
+  static const TensorPtr& tensor(const Entry& entry) { return entry.tensor_; }
+
+  /// A tensor whose every byte the caller is about to write.
+  static Tensor uninitialized(DType dtype, Shape shape);
+  /// A view that does not keep `tensor` alive.
+  static TensorView borrow(const Tensor& tensor) { return tensor.borrow(); }
+};
+
+}  // namespace statedict::detail

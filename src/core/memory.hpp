@@ -1,0 +1,18 @@
+// Allocates tensor memory. First touch of small pages costs several times the read that fills them,
+// so large blocks ask for huge pages.
+#pragma once
+
+#include <cstddef>
+
+#include "statedict/tensor.hpp"
+
+namespace statedict::detail {
+
+/// Uninitialized memory, aligned for any dtype; null for no bytes. Throws `ErrorKind::limit`.
+Memory allocate(std::size_t bytes);
+Memory allocate_zeroed(std::size_t bytes);
+
+/// Asks for huge pages under a block that has not been touched yet.
+STATEDICT_API void advise_huge_pages(void* memory, std::size_t bytes) noexcept;
+
+}  // namespace statedict::detail

@@ -1,0 +1,206 @@
+#include "core/names.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/name_index.hpp"
+#include "core/repr.hpp"
+#include "core/text.hpp"
+
+namespace statedict::detail {
+namespace {
+
+void add_items(std::vector<Child>& out, const std::vector<Dict::Item>& items) {
+  for (const auto& [key, value] : items) out.push_back({key_text(*key), value});
+}
+
+void add_indexed(std::vector<Child>& out, std::span<const Value* const> items,
+                 const std::string& prefix = {}) {
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    out.push_back({prefix + std::to_string(i), items[i]});
+  }
+}
+
+// A state is a dict of attributes, a pair of them (the second for slots), or anything at all.
+void add_state(std::vector<Child>& out, const Value& state) {
+  const auto is_attributes = [](const Value* part) { return part->is<Dict>() || part->is<None>(); };
+  const auto* parts = state.get<Sequence>();
+  if (const auto* dict = state.get<Dict>()) {
+    add_items(out, dict->items);
+  } else if (parts != nullptr && parts->items.size() == 2 &&
+             std::ranges::all_of(parts->items, is_attributes)) {
+    for (const Value* part : parts->items) add_state(out, *part);
+  } else if (parts != nullptr) {
+    add_indexed(out, parts->items, out.empty() ? "" : "state.");
+  } else if (!state.is<None>()) {
+    out.push_back({"state", &state});
+  }
+}
+
+// Iterates rather than recurses, so that a raised depth limit cannot overflow a thread's stack.
+class Namer {
+ public:
+  Namer(const Limits& limits, Leaves wanted) : limits_(limits), wanted_(wanted), guard_(limits) {}
+
+  Names run(const Value& root) {
+    if (root.is<TensorValue>()) name_ = kBareTensorName;
+    visit(root);
+    while (!stack_.empty()) step();
+    return std::move(names_);
+  }
+
+  // Makes `run` note the Python subscripts of each tensor called `name`.
+  void trace(std::string_view name, std::vector<std::string>& paths) {
+    traced_ = name;
+    paths_ = &paths;
+  }
+
+ private:
+  struct Frame {
+    const Value* value;
+    std::vector<Child> children;
+    std::size_t next;
+    std::size_t name_length;
+    std::size_t first_leaf;
+  };
+
+  void step() {
+    Frame& frame = stack_.back();
+    name_.resize(frame.name_length);
+    if (frame.next == frame.children.size()) return finish();
+    const Child& child = frame.children[frame.next++];
+    if (stack_.size() > 1) name_ += '.';
+    name_ += child.segment;
+    // Long keys that are shared cost time even where they name nothing.
+    charge(child.segment.size());
+    visit(*child.value);
+  }
+
+  void visit(const Value& value) {
+    guard_.visit();
+    if (const auto* list = value.get<Sequence>()) {
+      for (std::size_t i = 0; i < list->items.size(); ++i) guard_.visit();
+    }
+    if (!is_container(value) || is_number_list(value)) {
+      if (wanted_ == Leaves::all || value.is<TensorValue>()) add_leaf(value);
+    } else if (guard_.enter(value)) {
+      stack_.push_back({&value, children(value), 0, name_.size(), names_.leaves.size()});
+    }
+  }
+
+  void finish() {
+    const Frame& frame = stack_.back();
+    if (wanted_ == Leaves::all && stack_.size() > 1) {
+      if (frame.children.empty()) {
+        add_leaf(*frame.value);
+      } else if (!frame.value->is<Sequence>()) {
+        charge(name_.size());
+        names_.branches.push_back({name_, frame.value, frame.first_leaf, names_.leaves.size()});
+      }
+    }
+    guard_.leave();
+    stack_.pop_back();
+  }
+
+  void add_leaf(const Value& value) {
+    if (names_.leaves.size() >= limits_.names) {
+      fail_limit("the number of names", "names", limits_.names);
+    }
+    charge(name_.size());
+    names_.leaves.push_back({name_, &value});
+    if (paths_ != nullptr && name_ == traced_) {
+      std::string& path = paths_->emplace_back();
+      for (const Frame& frame : stack_) path += subscript(frame);
+    }
+  }
+
+  static std::string subscript(const Frame& frame) {
+    const auto* dict = frame.value->get<Dict>();
+    const std::size_t index = frame.next - 1;
+    return fmt::format("[{}]", dict != nullptr ? repr(*dict->items[index].first)
+                                               : printable(frame.children[index].segment));
+  }
+
+  void charge(std::size_t bytes) {
+    name_bytes_ += bytes;
+    if (name_bytes_ > limits_.name_bytes) {
+      fail_limit("the size of all names", "name_bytes", limits_.name_bytes);
+    }
+  }
+
+  const Limits& limits_;
+  Leaves wanted_;
+  WalkGuard guard_;
+  std::vector<Frame> stack_;
+  std::string name_;
+  std::uint64_t name_bytes_ = 0;
+  Names names_;
+  std::string_view traced_;
+  std::vector<std::string>* paths_ = nullptr;
+};
+
+[[noreturn]] void fail_same_name(const Value& root, const Limits& limits, std::string_view name) {
+  std::vector<std::string> paths;
+  Namer namer(limits, Leaves::tensors);
+  namer.trace(name, paths);
+  namer.run(root);
+  fail(ErrorKind::corrupt, "two tensors would both be named {}: {} and {}; rename one in Python",
+       printable(name), paths.at(0), paths.at(1));
+}
+
+}  // namespace
+
+bool is_container(const Value& value) {
+  return value.is<Sequence>() || value.is<Dict>() || value.is<Object>();
+}
+
+std::string key_text(const Value& key) {
+  if (const auto* text = key.get<std::string>()) return *text;
+  if (const auto* bytes = key.get<Bytes>()) return bytes->data;
+  if (const auto* index = key.get<std::int64_t>()) return std::to_string(*index);
+  return repr(key);
+}
+
+std::vector<Child> children(const Value& value) {
+  std::vector<Child> out;
+  if (const auto* dict = value.get<Dict>()) {
+    out.reserve(dict->items.size());
+    add_items(out, dict->items);
+  } else if (const auto* sequence = value.get<Sequence>()) {
+    add_indexed(out, sequence->items);
+  } else if (const auto* object = value.get<Object>()) {
+    add_items(out, object->items);
+    add_indexed(out, object->elements);
+    if (object->state != nullptr) add_state(out, *object->state);
+    add_items(out, object->keywords);
+    // Alone, arguments are a named tuple's items. Beside other children they must not collide.
+    add_indexed(out, object->arguments, out.empty() ? "" : "args.");
+  }
+  return out;
+}
+
+void WalkGuard::visit() {
+  if (++visits_ > limits_.visits) {
+    fail_limit("the number of values reached through shared references", "visits", limits_.visits);
+  }
+}
+
+bool WalkGuard::enter(const Value& container) {
+  if (std::ranges::find(path_, &container) != path_.end()) return false;
+  if (path_.size() >= limits_.depth) fail_limit("the nesting depth", "depth", limits_.depth);
+  path_.push_back(&container);
+  return true;
+}
+
+Names name_values(const Value& root, const Limits& limits, Leaves wanted) {
+  Names names = Namer(limits, wanted).run(root);
+  NameIndex seen(names.leaves.size());
+  for (const Leaf& leaf : names.leaves) {
+    if (leaf.value->is<TensorValue>() && seen.insert(leaf.name, 0)) {
+      fail_same_name(root, limits, leaf.name);
+    }
+  }
+  return names;
+}
+
+}  // namespace statedict::detail

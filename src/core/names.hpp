@@ -1,0 +1,69 @@
+// Gives each value of a tree its name: its path from the root, joined with dots.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/value.hpp"
+
+namespace statedict::detail {
+
+/// The name of a root that is itself a tensor.
+inline constexpr std::string_view kBareTensorName = "tensor";
+
+struct Child {
+  std::string segment;
+  const Value* value;
+};
+
+/// Whether a value can have children: a sequence, a dict or an object.
+bool is_container(const Value& value);
+/// A key as a segment of a name: text as it is, and anything else as Python prints it.
+std::string key_text(const Value& key);
+/// The items of a dict or sequence, or an object's items, attributes and arguments, in file order.
+std::vector<Child> children(const Value& value);
+
+/// Follows a walk down a tree: it cuts cycles, and bounds depth and work by `Limits`.
+class WalkGuard {
+ public:
+  explicit WalkGuard(const Limits& limits) : limits_(limits) {}
+  /// Counts a visit. Throws `ErrorKind::limit`.
+  void visit();
+  /// Goes down into a container, unless it is an ancestor of itself. Throws `ErrorKind::limit`.
+  [[nodiscard]] bool enter(const Value& container);
+  void leave() { path_.pop_back(); }
+
+ private:
+  Limits limits_;
+  std::uint64_t visits_ = 0;
+  std::vector<const Value*> path_;
+};
+
+/// A value with no named children. A list of numbers counts as one.
+struct Leaf {
+  std::string name;
+  const Value* value;
+};
+
+/// A dict or object below the root, which holds the leaves [first, last).
+struct Branch {
+  std::string name;
+  const Value* value;
+  std::size_t first;
+  std::size_t last;
+};
+
+struct Names {
+  std::vector<Leaf> leaves;
+  std::vector<Branch> branches;
+};
+
+enum class Leaves { tensors, all };
+
+/// Names the leaves in file order, and with `Leaves::all` the branches too. Throws
+/// `ErrorKind::limit`, or `ErrorKind::corrupt` if two tensors would get one name.
+Names name_values(const Value& root, const Limits& limits, Leaves wanted);
+
+}  // namespace statedict::detail

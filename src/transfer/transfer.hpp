@@ -1,0 +1,75 @@
+// The only code that moves tensor bytes. It reads, checks, converts and reorders them in pieces
+// that fit the cache, on several threads. Queue all the work of one operation, then `run` it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/lazy_tensor.hpp"
+#include "statedict/buffer.hpp"
+#include "transfer/kernels.hpp"
+
+namespace statedict::detail {
+
+struct TransferOptions {
+  bool verify_checksums = true;
+  unsigned threads = 0;  ///< 0 means the CPUs that this process may use.
+  /// Told the bytes done and their total, on the thread that calls `run`. It may throw to cancel.
+  std::function<void(std::uint64_t done, std::uint64_t total)> progress = {};
+};
+
+/// A run of a tensor's elements in row-major order. The bytes are aligned for their dtype, and
+/// valid until the callback returns.
+struct Chunk {
+  std::int64_t first;
+  std::int64_t count;
+  std::span<const std::byte> bytes;
+};
+
+/// Each call that queues work first admits its tensors, and so throws for an unreadable one, for
+/// one past the expansion limit, and for a dtype that does not convert. `name` is only for
+/// messages, and must live until `run` returns.
+class Transfer {
+ public:
+  /// Identifies queued work. Jobs are numbered from 0.
+  using Job = std::size_t;
+
+  explicit Transfer(TransferOptions options = {});
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer();
+
+  /// Writes `source` to `destination`, which has the same shape.
+  Job copy(std::string_view name, TensorPtr source, Buffer destination);
+  /// Hands all of `source`, as `dtype`, to `consume`: in any order, and from several threads at
+  /// once.
+  Job stream(std::string_view name, TensorPtr source, DType dtype,
+             std::function<void(const Chunk&)> consume);
+  /// Like `stream`, for matching chunks of two tensors that have equally many elements.
+  Job stream_pair(std::string_view name, TensorPtr a, TensorPtr b, DType dtype,
+                  std::function<void(const Chunk& a, const Chunk& b)> consume);
+  /// Finds whatever would make `copy` fail because of the bytes, and moves none: it checks
+  /// checksums and computes what is computed. Its cost follows the stored size, not the expanded
+  /// one.
+  Job check(std::string_view name, TensorPtr source);
+  /// Like `check`, but reads every byte of the storages even if they have no checksum.
+  Job verify(std::string_view name, TensorPtr source);
+
+  /// Does the queued work, once. Checksums are settled last, so what was written or consumed counts
+  /// only if this returns. Throws the first error, with the file and the tensor's name.
+  void run();
+
+  /// What the job's conversions lost. Valid after `run`.
+  [[nodiscard]] Losses losses(Job job) const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace statedict::detail
