@@ -1,0 +1,95 @@
+#include "transfer/parallel.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace statedict::detail {
+namespace {
+
+class Schedule {
+ public:
+  Schedule(std::size_t tasks, unsigned threads) : stretches_(threads) {
+    for (std::size_t i = 0; i < threads; ++i) {
+      stretches_[i].next = tasks * i / threads;
+      stretches_[i].end = tasks * (i + 1) / threads;
+    }
+  }
+
+  // A thread that has run out takes the far half of another's stretch.
+  std::optional<std::size_t> take(unsigned thread) {
+    Stretch& own = stretches_[thread];
+    {
+      const std::lock_guard lock(own.mutex);
+      if (own.next < own.end) return own.next++;
+    }
+    for (std::size_t step = 1; step < stretches_.size(); ++step) {
+      Stretch& other = stretches_[(thread + step) % stretches_.size()];
+      const std::scoped_lock lock(own.mutex, other.mutex);
+      if (other.next == other.end) continue;
+      own.end = other.end;
+      own.next = other.end = other.next + (other.end - other.next) / 2;
+      return own.next++;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct alignas(64) Stretch {
+    std::mutex mutex;
+    std::size_t next = 0;
+    std::size_t end = 0;
+  };
+  std::vector<Stretch> stretches_;
+};
+
+}  // namespace
+
+unsigned usable_cpus() {
+#ifdef __linux__
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return static_cast<unsigned>(CPU_COUNT(&cpus));
+#endif
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+void run_parallel(std::size_t tasks, unsigned threads,
+                  const std::function<void(unsigned thread, std::size_t task)>& run) {
+  if (threads <= 1 || tasks <= 1) {
+    for (std::size_t task = 0; task < tasks; ++task) run(0, task);
+    return;
+  }
+  Schedule schedule(tasks, threads);
+  std::atomic<bool> failed = false;
+  std::exception_ptr error;
+  const auto work = [&](unsigned thread) {
+    try {
+      while (!failed.load(std::memory_order_relaxed)) {
+        const std::optional<std::size_t> task = schedule.take(thread);
+        if (!task) return;
+        run(thread, *task);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  };
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads - 1);
+  try {
+    for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back(work, thread);
+  } catch (const std::system_error&) {
+    // Out of threads: those that did start take over the other stretches.
+  }
+  work(0);
+  for (std::thread& helper : helpers) helper.join();
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace statedict::detail

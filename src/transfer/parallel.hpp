@@ -1,0 +1,18 @@
+// Runs a list of tasks on threads that live for one call: a pool would deadlock in a forked child.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace statedict::detail {
+
+/// The CPUs that this process may run on.
+unsigned usable_cpus();
+
+/// Calls `run(thread, task)` for each task, with the caller as thread 0. Each thread works through
+/// a stretch of its own, so that threads read on sequentially and do not fault in the same huge
+/// page. After an exception no task starts, and the first one is thrown again.
+void run_parallel(std::size_t tasks, unsigned threads,
+                  const std::function<void(unsigned thread, std::size_t task)>& run);
+
+}  // namespace statedict::detail

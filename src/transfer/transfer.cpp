@@ -1,0 +1,276 @@
+#include "transfer/transfer.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <unordered_set>
+
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "transfer/parallel.hpp"
+#include "transfer/upload.hpp"
+#include "transfer/worker.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Small enough to share the work out evenly, and a multiple of a huge page.
+constexpr std::int64_t kTaskBytes = std::int64_t{8} << 20;
+// Another thread pays for its start from about this much work.
+constexpr std::uint64_t kBytesPerThread = std::uint64_t{2} << 20;
+constexpr std::uint64_t kTasksPerThread = 256;
+// Each thread that streams holds several scratch buffers, and streaming promises bounded memory.
+constexpr unsigned kMostStreamingThreads = 8;
+
+// Does the steps [begin, end) of a job.
+using Work = std::function<void(Worker& worker, std::int64_t begin, std::int64_t end)>;
+
+// Cuts each task into chunks that fit a scratch buffer.
+Work in_chunks(DType dtype, Work chunk) {
+  const auto step = static_cast<std::int64_t>(kScratchBytes / element_size(dtype));
+  return [step, chunk = std::move(chunk)](Worker& worker, std::int64_t begin, std::int64_t end) {
+    for (; begin < end; begin += step) chunk(worker, begin, std::min(end, begin + step));
+  };
+}
+
+// Such a tensor is one task, or each thread would compute all of it.
+bool reads_whole(const LazyTensor& tensor) {
+  return std::ranges::any_of(tensor.pieces,
+                             [](const Piece& piece) { return piece.storage->reads_whole(); });
+}
+
+}  // namespace
+
+class Transfer::State {
+ public:
+  explicit State(TransferOptions options) : options_(std::move(options)) {}
+
+  Job open_job(std::string_view name, TensorPtr source) {
+    jobs_.push_back({name, std::move(source)});
+    return jobs_.size() - 1;
+  }
+
+  void admit(std::string_view name, const LazyTensor& source, DType dtype) {
+    budget_.admit(name, source);
+    if (!is_convertible(source.dtype, dtype)) {
+      fail(ErrorKind::mismatch, "{}: {} does not convert to {}", printable(name),
+           to_string(source.dtype), to_string(dtype));
+    }
+  }
+
+  // Queues `steps` steps of `bytes` each for the newest job, in tasks of a multiple of `unit`.
+  void add_work(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Work work) {
+    const Work* const stored = &work_.emplace_back(std::move(work));
+    const std::int64_t step = std::max(unit, kTaskBytes / bytes / unit * unit);
+    for (std::int64_t begin = 0; begin < steps; begin += step) {
+      const std::int64_t end = std::min(steps, begin + step);
+      const auto weight = static_cast<std::uint64_t>((end - begin) * bytes);
+      tasks_.push_back({jobs_.size() - 1, stored, begin, end, weight});
+      total_ += weight;
+    }
+  }
+
+  void add_chunks(const LazyTensor& source, DType dtype, Work chunk) {
+    if (source.pieces.empty()) return;
+    streams_ = true;
+    add_work(source.numel(), static_cast<std::int64_t>(element_size(dtype)),
+             reads_whole(source) ? source.numel() : 1, in_chunks(dtype, std::move(chunk)));
+  }
+
+  void add_move(Move move) {
+    const auto size = static_cast<std::int64_t>(element_size(move.dtype));
+    if (move.axes.empty()) move.axes.push_back({1, 1, 1});
+    const std::int64_t steps = move.axes[0].extent;
+    const std::int64_t unit = move.piece->storage->reads_whole() ? steps
+                              : move.axes[0].to == 1             ? kBand
+                                                                 : 1;
+    const std::int64_t bytes = element_count(move.axes) / steps * size;
+    add_work(steps, bytes, unit,
+             [move = std::move(move), steps](Worker& worker, std::int64_t begin, std::int64_t end) {
+               end - begin == steps ? worker.move(move)
+                                    : worker.move(move.part(0, begin, end - begin));
+             });
+  }
+
+  Job add_scan(std::string_view name, TensorPtr source, bool everything) {
+    const LazyTensor& tensor = *source;
+    const Job job = open_job(name, std::move(source));
+    const auto is_stored = [](const Piece& piece) {
+      return piece.storage->source() != nullptr || piece.storage->address() != nullptr;
+    };
+    if (tensor.failure || !std::ranges::all_of(tensor.pieces, is_stored)) {
+      budget_.admit(name, tensor);
+    }
+    const Ledger ledger(options_.verify_checksums);
+    for (const Piece& piece : tensor.pieces) {
+      const Storage& storage = *piece.storage;
+      if (!everything && is_stored(piece) && !ledger.wants(storage)) continue;
+      if (piece.storage.use_count() > 1 && !scanned_.insert(&storage).second) continue;
+      const auto size = static_cast<std::int64_t>(storage.size());
+      add_work(size, 1, storage.reads_whole() ? size : 1,
+               [&storage](Worker& worker, std::int64_t begin, std::int64_t end) {
+                 worker.scan(storage, begin, end);
+               });
+    }
+    return job;
+  }
+
+  void run() {
+    std::deque<Worker> workers;
+    const unsigned threads = thread_count();
+    for (unsigned i = 0; i < threads; ++i) workers.emplace_back(options_.verify_checksums);
+    std::atomic<std::uint64_t> done = 0;
+    run_parallel(tasks_.size(), threads, [&](unsigned thread, std::size_t index) {
+      const Task& task = tasks_[index];
+      run_task(workers[thread], task);
+      if (!options_.progress) return;
+      const std::uint64_t now = done += task.bytes;
+      if (thread == 0 && now < total_) options_.progress(now, total_);
+    });
+    settle(workers);
+    if (options_.progress) options_.progress(total_, total_);
+  }
+
+  [[nodiscard]] Losses losses(Job job) const { return jobs_[job].losses; }
+
+ private:
+  struct JobState {
+    std::string_view name;
+    TensorPtr source;  // Keeps alive what the job's work and the ledger point at.
+    Losses losses = {};
+  };
+  struct Task {
+    Job job;
+    const Work* work;
+    std::int64_t begin;
+    std::int64_t end;
+    std::uint64_t bytes;
+  };
+
+  [[nodiscard]] unsigned thread_count() const {
+    const std::uint64_t useful =
+        std::max(total_ / kBytesPerThread, tasks_.size() / kTasksPerThread);
+    if (useful <= 1) return 1;
+    unsigned allowed = options_.threads;
+    if (allowed == 0) allowed = std::min(usable_cpus(), streams_ ? kMostStreamingThreads : ~0U);
+    return static_cast<unsigned>(std::min<std::uint64_t>(allowed, useful));
+  }
+
+  void run_task(Worker& worker, const Task& task) {
+    JobState& job = jobs_[task.job];
+    worker.begin(task.job, job.name);
+    try {
+      (*task.work)(worker, task.begin, task.end);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::checksum) throw;  // It names the tensor already.
+      rethrow_in(printable(job.name), error);
+    }
+    const Losses losses = worker.take_losses();
+    if (losses.overflowed == 0 && losses.inexact == 0) return;
+    const std::lock_guard lock(losses_mutex_);
+    job.losses += losses;
+  }
+
+  static void settle(std::deque<Worker>& workers) {
+    Ledger& ledger = workers[0].ledger();
+    for (std::size_t i = 1; i < workers.size(); ++i) ledger.take_over(workers[i].ledger());
+    std::vector<Ledger::Record> gaps = ledger.gaps(kTaskBytes);
+    run_parallel(gaps.size(), workers.size(), [&](unsigned thread, std::size_t index) {
+      CrcSegment& gap = gaps[index].segment;
+      gap.crc = workers[thread].checksum(*gaps[index].storage, gap.begin, gap.end);
+    });
+    for (const Ledger::Record& gap : gaps) ledger.add(gap);
+    ledger.settle();
+
+    std::unordered_set<const Source*> checked;
+    for (const Worker& worker : workers) {
+      for (const Source* source : worker.sources()) {
+        if (checked.insert(source).second) source->check_unchanged();
+      }
+    }
+  }
+
+  TransferOptions options_;
+  ReadBudget budget_;
+  std::vector<JobState> jobs_;
+  std::deque<Work> work_;
+  std::vector<Task> tasks_;
+  std::unordered_set<const Storage*> scanned_;
+  std::uint64_t total_ = 0;
+  bool streams_ = false;
+  std::mutex losses_mutex_;
+};
+
+Transfer::Transfer(TransferOptions options) : state_(std::make_unique<State>(std::move(options))) {}
+Transfer::~Transfer() = default;
+
+Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer destination) {
+  const LazyTensor& tensor = *source;
+  state_->admit(name, tensor, destination.dtype);
+  if (destination.shape != tensor.shape) {
+    fail(ErrorKind::mismatch, "{}: {} cannot be written to {}", printable(name),
+         shape_text(tensor.shape), shape_text(destination.shape));
+  }
+  destination.strides = validated_strides(destination.shape, destination.strides);
+  const Job job = state_->open_job(name, std::move(source));
+  if (destination.device) {
+    const DType dtype = destination.dtype;
+    state_->add_chunks(tensor, dtype,
+                       [upload = Upload(tensor, std::move(destination))](
+                           Worker& worker, std::int64_t begin, std::int64_t end) {
+                         upload.send(worker, begin, end - begin);
+                       });
+  } else {
+    for (const Piece& piece : tensor.pieces) state_->add_move(move_of(tensor, piece, destination));
+  }
+  return job;
+}
+
+Transfer::Job Transfer::stream(std::string_view name, TensorPtr source, DType dtype,
+                               std::function<void(const Chunk&)> consume) {
+  const LazyTensor& tensor = *source;
+  state_->admit(name, tensor, dtype);
+  const Job job = state_->open_job(name, std::move(source));
+  state_->add_chunks(
+      tensor, dtype,
+      [&tensor, dtype, consume = std::move(consume)](Worker& worker, std::int64_t begin,
+                                                     std::int64_t end) {
+        Scratch scratch(worker.pool());
+        consume({begin, end - begin, worker.read(tensor, begin, end - begin, dtype, scratch)});
+      });
+  return job;
+}
+
+Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPtr b, DType dtype,
+                                    std::function<void(const Chunk& a, const Chunk& b)> consume) {
+  state_->admit(name, *a, dtype);
+  state_->admit(name, *b, dtype);
+  const Job job = state_->open_job(name, a);
+  const LazyTensor& first = *a;
+  state_->add_chunks(first, dtype,
+                     [a = std::move(a), b = std::move(b), dtype, consume = std::move(consume)](
+                         Worker& worker, std::int64_t begin, std::int64_t end) {
+                       const std::int64_t count = end - begin;
+                       Scratch for_a(worker.pool());
+                       Scratch for_b(worker.pool());
+                       consume({begin, count, worker.read(*a, begin, count, dtype, for_a)},
+                               {begin, count, worker.read(*b, begin, count, dtype, for_b)});
+                     });
+  return job;
+}
+
+Transfer::Job Transfer::check(std::string_view name, TensorPtr source) {
+  return state_->add_scan(name, std::move(source), false);
+}
+
+Transfer::Job Transfer::verify(std::string_view name, TensorPtr source) {
+  return state_->add_scan(name, std::move(source), true);
+}
+
+void Transfer::run() { state_->run(); }
+
+Losses Transfer::losses(Job job) const { return state_->losses(job); }
+
+}  // namespace statedict::detail

@@ -1,0 +1,46 @@
+#include "transfer/upload.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/views.hpp"
+
+namespace statedict::detail {
+
+Upload::Upload(const LazyTensor& source, Buffer destination)
+    : destination_(std::move(destination)) {
+  Shape order(source.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater<>{},
+                    [&](std::int64_t axis) { return destination_.strides[axis]; });
+  source_ = permute(source, order);
+  const Shape strides = row_major_strides(source_.shape);
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    axes_.push_back({source_.shape[i], strides[i], destination_.strides[order[i]]});
+  }
+  simplify(axes_);
+  if (!axes_.empty() && axes_.back().to == 1) run_ = axes_.back().extent;
+}
+
+void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const {
+  Device& device = *destination_.device;
+  const std::size_t size = element_size(destination_.dtype);
+  // A source on the same device passes through the staging buffer too, so it cannot be read there.
+  const bool from_file = std::ranges::all_of(source_.pieces, [](const Piece& piece) {
+    return piece.storage->source() != nullptr || piece.storage->address() != nullptr;
+  });
+  Scratch scratch(worker.pool());
+  std::byte* const host = from_file ? worker.staging(device).data() : scratch.data();
+  worker.read_into(source_, first, count, destination_.dtype, host);
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t at = first + done;
+    const std::int64_t length = std::min(count - done, run_ - at % run_);
+    std::int64_t offset = 0;
+    for (const Axis& axis : axes_) offset += at / axis.from % axis.extent * axis.to;
+    device.upload(static_cast<std::byte*>(destination_.data) + offset * size, host + done * size,
+                  length * size);
+    done += length;
+  }
+}
+
+}  // namespace statedict::detail
