@@ -1,48 +1,65 @@
-find_package(GTest REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
-find_program(STATEDICT_PYTHON python HINTS "${PROJECT_SOURCE_DIR}/.deps/python/bin" REQUIRED
-             DOC "A Python with PyTorch, the reference for the tests; ./dev setup makes one")
-
 # Each fixtures/NAME.py writes files with the reference libraries into the folder that it is given.
-set(fixtures "${PROJECT_BINARY_DIR}/fixtures")
-add_custom_target(fixtures ALL)
-file(GLOB scripts CONFIGURE_DEPENDS fixtures/*.py)
-foreach(script IN LISTS scripts)
-  cmake_path(GET script STEM name)
-  add_custom_command(
-    OUTPUT "${fixtures}/${name}.done"
-    COMMAND "${CMAKE_COMMAND}" -E rm -rf "${fixtures}/${name}"
-    COMMAND "${CMAKE_COMMAND}" -E make_directory "${fixtures}/${name}"
-    COMMAND "${STATEDICT_PYTHON}" -P "${script}" "${fixtures}/${name}"
-    COMMAND "${CMAKE_COMMAND}" -E touch "${fixtures}/${name}.done"
-    DEPENDS "${script}")
-  target_sources(fixtures PRIVATE "${fixtures}/${name}.done")
-endforeach()
+set(STATEDICT_FIXTURES "${PROJECT_BINARY_DIR}/fixtures")
+add_custom_target(fixtures)
+if(STATEDICT_PYTHON)
+  file(GLOB scripts CONFIGURE_DEPENDS fixtures/*.py)
+  foreach(script IN LISTS scripts)
+    cmake_path(GET script STEM name)
+    set(folder "${STATEDICT_FIXTURES}/${name}")
+    add_custom_command(
+      OUTPUT "${folder}.done"
+      COMMAND "${CMAKE_COMMAND}" -E rm -rf "${folder}"
+      COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}"
+      COMMAND "${STATEDICT_PYTHON}" -P "${script}" "${folder}"
+      COMMAND "${CMAKE_COMMAND}" -E touch "${folder}.done"
+      DEPENDS "${script}")
+    target_sources(fixtures PRIVATE "${folder}.done")
+  endforeach()
+  set_source_files_properties(
+    support/files.cpp PROPERTIES COMPILE_DEFINITIONS "STATEDICT_FIXTURES=\"${STATEDICT_FIXTURES}\"")
+else()
+  message(NOTICE "statedict: no Python with PyTorch was found, so the tests that read its files "
+                 "(tests/fixtures) are skipped; ./dev setup installs one")
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(statedict_test_support STATIC ${support_sources})
 statedict_configure_target(statedict_test_support)
 add_dependencies(statedict_test_support fixtures)
 target_include_directories(statedict_test_support PUBLIC .)
-set_source_files_properties(
-  support/files.cpp PROPERTIES COMPILE_DEFINITIONS "STATEDICT_FIXTURES=\"${fixtures}\"")
 # Optimizing the tests themselves would triple their compile time and gain nothing.
 target_compile_options(statedict_test_support PUBLIC -O0)
 target_link_libraries(
   statedict_test_support PUBLIC statedict_internal Eigen3::Eigen GTest::gmock GTest::gtest_main
                                 ${RAPIDCHECK_LIBRARY})
 
-# Each folder's *_test.cpp files make one program, such as test_core.
+# The programs that also run under the sanitizers.
+add_custom_target(core_tests)
+
+# statedict_add_test(NAME [CORE] SOURCES... [LIBRARIES target...]) makes the GoogleTest program
+# test_NAME and the CTest test NAME. CORE adds it to the sanitizer runs.
+function(statedict_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE" "" "LIBRARIES")
+  add_executable(test_${name} ${arg_UNPARSED_ARGUMENTS})
+  statedict_configure_target(test_${name})
+  target_link_libraries(test_${name} PRIVATE statedict_test_support ${arg_LIBRARIES})
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+  if(arg_CORE)
+    set_tests_properties(${name} PROPERTIES LABELS core)
+    add_dependencies(core_tests test_${name})
+  endif()
+endfunction()
+
+# A folder's *_test.cpp files make one program, such as test_core, unless it has a CMakeLists.txt.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp)
 foreach(source IN LISTS test_sources)
   cmake_path(GET source PARENT_PATH folder)
-  if(NOT TARGET test_${folder})
-    add_executable(test_${folder})
-    statedict_configure_target(test_${folder})
-    target_link_libraries(test_${folder} PRIVATE statedict_test_support)
-    add_test(NAME ${folder} COMMAND test_${folder})
-    set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" LABELS core)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    continue()
+  elseif(NOT TARGET test_${folder})
+    statedict_add_test(${folder} CORE)
   endif()
   target_sources(test_${folder} PRIVATE ${source})
 endforeach()
+statedict_add_subdirectories(.)

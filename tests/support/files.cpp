@@ -1,5 +1,7 @@
 #include "support/files.hpp"
 
+#include <gtest/gtest.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
@@ -8,7 +10,15 @@ namespace statedict::test {
 
 namespace fs = std::filesystem;
 
-fs::path fixture(std::string_view name) { return fs::path(STATEDICT_FIXTURES) / name; }
+fs::path fixture(std::string_view name) {
+#ifdef STATEDICT_FIXTURES
+  return fs::path(STATEDICT_FIXTURES) / name;
+#else
+  [&] { GTEST_SKIP() << "PyTorch is needed to write " << name; }();
+  // GoogleTest takes this exception to mean that the test has ended and its result is reported.
+  throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+#endif
+}
 
 std::vector<std::byte> read_file(const fs::path& path) {
   std::vector<std::byte> bytes(fs::file_size(path));

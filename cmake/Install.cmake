@@ -1,0 +1,55 @@
+# Install rules. The prefix can be moved afterwards: nothing in it names an absolute path of ours.
+
+include(CMakePackageConfigHelpers)
+set(STATEDICT_CMAKEDIR "${CMAKE_INSTALL_LIBDIR}/cmake/statedict")
+
+# Before 1.0, each minor version may break the binary interface.
+function(statedict_set_version target)
+  set_target_properties(
+    ${target} PROPERTIES VERSION ${PROJECT_VERSION}
+                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endfunction()
+
+function(statedict_export target file)
+  install(TARGETS ${target} EXPORT ${file} INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+  install(EXPORT ${file} NAMESPACE statedict:: DESTINATION "${STATEDICT_CMAKEDIR}")
+endfunction()
+
+# The library, its headers, the command and the CMake package.
+function(statedict_install_core)
+  statedict_export(statedict statedictTargets)
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
+  install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)
+  if(TARGET statedict_cli)
+    install(TARGETS statedict_cli)
+  endif()
+
+  get_target_property(STATEDICT_LIBRARY_TYPE statedict TYPE)
+  set(config "${PROJECT_BINARY_DIR}/package/statedictConfig")
+  configure_file("${PROJECT_SOURCE_DIR}/cmake/statedictConfig.cmake.in" "${config}.cmake" @ONLY)
+  write_basic_package_version_file("${config}Version.cmake" COMPATIBILITY SameMinorVersion)
+  install(FILES "${config}.cmake" "${config}Version.cmake" DESTINATION "${STATEDICT_CMAKEDIR}")
+endfunction()
+
+# Makes the library target statedict_NAME the optional component statedict::NAME, in this build and
+# for `find_package(statedict COMPONENTS NAME)`. The arguments after NAME are those of the
+# `find_package` call that a consumer needs first:
+#
+#   statedict_add_component(mpi MPI COMPONENTS CXX)
+function(statedict_add_component name package)
+  set(target statedict_${name})
+  add_library(statedict::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  get_target_property(type ${target} TYPE)
+  if(NOT type STREQUAL "INTERFACE_LIBRARY")
+    statedict_set_version(${target})
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON INSTALL_RPATH $ORIGIN)
+  endif()
+  if(STATEDICT_INSTALL)
+    statedict_export(${target} statedict-${name}-targets)
+    list(JOIN ARGN " " arguments)
+    set(file "${PROJECT_BINARY_DIR}/package/statedict-${name}.cmake")
+    configure_file("${PROJECT_SOURCE_DIR}/cmake/component.cmake.in" "${file}" @ONLY)
+    install(FILES "${file}" DESTINATION "${STATEDICT_CMAKEDIR}")
+  endif()
+endfunction()
