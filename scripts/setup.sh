@@ -1,0 +1,54 @@
+# Installs what is missing. Sourced by ./dev, from the root of the checkout.
+
+build_packages=(
+  g++ cmake ninja-build ccache mold pkg-config
+  libre2-dev libhwy-dev libdeflate-dev zlib1g-dev libsimdjson-dev libfmt-dev libcli11-dev
+  libeigen3-dev libgtest-dev libgmock-dev librapidcheck-dev
+)
+test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
+lint_packages=(clang-format clang-tidy)
+
+reference=$PWD/.deps/python
+python=$reference/bin/python
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get. It needs its equivalents of these Debian packages: $*" >&2
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  # A stale list may still do, so only the installation itself has to succeed.
+  "${sudo[@]}" apt-get update -qq || true
+  if ! "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}"; then
+    printf '\nCannot install packages. As root, run:\n  apt-get install %s\n' "${missing[*]}" >&2
+    exit 1
+  fi
+}
+
+# PyTorch, which tests and benchmarks take as their reference, and the Python tools.
+install_reference() {
+  if [[ ! -x $python ]]; then
+    echo "Installing PyTorch into $reference"
+    local conda
+    # conda-forge's build is preferred, as it comes without gigabytes of CUDA libraries.
+    if conda=$(command -v micromamba || command -v conda); then
+      "$conda" create -q -y -p "$reference" --override-channels -c conda-forge \
+        python=3.12 pytorch-cpu numpy safetensors pip
+    else
+      install_packages python3-venv python3-dev
+      python3 -m venv "$reference"
+    fi
+  fi
+  local pip=("$python" -m pip install --disable-pip-version-check -r scripts/requirements.txt)
+  "${pip[@]}" --no-index &>/dev/null || "${pip[@]}" -q
+}
