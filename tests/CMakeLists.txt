@@ -29,6 +29,10 @@ add_dependencies(statedict_test_support fixtures)
 target_include_directories(statedict_test_support PUBLIC .)
 # Optimizing the tests themselves would triple their compile time and gain nothing.
 target_compile_options(statedict_test_support PUBLIC -O0)
+if(STATEDICT_SANITIZE MATCHES undefined)
+  # These checks guard every pointer in GoogleTest's templates. The library keeps them.
+  target_compile_options(statedict_test_support PUBLIC -fno-sanitize=null,pointer-overflow,vptr)
+endif()
 target_link_libraries(
   statedict_test_support PUBLIC statedict_internal Eigen3::Eigen GTest::gmock GTest::gtest_main
                                 ${RAPIDCHECK_LIBRARY})
