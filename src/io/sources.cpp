@@ -1,0 +1,85 @@
+#include "io/sources.hpp"
+
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "core/shape.hpp"
+
+namespace statedict::detail {
+namespace {
+
+class MemorySource final : public Source {
+ public:
+  MemorySource(std::shared_ptr<const void> data, std::uint64_t size, std::string name)
+      : data_(std::static_pointer_cast<const std::byte>(std::move(data))),
+        size_(size),
+        name_(std::move(name)) {}
+
+  [[nodiscard]] const std::string& name() const override { return name_; }
+  [[nodiscard]] std::uint64_t size() const override { return size_; }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    check_range(*this, offset, out.size());
+    if (!out.empty()) std::memcpy(out.data(), data_.get() + offset, out.size());
+  }
+  [[nodiscard]] const std::byte* address() const override { return data_.get(); }
+  [[nodiscard]] std::shared_ptr<const std::byte> map() const override { return data_; }
+
+ private:
+  std::shared_ptr<const std::byte> data_;
+  std::uint64_t size_;
+  std::string name_;
+};
+
+class FixedSlice final : public SliceSource {
+ public:
+  FixedSlice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
+      : SliceSource(std::move(whole), size), offset_(offset) {}
+
+ private:
+  [[nodiscard]] std::uint64_t start() const override { return offset_; }
+
+  std::uint64_t offset_;
+};
+
+}  // namespace
+
+SourcePtr memory_source(std::shared_ptr<const void> data, std::uint64_t size, std::string name) {
+  return std::make_shared<MemorySource>(std::move(data), size, std::move(name));
+}
+
+SourcePtr slice_source(SourcePtr whole, std::uint64_t offset, std::uint64_t size) {
+  check_range(*whole, offset, size);
+  return std::make_shared<FixedSlice>(std::move(whole), offset, size);
+}
+
+std::string read_string(const Source& source, std::uint64_t offset, std::size_t size) {
+  check_range(source, offset, size);
+  std::string text(size, '\0');
+  source.read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+void check_range(const Source& source, std::uint64_t offset, std::uint64_t size) {
+  if (fits_within(offset, size, source.size())) return;
+  fail(ErrorKind::corrupt,
+       "the file is truncated: {} bytes are needed at offset {}, and it has only {} in all", size,
+       offset, source.size());
+}
+
+void SliceSource::read(std::uint64_t offset, std::span<std::byte> out) const {
+  check_range(*this, offset, out.size());
+  parent().read(start() + offset, out);
+}
+
+const std::byte* SliceSource::address() const {
+  const std::byte* const base = parent().address();
+  return base == nullptr ? nullptr : base + start();
+}
+
+std::shared_ptr<const std::byte> SliceSource::map() const {
+  const std::shared_ptr<const std::byte> base = parent().map();
+  if (!base) return nullptr;
+  return {base, base.get() + start()};
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,57 @@
+// Sources over memory and over parts of other sources. The errors of all sources leave naming the
+// file to their caller.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "core/source.hpp"
+
+namespace statedict::detail {
+
+/// Memory that `data` keeps alive. `name` is already printable.
+SourcePtr memory_source(std::shared_ptr<const void> data, std::uint64_t size, std::string name);
+
+/// A part of `whole`. Throws `ErrorKind::corrupt` unless it lies within it.
+SourcePtr slice_source(SourcePtr whole, std::uint64_t offset, std::uint64_t size);
+
+/// Copies a range that the caller has bounded.
+std::string read_string(const Source& source, std::uint64_t offset, std::size_t size);
+
+/// Throws `ErrorKind::corrupt` unless the range lies within `source`.
+void check_range(const Source& source, std::uint64_t offset, std::uint64_t size);
+
+/// A source whose bytes come from another, under whose name it goes.
+class DerivedSource : public Source {
+ public:
+  DerivedSource(SourcePtr parent, std::uint64_t size) : parent_(std::move(parent)), size_(size) {}
+
+  [[nodiscard]] const std::string& name() const final { return parent_->name(); }
+  [[nodiscard]] std::uint64_t size() const final { return size_; }
+  void check_unchanged() const final { parent_->check_unchanged(); }
+
+ protected:
+  [[nodiscard]] const Source& parent() const { return *parent_; }
+
+ private:
+  SourcePtr parent_;
+  std::uint64_t size_;
+};
+
+/// A run of another source's bytes. A subclass says where it starts, and checks that it fits.
+class SliceSource : public DerivedSource {
+ public:
+  using DerivedSource::DerivedSource;
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const final;
+  [[nodiscard]] const std::byte* address() const final;
+  [[nodiscard]] std::shared_ptr<const std::byte> map() const final;
+
+ private:
+  [[nodiscard]] virtual std::uint64_t start() const = 0;
+};
+
+}  // namespace statedict::detail

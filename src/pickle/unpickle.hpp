@@ -1,0 +1,30 @@
+// Turns a pickle of protocol 0 to 5 into values, and runs nothing. Python's own containers become
+// plain values; any other class, function or call stays inert, as a `Global` or an `Object`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "core/source.hpp"
+#include "core/value.hpp"
+
+namespace statedict::detail {
+
+struct Unpickled {
+  const Value* root = nullptr;
+  std::uint64_t end = 0;  ///< The offset after the pickle.
+  /// Every `Object`, each after those that its arguments and its state refer to, cycles aside.
+  /// A format can therefore rewrite them in one pass.
+  std::vector<Value*> objects = {};
+};
+
+/// Gives the value that a persistent id stands for. In protocol 0 the id is text.
+using PersistentLoad = std::function<const Value*(const Value& id)>;
+
+/// Reads the pickle at `offset` into `tree`, and raises `tree.limits.visits` to suit its size.
+/// Time and memory are linear in that size. Throws `ErrorKind::corrupt`, `limit` or `unsupported`.
+Unpickled unpickle(const Source& source, std::uint64_t offset, Tree& tree,
+                   const PersistentLoad& persistent_load = {});
+
+}  // namespace statedict::detail
