@@ -246,15 +246,22 @@ SourcePtr ZipArchive::source(const ZipRecord& record) const {
   return record.method == kStored ? stored : inflated_source(std::move(stored), record.size);
 }
 
-std::string ZipArchive::read(const ZipRecord& record, bool verify) const {
-  std::string bytes = read_string(*source(record), 0, record.size);
-  if (verify && crc32_of(std::as_bytes(std::span(bytes))) != record.crc) {
+void ZipArchive::verify(const ZipRecord& record) const {
+  constexpr std::uint64_t kChunk = std::uint64_t{64} << 10;
+  const SourcePtr bytes = source(record);
+  std::vector<std::byte> chunk;
+  std::uint32_t crc = 0;
+  for (std::uint64_t done = 0; done < record.size; done += chunk.size()) {
+    chunk.resize(std::min(kChunk, record.size - done));
+    bytes->read(done, chunk);
+    crc = crc32_of(chunk, crc);
+  }
+  if (crc != record.crc) {
     fail(ErrorKind::checksum,
          "the record {} fails its CRC-32 checksum: the file is damaged; to read it regardless, "
          "set verify_checksums to false (--no-verify)",
          printable(record.name));
   }
-  return bytes;
 }
 
 StoragePtr ZipArchive::storage(const ZipRecord& record, bool verify, const char* cause) const {

@@ -64,7 +64,8 @@ Result make_sequence(Arguments arguments, PickleInput& input) {
 
 // The second argument is the greatest length.
 Result make_deque(Arguments arguments, PickleInput& input) {
-  return make_sequence<Sequence::Type::list>(arguments.first(arguments.size() == 2 ? 1 : arguments.size()), input);
+  return make_sequence<Sequence::Type::list>(
+      arguments.first(arguments.size() == 2 ? 1 : arguments.size()), input);
 }
 
 Result make_bytes(Arguments arguments, PickleInput& input) {

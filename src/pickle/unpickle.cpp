@@ -217,7 +217,9 @@ class Machine {
   void push_big_endian_real(u64 bits) {
     push(tree_.add(std::bit_cast<double>(__builtin_bswap64(bits))));
   }
-  void push_extension(u32 code) { push(tree_.add(Global{fmt::format("copyreg.extension_{}", code)})); }
+  void push_extension(u32 code) {
+    push(tree_.add(Global{fmt::format("copyreg.extension_{}", code)}));
+  }
 
   // Values that never change are made once, which halves the values of a typical tensor.
   template <class T>

@@ -1,0 +1,39 @@
+// Tells a file's format by its content. A format is a function of the type `ReadFormat`, and one
+// line in detect.cpp.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include "core/source.hpp"
+#include "core/value.hpp"
+#include "io/zip.hpp"
+
+namespace statedict::detail {
+
+/// What all the files of one `open` share.
+struct Reading {
+  Tree& tree;
+  bool verify_checksums = true;
+  std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
+
+  /// Opens a file, and counts its size.
+  SourcePtr open_file(const std::filesystem::path& path);
+};
+
+/// Bytes of a format that is not known yet.
+struct Candidate {
+  const SourcePtr& source;
+  std::string_view head;  ///< The first KiB.
+  const ZipArchive* zip;  ///< Null unless it is a zip archive.
+};
+
+/// Adds the file's values to the tree and returns their root, or returns null for a file of another
+/// format. Errors leave naming the file to the caller.
+using ReadFormat = const Value* (*)(const Candidate& file, Reading& reading);
+
+/// Reads one file of any format, and sets `Tree::format`. Throws, saying what the file is instead.
+const Value* read_source(const SourcePtr& source, Reading& reading);
+
+}  // namespace statedict::detail

@@ -1,0 +1,135 @@
+#include "formats/foreign.hpp"
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "formats/json.hpp"
+
+namespace statedict::detail {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  std::size_t offset;
+  std::string_view magic;
+  std::string_view what;
+};
+
+constexpr auto kOtherFormats = std::to_array<Signature>({
+    {0, "GGUF", "a GGUF file"},
+    {0, "lmgg", "a GGML file"},
+    {0, "tjgg", "a GGML file"},
+    {0, "\x89HDF\r\n\x1a\n", "an HDF5 file"},
+    {512, "\x89HDF\r\n\x1a\n", "an HDF5 file"},
+    {4, "TFL3", "a TensorFlow Lite model"},
+    {4, "ORTM", "an ONNX Runtime model"},
+    {4, "PTMF", "a PyTorch Mobile flatbuffer"},
+    {4, "ET12", "an ExecuTorch program"},
+    {0, "\x93NUMPY", "a NumPy array"},
+    {257, "ustar", "a tar archive"},
+});
+
+constexpr auto kCompressors = std::to_array<Signature>({
+    {0, "\x1f\x8b\x08", "gzip"},
+    {0, "BZh", "bzip2"},
+    {0, "\xfd\x37zXZ", "xz"},
+    {0, "\x28\xb5\x2f\xfd", "zstd"},
+    {0, "\x04\x22\x4d\x18", "LZ4"},
+    {0, "7z\xbc\xaf", "7-Zip"},
+    {0, "Rar!\x1a", "RAR"},
+});
+
+std::string_view identify(std::string_view head, std::span<const Signature> signatures) {
+  for (const auto& [offset, magic, what] : signatures) {
+    if (offset < head.size() && head.substr(offset).starts_with(magic)) return what;
+  }
+  return {};
+}
+
+// ONNX has no magic number. Its protobuf starts with a small ir_version, and then a later field.
+bool is_onnx(std::string_view head) {
+  return head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32 &&
+         "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(head[2]) != std::string_view::npos;
+}
+
+bool is_text(std::string_view head) {
+  // The head may end within a character.
+  for (std::size_t at = 0; at < head.size() && (at < 64 || at + 4 < head.size());) {
+    const std::size_t length = utf8_length(head.substr(at));
+    const auto first = static_cast<unsigned char>(head[at]);
+    if (length == 0 || (first < ' ' && "\t\r\n"sv.find(head[at]) == std::string_view::npos)) {
+      return false;
+    }
+    at += length;
+  }
+  return true;
+}
+
+std::string describe_zip(const ZipArchive& zip) {
+  std::vector<std::string> names;
+  for (const ZipRecord& record : zip.records()) names.emplace_back(record.name);
+  return "it is a zip archive, but not one that torch.save wrote; it holds " +
+         (names.empty() ? "nothing" : list_text(names, 5));
+}
+
+// Empty if it is no text.
+std::string describe_text(std::string_view head) {
+  const std::string_view text = skip_text_padding(head);
+  if (text.starts_with("version https://git-lfs") || text.starts_with("version https://hawser")) {
+    return "it is a Git LFS pointer, not the checkpoint itself; fetch that with `git lfs pull`";
+  }
+  if (text.starts_with('<') && is_text(text.substr(0, 16))) {
+    return "it is a web page (HTML or XML), not a checkpoint; a download probably saved an error, "
+           "a login or a preview page, so use the link to the raw file";
+  }
+  if (!is_text(head)) return {};
+  if (text.starts_with('{')) {
+    return "it is JSON, not a checkpoint; the index of a sharded one opens only by its path";
+  }
+  return fmt::format("it is text, not a checkpoint; it starts with '{}'",
+                     printable(text.substr(0, text.find_first_of("\r\n")), 80));
+}
+
+std::string describe(const Candidate& file) {
+  const std::string_view head = file.head;
+  if (file.zip != nullptr) return describe_zip(*file.zip);
+  if (const auto format = is_onnx(head) ? "an ONNX model" : identify(head, kOtherFormats);
+      !format.empty()) {
+    return fmt::format(
+        "it is {}, which statedict does not read; get the weights as a PyTorch or "
+        "safetensors file",
+        format);
+  }
+  if (const auto compressor = identify(head, kCompressors); !compressor.empty()) {
+    return fmt::format("it is compressed with {}; unpack it first", compressor);
+  }
+  if (std::string text = describe_text(head); !text.empty()) return text;
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return "it starts with nothing but zeros; a download or a copy probably never finished";
+  }
+  if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
+    return "it is a pickle, but not one that torch.save wrote, or it is truncated";
+  }
+  return fmt::format("it is not a checkpoint of a known format; it starts with '{}'",
+                     printable(head.substr(0, 16)));
+}
+
+}  // namespace
+
+void fail_foreign(const Candidate& file) {
+  constexpr std::size_t kShortestCheckpoint = 10;  // A safetensors file without tensors.
+  if (file.head.empty()) {
+    fail(ErrorKind::corrupt, "the file is empty; a download or a save probably failed");
+  }
+  if (file.head.size() < kShortestCheckpoint) {
+    fail(ErrorKind::corrupt, "the file is truncated: it has only {}",
+         count_text(file.head.size(), "byte"));
+  }
+  fail(ErrorKind::unsupported, "{}", describe(file));
+}
+
+}  // namespace statedict::detail

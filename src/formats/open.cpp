@@ -1,0 +1,83 @@
+#include "statedict/open.hpp"
+
+#include <new>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "formats/detect.hpp"
+#include "formats/folder.hpp"
+#include "formats/sharded.hpp"
+#include "io/sources.hpp"
+
+namespace statedict {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+const Value* read_file(const fs::path& path, Reading& reading) {
+  const SourcePtr source = reading.open_file(path);
+  const Value* const sharded = read_sharded(*source, path.parent_path(), reading);
+  return sharded != nullptr ? sharded : read_source(source, reading);
+}
+
+const Value* read_path(const fs::path& path, Reading& reading) {
+  std::error_code ignored;  // Opening it as a file will say what is wrong.
+  if (!fs::is_directory(path, ignored)) return read_file(path, reading);
+  const fs::path file = find_checkpoint(path);
+  try {
+    return read_file(file, reading);
+  } catch (const Error& error) {
+    rethrow_in(printable(file.filename().native()), error);
+  }
+}
+
+template <class Read>
+Checkpoint open_with(std::string name, const OpenOptions& options, const Read& read) {
+  const auto tree = std::make_shared<Tree>();
+  tree->name = std::move(name);
+  tree->limits = options.limits;
+  Reading reading{*tree, options.verify_checksums};
+  const Value* root = nullptr;
+  try {
+    root = read(reading);
+  } catch (const Error& error) {
+    rethrow_in(tree->name, error);
+  } catch (const std::bad_alloc&) {
+    tree->values().clear();
+    fail(ErrorKind::limit, "{}: there is not enough memory to open it", tree->name);
+  }
+  tree->limit_expansion(reading.stored_bytes);
+  Checkpoint checkpoint = Internal::checkpoint(tree, root);
+  static_cast<void>(checkpoint.entries());  // Names that collide or pass a limit fail here.
+  return checkpoint;
+}
+
+Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
+                       const OpenOptions& options) {
+  const SourcePtr source = memory_source(std::move(data), size, "the checkpoint in memory");
+  return open_with(source->name(), options, [&](Reading& reading) {
+    reading.stored_bytes = size;
+    return read_source(source, reading);
+  });
+}
+
+}  // namespace
+
+Checkpoint open(const fs::path& path, const OpenOptions& options) {
+  return open_with(printable(path.native()), options,
+                   [&](Reading& reading) { return read_path(path, reading); });
+}
+
+Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options) {
+  return open_memory(borrowed(bytes.data()), bytes.size(), options);
+}
+
+Checkpoint open(std::vector<std::byte>&& bytes, const OpenOptions& options) {
+  const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
+  return open_memory({owner, owner->data()}, owner->size(), options);
+}
+
+}  // namespace statedict

@@ -1,0 +1,124 @@
+#include "formats/pytorch/lowering.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/repr.hpp"
+#include "core/text.hpp"
+#include "formats/pytorch/tensors.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// `lower_unknown_tensor` takes whatever else would have been a tensor, so it comes last.
+constexpr auto kLowerers = std::to_array<LowerObject>({
+    lower_tensor,
+    lower_tensor_property,
+    lower_unknown_tensor,
+});
+
+}  // namespace
+
+std::optional<Value> lower_object(const Object& object, Lowering& lowering) {
+  for (const LowerObject lower : kLowerers) {
+    if (std::optional<Value> lowered = lower(object, lowering)) return lowered;
+  }
+  return std::nullopt;
+}
+
+Lowering::Lowering(const Source& source, std::uint64_t offset, Tree& tree)
+    : tree_(tree), pickle_(unpickle(source, offset, tree, [this](const Value& id) {
+        return load_persistent(id);
+      })) {}
+
+const Value* Lowering::load_persistent(const Value& id) {
+  if (const std::optional<StorageId> storage = parse_storage_id(id)) {
+    placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), false});
+    ids_.push_back(*storage);
+    return placeholders_.back().value;
+  }
+  // The legacy format saves a module's class with its source: ("module", class, file, source).
+  const auto fields = items_of(&id);
+  const std::string* const tag = fields.size() < 2 ? nullptr : fields[0]->get<std::string>();
+  if (tag != nullptr && *tag == "module") return fields[1];
+  fail(ErrorKind::corrupt, "the pickle refers to {}, which is no storage", repr(id));
+}
+
+const Value* Lowering::run(FindStorage find_storage, bool big_endian) {
+  find_storage_ = std::move(find_storage);
+  big_endian_ = big_endian;
+  for (Value* const value : pickle_.objects) {
+    if (std::optional<Value> lowered = lower_object(*value->get<Object>(), *this)) {
+      *value = *std::move(lowered);
+    }
+  }
+  lower_storages();
+  return pickle_.root;
+}
+
+void Lowering::lower_storages() {
+  // Python gives each mention of a storage an id of its own, so nothing else refers to one that a
+  // tensor has used. Should another writer's pickle do so, it finds this.
+  const TensorValue taken{
+      tree_.share(unreadable_tensor(DType::uint8, {}, ErrorKind::unsupported,
+                                    "it is the bare storage of another tensor; read that one"))};
+  for (std::size_t i = 0; i < ids_.size(); ++i) {
+    const StorageId& id = ids_[i];
+    if (placeholders_[i].used) {
+      placeholders_[i].value->data = taken;
+      continue;
+    }
+    *placeholders_[i].value =
+        node(view(id, {.dtype = id.type != nullptr ? id.type->dtype : DType::bits8,
+                       .shape = {static_cast<std::int64_t>(id.view_size)},
+                       .strides = {1}}));
+  }
+}
+
+const StorageId* Lowering::use_storage(const Value& value) {
+  const std::optional<std::uint64_t> index = as_count(value);
+  if (!index || *index >= ids_.size() || placeholders_[*index].value != &value) return nullptr;
+  placeholders_[*index].used = true;
+  return &ids_[*index];
+}
+
+LazyTensor Lowering::view(const StorageId& id, StorageView view) const {
+  const auto refuse = [&](ErrorKind kind, const std::string& reason) {
+    return unreadable_tensor(view.dtype, std::move(view.shape), kind, reason);
+  };
+  if (id.type == nullptr) {
+    return refuse(ErrorKind::unsupported,
+                  fmt::format("its storage class {} is not known", printable(id.class_name)));
+  }
+  StoragePtr storage;
+  try {
+    storage = find_storage_(id);
+  } catch (const Error& error) {
+    return refuse(error.kind(), error.what());
+  }
+  const std::uint64_t stored_width = element_size(id.type->dtype);
+  if (storage->size() < id.size * stored_width) {
+    return refuse(ErrorKind::corrupt,
+                  fmt::format("its storage {} is too short: it has {} of {} bytes; the file is "
+                              "damaged",
+                              printable(id.key), storage->size(), id.size * stored_width));
+  }
+  const std::uint64_t width = element_size(view.dtype);
+  const auto span = static_cast<std::uint64_t>(checked_span(view.shape, view.strides).value_or(0));
+  const std::uint64_t available = id.view_size * stored_width / width;
+  if (span > 0 && !fits_within(view.offset, span, available)) {
+    return refuse(ErrorKind::corrupt,
+                  fmt::format("its storage {} is too short: it needs {} elements at offset {}, and "
+                              "the storage has {}",
+                              printable(id.key), span, view.offset, available));
+  }
+  return strided_tensor(std::move(storage), view.dtype, std::move(view.shape),
+                        std::move(view.strides),
+                        id.view_offset * stored_width + view.offset * width,
+                        {.big_endian = big_endian_ && width > 1,
+                         .conjugated = view.conjugated,
+                         .negated = view.negated});
+}
+
+}  // namespace statedict::detail

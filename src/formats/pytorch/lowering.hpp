@@ -1,0 +1,81 @@
+// Reads a PyTorch pickle, and lowers the inert objects in it that stand for tensors to tensors.
+// A kind of object is a function of the type `LowerObject`, and one line in lowering.cpp.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/value.hpp"
+#include "formats/pytorch/storage_id.hpp"
+#include "pickle/unpickle.hpp"
+
+namespace statedict::detail {
+
+/// Gives the same storage for the same key. What it throws becomes the failure of the tensors.
+using FindStorage = std::function<StoragePtr(const StorageId& id)>;
+
+/// Where a tensor's elements lie in its storage.
+struct StorageView {
+  DType dtype = DType::float32;
+  std::uint64_t offset = 0;  ///< In elements.
+  Shape shape = {};
+  Shape strides = {};
+  bool conjugated = false;
+  bool negated = false;
+};
+
+class Lowering {
+ public:
+  /// Reads the pickle at `offset`. Its values are fit for use only after `run`.
+  Lowering(const Source& source, std::uint64_t offset, Tree& tree);
+
+  /// The offset after the pickle.
+  [[nodiscard]] std::uint64_t end() const { return pickle_.end; }
+  /// Each mention of a storage, in the pickle's order.
+  [[nodiscard]] std::span<const StorageId> storage_ids() const { return ids_; }
+
+  /// Lowers every object, and each storage that no tensor uses to a tensor. Returns the root.
+  const Value* run(FindStorage find_storage, bool big_endian);
+
+  // The rest is for `LowerObject` functions.
+
+  [[nodiscard]] Tree& tree() const { return tree_; }
+  /// The storage that `value` stands for, now counted as used; null if it is something else.
+  const StorageId* use_storage(const Value& value);
+  /// Unreadable if the storage is missing, short or of an unknown class.
+  [[nodiscard]] LazyTensor view(const StorageId& id, StorageView view) const;
+  /// The lowered form of a tensor.
+  [[nodiscard]] Value node(LazyTensor tensor, const Value* parts = nullptr) const {
+    return {TensorValue{tree_.share(std::move(tensor)), parts}};
+  }
+
+ private:
+  // Until the end of `run`, a storage's value is its position in `ids_`. Making a tensor of each
+  // would double the cost of opening a file.
+  struct Placeholder {
+    Value* value;
+    bool used;
+  };
+
+  const Value* load_persistent(const Value& id);
+  void lower_storages();
+
+  Tree& tree_;
+  std::vector<StorageId> ids_;
+  std::vector<Placeholder> placeholders_;
+  Unpickled pickle_;
+  FindStorage find_storage_;
+  bool big_endian_ = false;
+};
+
+/// Returns what takes the object's place, or nullopt to leave it. What the object refers to has
+/// been lowered already.
+using LowerObject = std::optional<Value> (*)(const Object& object, Lowering& lowering);
+
+/// Lowers an object by the first function that takes it.
+std::optional<Value> lower_object(const Object& object, Lowering& lowering);
+
+}  // namespace statedict::detail

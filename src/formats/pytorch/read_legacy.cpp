@@ -1,0 +1,98 @@
+#include <optional>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/name_index.hpp"
+#include "core/repr.hpp"
+#include "core/text.hpp"
+#include "formats/pytorch/lowering.hpp"
+#include "formats/pytorch/read.hpp"
+#include "io/bytes.hpp"
+#include "io/sources.hpp"
+
+namespace statedict::detail {
+namespace {
+
+constexpr std::uint64_t kVersion = 1001;
+constexpr std::size_t kCountBytes = 8;
+
+// The first pickle holds the number 0x1950a86a20f9469cfc6c: in decimal below protocol 2, and after
+// a frame's length from protocol 4 on.
+bool has_magic_number(std::string_view head) {
+  constexpr std::string_view kBinary = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  return head.starts_with("L119547037146038801333356") ||
+         (head.starts_with('\x80') && head.substr(0, 32).find(kBinary) != std::string_view::npos);
+}
+
+// Skips the magic number, the version and a description of the machine, whose byte order PyTorch
+// ignores too. Returns the offset after them.
+std::uint64_t read_preamble(const Source& source, Tree& tree) {
+  const Unpickled version = unpickle(source, unpickle(source, 0, tree).end, tree);
+  if (as_count(*version.root) != kVersion) {
+    fail(ErrorKind::unsupported, "it has version {} of PyTorch's legacy format, not {}",
+         repr(*version.root, 40), kVersion);
+  }
+  return unpickle(source, version.end, tree).end;
+}
+
+// The storages follow each other in the order of a list of their keys, each after its length.
+class Storages {
+ public:
+  Storages(const SourcePtr& source, std::span<const StorageId> ids, const Unpickled& keys)
+      : positions_(ids.size()), storages_(ids.size()) {
+    for (std::size_t i = 0; i < ids.size(); ++i) positions_.insert(ids[i].key, i);
+    std::uint64_t offset = keys.end;
+    for (const Value* key : items_of(keys.root)) {
+      const auto* text = key->get<std::string>();
+      const std::optional<std::size_t> position =
+          text == nullptr ? std::nullopt : positions_.find(*text);
+      if (!position || storages_[*position]) {
+        fail(ErrorKind::corrupt, "it lists the storage {} twice, or no tensor has it", repr(*key));
+      }
+      storages_[*position] = storage_at(source, offset, ids[*position]);
+      offset += kCountBytes + storages_[*position]->size();
+    }
+  }
+
+  [[nodiscard]] StoragePtr find(const StorageId& id) const {
+    const std::optional<std::size_t> position = positions_.find(id.key);
+    if (!position || !storages_[*position]) {
+      fail(ErrorKind::corrupt, "its storage {} is missing from the file", printable(id.key));
+    }
+    return storages_[*position];
+  }
+
+ private:
+  static StoragePtr storage_at(const SourcePtr& source, std::uint64_t offset, const StorageId& id) {
+    if (id.type == nullptr) {
+      fail(ErrorKind::unsupported,
+           "the storage class {} is not known, so there is no telling where the others lie",
+           printable(id.class_name));
+    }
+    const auto count = little_endian<std::uint64_t>(read_string(*source, offset, kCountBytes));
+    if (count != id.size) {
+      fail(ErrorKind::corrupt,
+           "the storage {} should have {} elements, and has {}; the file is damaged",
+           printable(id.key), id.size, count);
+    }
+    const std::uint64_t bytes = count * element_size(id.type->dtype);
+    check_range(*source, offset + kCountBytes, bytes);
+    return std::make_shared<SourceStorage>(source, offset + kCountBytes, bytes);
+  }
+
+  NameIndex positions_;
+  std::vector<StoragePtr> storages_;
+};
+
+}  // namespace
+
+const Value* read_pytorch_legacy(const Candidate& file, Reading& reading) {
+  if (!has_magic_number(file.head)) return nullptr;
+  const Source& source = *file.source;
+  Lowering lowering(source, read_preamble(source, reading.tree), reading.tree);
+  const Storages storages(file.source, lowering.storage_ids(),
+                          unpickle(source, lowering.end(), reading.tree));
+  return lowering.run([&](const StorageId& id) { return storages.find(id); }, false);
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,33 @@
+// The persistent ids by which a PyTorch pickle refers to its storages.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "core/value.hpp"
+#include "formats/pytorch/storage_types.hpp"
+
+namespace statedict::detail {
+
+/// Its text lies in the tree.
+struct StorageId {
+  std::string_view key;
+  std::string_view class_name;
+  const StorageType* type = nullptr;  ///< Null for a class that we do not know.
+  std::uint64_t size = 0;             ///< Of the stored storage. All three count elements.
+  std::uint64_t view_offset = 0;      ///< Before PyTorch 0.4, a storage could be part of another.
+  std::uint64_t view_size = 0;
+};
+
+/// Reads ("storage", class, key, device, size[, view]), or the text that protocol 0 makes of it.
+/// The sizes are safe to multiply by the size of an element.
+std::optional<StorageId> parse_storage_id(const Value& id);
+
+/// The items of a tuple or list. Empty for anything else.
+std::span<const Value* const> items_of(const Value* value);
+
+/// An integer from 0 up, small enough to multiply by the size of an element.
+std::optional<std::uint64_t> as_count(const Value& value);
+
+}  // namespace statedict::detail

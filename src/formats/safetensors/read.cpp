@@ -1,0 +1,200 @@
+#include "formats/safetensors/read.hpp"
+
+#include <simdjson.h>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/name_index.hpp"
+#include "core/text.hpp"
+#include "formats/json.hpp"
+#include "formats/safetensors/dtypes.hpp"
+#include "io/bytes.hpp"
+
+namespace statedict::detail {
+namespace {
+
+namespace dom = simdjson::dom;
+
+constexpr std::size_t kLengthBytes = 8;
+
+// Where a tensor lies, counted from the end of the header.
+struct Range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  std::string_view name;
+};
+
+struct Description {
+  std::string_view dtype;
+  Shape shape;
+  Range range;
+};
+
+[[noreturn]] void fail_header(std::string_view what) {
+  fail(ErrorKind::corrupt, "the safetensors header is damaged: {}", what);
+}
+
+bool parse_shape(dom::element json, Shape& shape) {
+  dom::array extents;
+  if (json.get(extents) != simdjson::SUCCESS) return false;
+  shape.reserve(extents.size());
+  for (const dom::element extent : extents) {
+    if (extent.get(shape.emplace_back()) != simdjson::SUCCESS || shape.back() < 0) return false;
+  }
+  return true;
+}
+
+bool parse_range(dom::element json, Range& range) {
+  dom::array pair;
+  return json.get(pair) == simdjson::SUCCESS && pair.size() == 2 &&
+         pair.at(0).get(range.begin) == simdjson::SUCCESS &&
+         pair.at(1).get(range.end) == simdjson::SUCCESS && range.begin <= range.end;
+}
+
+Description describe(std::string_view name, dom::element json) {
+  dom::object fields;
+  if (json.get(fields) != simdjson::SUCCESS) fail_header(printable(name) + " is no tensor");
+  Description tensor{.dtype = {}, .shape = {}, .range = {.name = name}};
+  int dtypes = 0;
+  int shapes = 0;
+  int ranges = 0;
+  for (const auto [key, value] : fields) {
+    bool valid = true;
+    if (key == "dtype") {
+      valid = ++dtypes == 1 && value.get(tensor.dtype) == simdjson::SUCCESS;
+    } else if (key == "shape") {
+      valid = ++shapes == 1 && parse_shape(value, tensor.shape);
+    } else if (key == "data_offsets") {
+      valid = ++ranges == 1 && parse_range(value, tensor.range);
+    }
+    if (!valid) fail_header(fmt::format("{} has a bad or repeated {}", printable(name), key));
+  }
+  if (dtypes + shapes + ranges != 3) {
+    fail_header(printable(name) + " lacks its dtype, shape or data_offsets");
+  }
+  return tensor;
+}
+
+LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64_t data_offset) {
+  Shape& shape = tensor.shape;
+  const std::optional<DType> dtype = parse_safetensors_dtype(tensor.dtype);
+  if (!dtype) {
+    return unreadable_tensor(DType::bits8, std::move(shape), ErrorKind::unsupported,
+                             fmt::format("its dtype {} is not known", printable(tensor.dtype)));
+  }
+  if (dtype == DType::float4_e2m1fn_x2) {
+    if (shape.empty() || shape.back() % 2 != 0) {
+      return unreadable_tensor(*dtype, std::move(shape), ErrorKind::unsupported,
+                               "its rows of 4-bit numbers do not fill whole bytes");
+    }
+    shape.back() /= 2;
+  }
+  const std::uint64_t bytes = tensor.range.end - tensor.range.begin;
+  const std::optional<std::int64_t> count = checked_numel(shape);
+  if (!count || static_cast<std::uint64_t>(*count) * element_size(*dtype) != bytes) {
+    fail_header(fmt::format("{} has {} bytes, which does not suit {} {}",
+                            printable(tensor.range.name), bytes, to_string(*dtype),
+                            printable(shape_text(shape))));
+  }
+  return dense_tensor(
+      std::make_shared<SourceStorage>(source, data_offset + tensor.range.begin, bytes), *dtype,
+      std::move(shape));
+}
+
+void read_metadata(dom::element json, Tree& tree) {
+  if (json.is_null()) return;
+  dom::object pairs;
+  if (json.get(pairs) != simdjson::SUCCESS) fail_header("__metadata__ is no object");
+  for (const auto [key, value] : pairs) {
+    std::string_view text;
+    tree.metadata.emplace_back(
+        key, value.get(text) == simdjson::SUCCESS ? std::string(text) : simdjson::minify(value));
+  }
+}
+
+// The format has no checksum, so tensors that don't tile the data are the one sign of damage.
+void check_tiling(std::vector<Range>& ranges, std::uint64_t data_bytes) {
+  const auto bounds = [](const Range& range) { return std::pair(range.begin, range.end); };
+  if (!std::ranges::is_sorted(ranges, {}, bounds)) std::ranges::sort(ranges, {}, bounds);
+  std::uint64_t covered = 0;
+  for (const Range& range : ranges) {
+    if (range.begin != covered) {
+      fail_header(fmt::format("{} {} the data before it", printable(range.name),
+                              range.begin < covered ? "overlaps" : "leaves a gap after"));
+    }
+    covered = range.end;
+  }
+  if (covered > data_bytes) {
+    fail(ErrorKind::corrupt,
+         "the file is truncated: its tensors take {} bytes, and it has only {}; was a download or "
+         "a save interrupted?",
+         covered, data_bytes);
+  }
+  if (covered < data_bytes) {
+    fail(ErrorKind::corrupt,
+         "the file has {} after its last tensor; was a download resumed at the wrong place?",
+         count_text(data_bytes - covered, "byte"));
+  }
+}
+
+}  // namespace
+
+bool is_safetensors(std::string_view head) {
+  if (head.size() <= kLengthBytes) return false;
+  // Text may have a brace there too, but no length that anyone could mean ends in text.
+  const char top = head[kLengthBytes - 1];
+  if (top >= '\t' && top <= '~') return false;
+  const std::string_view json = skip_text_padding(head.substr(kLengthBytes));
+  if (!json.starts_with('{')) return false;
+  const std::string_view members = skip_text_padding(json.substr(1));
+  return members.empty() || members.starts_with('"') || members.starts_with('}');
+}
+
+const Value* read_safetensors(const Candidate& file, Reading& reading) {
+  if (!is_safetensors(file.head)) return nullptr;
+  Tree& tree = reading.tree;
+  const auto length = little_endian<std::uint64_t>(file.head);
+  if (!fits_within(kLengthBytes, length, file.source->size())) {
+    fail(ErrorKind::corrupt,
+         "the file is truncated: its safetensors header takes {} bytes, and it has only {} in all",
+         length, file.source->size());
+  }
+  if (length > tree.limits.header_bytes) {
+    fail_limit(fmt::format("its header of {} bytes", length), "header_bytes",
+               tree.limits.header_bytes);
+  }
+  simdjson::padded_string json(length);
+  file.source->read(kLengthBytes, std::as_writable_bytes(std::span(json.data(), json.size())));
+  // Some writers pad with NUL rather than with spaces.
+  const std::size_t used = std::string_view(json).find_last_not_of('\0') + 1;
+  dom::parser parser;
+  dom::object header;
+  if (const auto error = parser.parse(json.data(), used, false).get(header)) {
+    fail_header(simdjson::error_message(error));
+  }
+
+  // `size()` saturates on very large objects.
+  const auto count = static_cast<std::size_t>(std::distance(header.begin(), header.end()));
+  const std::uint64_t data_offset = kLengthBytes + length;
+  NameIndex names(count);
+  Dict dict;
+  std::vector<Range> ranges;
+  dict.items.reserve(count);
+  ranges.reserve(count);
+  for (const auto [name, value] : header) {
+    if (names.insert(name, 0)) fail_header("it names " + printable(name) + " twice");
+    if (name == "__metadata__") {
+      read_metadata(value, tree);
+      continue;
+    }
+    Description tensor = describe(name, value);
+    ranges.push_back(tensor.range);
+    dict.items.emplace_back(tree.add(std::string(name)),
+                            tree.add(make_tensor(tensor, file.source, data_offset)));
+  }
+  check_tiling(ranges, file.source->size() - data_offset);
+  return tree.add(std::move(dict));
+}
+
+}  // namespace statedict::detail

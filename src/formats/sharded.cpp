@@ -1,0 +1,161 @@
+#include "formats/sharded.hpp"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/name_index.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "formats/json.hpp"
+#include "io/sources.hpp"
+
+namespace statedict::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Placement {
+  std::string_view name;
+  std::string_view shard;
+};
+
+// A safetensors file may start with a brace too, but then a byte of its length is zero.
+bool is_json_object(const Source& source) {
+  const std::string text =
+      plain_json(read_string(source, 0, std::min<std::uint64_t>(source.size(), 1024)));
+  return text.starts_with('{') && text.find('\0') == std::string::npos;
+}
+
+// The text lies in `parser`.
+std::vector<Placement> parse_weight_map(const Source& index, const Limits& limits,
+                                        simdjson::dom::parser& parser) {
+  if (index.size() > limits.header_bytes) {
+    fail_limit(fmt::format("JSON of {} bytes", index.size()), "header_bytes", limits.header_bytes);
+  }
+  const std::string json = plain_json(read_string(index, 0, index.size()));
+  simdjson::dom::object root;
+  if (const auto error = parser.parse(json).get(root)) {
+    fail(ErrorKind::corrupt, "its JSON is damaged or truncated: {}",
+         simdjson::error_message(error));
+  }
+  int maps = 0;
+  for (const auto member : root) maps += static_cast<int>(member.key == "weight_map");
+  simdjson::dom::object weight_map;
+  if (maps > 1) fail(ErrorKind::corrupt, "the index has more than one weight_map");
+  if (root["weight_map"].get(weight_map) != simdjson::SUCCESS) {
+    fail(ErrorKind::unsupported,
+         "it is JSON, but has no weight_map as the index of a sharded checkpoint does; it starts "
+         "with '{}'",
+         printable(json, 80));
+  }
+  std::vector<Placement> placements;
+  for (const auto [name, shard] : weight_map) {
+    if (shard.get(placements.emplace_back(Placement{name, {}}).shard) != simdjson::SUCCESS) {
+      fail(ErrorKind::corrupt, "the index gives no file name for {}", printable(name));
+    }
+  }
+  return placements;
+}
+
+// Symbolic links are followed, because Hugging Face's cache is made of them.
+fs::path shard_path(const fs::path& folder, std::string_view shard) {
+  const fs::path relative(shard);
+  if (shard.empty() || shard.find('\0') != std::string_view::npos || relative.has_root_path() ||
+      std::find(relative.begin(), relative.end(), "..") != relative.end()) {
+    fail(ErrorKind::corrupt, "the index names the shard '{}', which is outside its folder",
+         printable(shard));
+  }
+  return folder / relative;
+}
+
+// Each shard once, in the order of their names. Throws unless they are all there.
+std::vector<std::string_view> list_shards(std::span<const Placement> placements,
+                                          const fs::path& folder) {
+  std::vector<std::string_view> shards;
+  NameIndex seen(placements.size());
+  for (const Placement& placement : placements) {
+    if (!seen.insert(placement.shard, 0)) shards.push_back(placement.shard);
+  }
+  std::ranges::sort(shards);
+  std::vector<std::string> missing;
+  for (const std::string_view shard : shards) {
+    std::error_code error;
+    if (!fs::exists(shard_path(folder, shard), error) && !error) missing.emplace_back(shard);
+  }
+  if (!missing.empty()) {
+    fail(ErrorKind::io, "{} of {} {} missing: {}; is the download complete?", missing.size(),
+         count_text(shards.size(), "shard"), missing.size() == 1 ? "is" : "are",
+         list_text(missing));
+  }
+  return shards;
+}
+
+const Dict& read_shard(const fs::path& folder, std::string_view shard, Reading& reading) {
+  try {
+    const Value* const root = read_source(reading.open_file(shard_path(folder, shard)), reading);
+    if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
+    return *root->get<Dict>();
+  } catch (const Error& error) {
+    rethrow_in(printable(shard), error);
+  }
+}
+
+// Shards repeat their metadata; the first to have a key gives its value.
+void drop_repeated_keys(std::vector<std::pair<std::string, std::string>>& metadata) {
+  NameIndex seen(metadata.size());
+  std::vector<std::pair<std::string, std::string>> kept;
+  for (const auto& pair : metadata) {
+    if (!seen.insert(pair.first, 0)) kept.push_back(pair);
+  }
+  metadata = std::move(kept);
+}
+
+}  // namespace
+
+const Value* read_sharded(const Source& index, const fs::path& folder, Reading& reading) {
+  if (!is_json_object(index)) return nullptr;
+  Tree& tree = reading.tree;
+  simdjson::dom::parser parser;
+  const std::vector<Placement> placements = parse_weight_map(index, tree.limits, parser);
+  if (placements.empty()) fail(ErrorKind::corrupt, "the index's weight_map is empty");
+  NameIndex positions(placements.size());
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    if (positions.insert(placements[i].name, i)) {
+      fail(ErrorKind::corrupt, "the index names {} twice", printable(placements[i].name));
+    }
+  }
+
+  Dict whole{.items = std::vector<Dict::Item>(placements.size())};
+  for (const std::string_view shard : list_shards(placements, folder)) {
+    const Dict& part = read_shard(folder, shard, reading);
+    for (const Dict::Item& item : part.items) {
+      const std::optional<std::size_t> position = positions.find(key_text(*item.first));
+      // Where several shards have a name, the index says which one counts.
+      if (!position) {
+        whole.items.push_back(item);
+      } else if (placements[*position].shard == shard) {
+        Dict::Item& slot = whole.items[*position];
+        // Keys such as 1 and "1" both stay, for naming to refuse.
+        (slot.first == nullptr ? slot : whole.items.emplace_back()) = item;
+      }
+    }
+    if (whole.metadata == nullptr) whole.metadata = part.metadata;
+    whole.ordered = whole.ordered || part.ordered;
+  }
+  drop_repeated_keys(tree.metadata);
+
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    if (whole.items[i].first != nullptr) continue;
+    const std::string reason =
+        fmt::format("the index puts it in {}, which lacks it; are the files from different saves?",
+                    printable(placements[i].shard));
+    whole.items[i] = {tree.add(std::string(placements[i].name)),
+                      tree.add(unreadable_tensor(DType::bits8, {}, ErrorKind::corrupt, reason))};
+  }
+  return tree.add(std::move(whole));
+}
+
+}  // namespace statedict::detail
