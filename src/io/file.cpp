@@ -126,7 +126,11 @@ class FileSource final : public Source {
   }
 
   void check_unchanged() const override {
-    with_file([this](const InputFile& file) { expect_unchanged(file); });
+    try {
+      with_file([this](const InputFile& file) { expect_unchanged(file); });
+    } catch (const Error& error) {
+      rethrow_in(name_, error);
+    }
   }
 
  private:

@@ -1,5 +1,5 @@
-// Sources over memory and over parts of other sources. The errors of all sources leave naming the
-// file to their caller.
+// Sources over memory and over parts of other sources. The errors of `Source::read` leave naming
+// the file to the caller.
 #pragma once
 
 #include <cstddef>
