@@ -50,5 +50,5 @@ install_reference() {
     fi
   fi
   local pip=("$python" -m pip install --disable-pip-version-check -r scripts/requirements.txt)
-  "${pip[@]}" --no-index &>/dev/null || "${pip[@]}" -q
+  "${pip[@]}" --no-index &>/dev/null || PIP_ROOT_USER_ACTION=ignore "${pip[@]}" -q
 }
