@@ -9,7 +9,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "statedict/buffer.hpp"
+#include "statedict/fields.hpp"
 
 namespace statedict {
 namespace detail {

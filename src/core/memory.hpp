@@ -12,7 +12,4 @@ namespace statedict::detail {
 Memory allocate(std::size_t bytes);
 Memory allocate_zeroed(std::size_t bytes);
 
-/// Asks for huge pages under a block that has not been touched yet.
-STATEDICT_API void advise_huge_pages(void* memory, std::size_t bytes) noexcept;
-
 }  // namespace statedict::detail

@@ -61,7 +61,7 @@ class Namer {
     std::vector<Child> children;
     std::size_t next;
     std::size_t name_length;
-    std::size_t first_leaf;
+    std::size_t branch;
   };
 
   void step() {
@@ -81,33 +81,36 @@ class Namer {
     if (const auto* list = value.get<Sequence>()) {
       for (std::size_t i = 0; i < list->items.size(); ++i) guard_.visit();
     }
-    if (!is_container(value) || is_number_list(value)) {
-      if (wanted_ == Leaves::all || value.is<TensorValue>()) add_leaf(value);
-    } else if (guard_.enter(value)) {
-      stack_.push_back({&value, children(value), 0, name_.size(), names_.leaves.size()});
+    if (!is_container(value) || is_number_list(value)) return add_leaf(value);
+    if (!guard_.enter(value)) return;
+    std::vector<Child> below = children(value);
+    if (below.empty()) {
+      guard_.leave();
+      return add_leaf(value);
     }
+    const std::size_t branch = names_.branches.size();
+    if (wanted_ == Leaves::all) names_.branches.push_back({place(value), names_.leaves.size(), 0});
+    stack_.push_back({&value, std::move(below), 0, name_.size(), branch});
   }
 
   void finish() {
-    const Frame& frame = stack_.back();
-    if (wanted_ == Leaves::all && stack_.size() > 1) {
-      if (frame.children.empty()) {
-        add_leaf(*frame.value);
-      } else if (!frame.value->is<Sequence>()) {
-        charge(name_.size());
-        names_.branches.push_back({name_, frame.value, frame.first_leaf, names_.leaves.size()});
-      }
-    }
+    if (wanted_ == Leaves::all) names_.branches[stack_.back().branch].last = names_.leaves.size();
     guard_.leave();
     stack_.pop_back();
   }
 
-  void add_leaf(const Value& value) {
-    if (names_.leaves.size() >= limits_.names) {
+  Place place(const Value& value) {
+    if (names_.leaves.size() + names_.branches.size() >= limits_.names) {
       fail_limit("the number of names", "names", limits_.names);
     }
     charge(name_.size());
-    names_.leaves.push_back({name_, &value});
+    if (stack_.empty()) return {name_, &value, kNoParent, 0};
+    return {name_, &value, stack_.back().branch, stack_.back().next - 1};
+  }
+
+  void add_leaf(const Value& value) {
+    if (wanted_ == Leaves::tensors && !value.is<TensorValue>()) return;
+    names_.leaves.push_back(place(value));
     if (paths_ != nullptr && name_ == traced_) {
       std::string& path = paths_->emplace_back();
       for (const Frame& frame : stack_) path += subscript(frame);

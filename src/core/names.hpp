@@ -41,18 +41,29 @@ class WalkGuard {
   std::vector<const Value*> path_;
 };
 
-/// A value with no named children. A list of numbers counts as one.
-struct Leaf {
+/// Where a value is: its name, the branch that holds it, and which of that one's children it is.
+struct Place {
   std::string name;
   const Value* value;
+  std::size_t parent;  ///< `kNoParent` for the root.
+  std::size_t index;
 };
 
-/// A dict or object below the root, which holds the leaves [first, last).
-struct Branch {
-  std::string name;
-  const Value* value;
+inline constexpr std::size_t kNoParent = static_cast<std::size_t>(-1);
+
+/// A value with no named children. A list of numbers counts as one.
+using Leaf = Place;
+
+/// A container, which holds the leaves [first, last). The root comes first, and parents before
+/// their children.
+struct Branch : Place {
   std::size_t first;
   std::size_t last;
+
+  /// Where the part of a name that lies below this branch starts.
+  [[nodiscard]] std::size_t prefix_length() const {
+    return parent == kNoParent ? 0 : name.size() + 1;
+  }
 };
 
 struct Names {

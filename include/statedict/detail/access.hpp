@@ -1,0 +1,61 @@
+// Reaches a model's list of fields, private or not, and checks that the list is the model's own.
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "statedict/fields.hpp"
+
+namespace statedict::detail {
+
+/// "Linear" of "ns::Linear<float, 3>".
+consteval std::string_view last_identifier(std::string_view name) {
+  for (int depth = 0; !name.empty() && (depth > 0 || name.back() == '>'); name.remove_suffix(1)) {
+    depth += name.back() == '>' ? 1 : name.back() == '<' ? -1 : 0;
+  }
+  return name.substr(name.find_last_of(": &") + 1);
+}
+
+template <class T>
+consteval auto class_name() {
+  const std::string_view text = __PRETTY_FUNCTION__;
+  return last_identifier(text.substr(0, text.rfind(']')));
+}
+
+/// Whether a static member template is `T`'s own. Its type is the same when it is inherited, and
+/// only the compiler's spelling of it tells. A spelling that we can't read passes.
+template <class T, auto Function>
+consteval bool is_member_of() {
+  const std::string_view text = __PRETTY_FUNCTION__;
+  const std::size_t end = text.find("::statedict_fields");
+  return end == std::string_view::npos || last_identifier(text.substr(0, end)) == class_name<T>();
+}
+
+struct Access {
+  template <class T>
+  static auto list(T& model, FieldVisitor& visitor)
+      -> decltype(T::statedict_fields(model, visitor)) {
+    using Lister = void (*)(T&, FieldVisitor&);
+    if constexpr (requires { static_cast<Lister>(&T::statedict_fields); }) {
+      static_assert(is_member_of<T, static_cast<Lister>(&T::statedict_fields)>(),
+                    "this type only inherits its base's list of fields; give it one of its own");
+    } else {
+      static_assert(sizeof(T) == 0,
+                    "this type only inherits its base's list of fields; give it one of its own");
+    }
+    T::statedict_fields(model, visitor);
+  }
+
+  /// `names` is the members' own text, with commas between them.
+  template <class... Members>
+  static void list_members(FieldVisitor& visitor, std::string_view names, Members&... members) {
+    visitor.fields_.reserve(visitor.fields_.size() + sizeof...(members));
+    (visitor({}, members), ...);
+    visitor.name_last(sizeof...(members), names);
+  }
+
+  static std::vector<NamedField>& fields(FieldVisitor& visitor) { return visitor.fields_; }
+};
+
+}  // namespace statedict::detail

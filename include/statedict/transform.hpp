@@ -1,0 +1,99 @@
+// Rules that change tensors on their way from source to destination, after filters and remaps.
+// All but `apply` only change how the bytes are read, and cost no extra memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "statedict/strings.hpp"
+#include "statedict/tensor.hpp"
+
+namespace statedict {
+
+namespace detail {
+struct Rule;
+/// The type that `field_of<T>` stands for. A bridge maps a handle to what it points at.
+template <class T>
+struct OwnerType {
+  using type = T;
+};
+}  // namespace detail
+
+/// Chooses the tensors that a transform changes: an unanchored RE2 pattern, or `field_of`.
+/// A selector that can match nothing makes the operation fail, because a typing slip would
+/// otherwise leave square matrices wrong in silence.
+class Selector {
+ public:
+  Selector(std::string pattern) : text_(std::move(pattern)) {}
+  Selector(const char* pattern) : text_(pattern) {}
+
+ private:
+  friend struct detail::Rule;
+  template <class Owner>
+  friend Selector field_of(std::string name);
+
+  std::string text_;
+  const std::type_info* owner_ = nullptr;
+};
+
+/// Selects `name` within each struct of type `Owner` in the model. The new names that a transform
+/// gives are then relative to that struct too.
+template <class Owner>
+Selector field_of(std::string name) {
+  Selector selector(std::move(name));
+  selector.owner_ = &typeid(typename detail::OwnerType<Owner>::type);
+  return selector;
+}
+
+/// One rule, made by a function of `statedict::transform`. It is immutable, and copies share it.
+class Transform {
+ private:
+  friend struct detail::Rule;
+  explicit Transform(std::shared_ptr<const detail::Rule> rule) : rule_(std::move(rule)) {}
+
+  std::shared_ptr<const detail::Rule> rule_;
+};
+
+namespace detail {
+STATEDICT_API Transform rename_field(Selector field, std::string in_file);
+}
+
+/// Axes may be negative, as in Python. A rule that does not suit a tensor makes the operation throw
+/// `ErrorKind::mismatch`. New names replace the pattern's match, as in `Remap`.
+namespace transform {
+
+STATEDICT_API Transform transpose(Selector tensors, std::int64_t axis0 = -2,
+                                  std::int64_t axis1 = -1);
+/// Axis `i` of the result is axis `order[i]` of the source.
+STATEDICT_API Transform permute(Selector tensors, Shape order);
+/// One extent may be -1.
+STATEDICT_API Transform reshape(Selector tensors, Shape shape);
+/// Keeps [begin, end) of an axis, every `step`th.
+STATEDICT_API Transform slice(Selector tensors, std::int64_t axis, std::int64_t begin,
+                              std::int64_t end, std::int64_t step = 1);
+/// Cuts each tensor into one part per name: equal parts, unless `sizes` gives their extents.
+STATEDICT_API Transform split(Selector tensors, Strings into, std::int64_t axis = 0,
+                              Shape sizes = {});
+/// Joins each selected tensor and the `others` that follow it into one.
+STATEDICT_API Transform concatenate(Selector first, Strings others, std::string into,
+                                    std::int64_t axis = 0);
+/// Replaces the two tensors of each weight norm, in either of PyTorch's spellings, with the weight
+/// that they stand for. `weights` selects by the name of the result.
+STATEDICT_API Transform fold_weight_norm(Selector weights = "");
+/// Replaces each tensor with what `function` makes of it. It runs on the calling thread before any
+/// field is written, and its results are held until the operation ends.
+STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> function);
+
+/// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.
+template <class Owner>
+Transform rename(std::string field, std::string in_file) {
+  return detail::rename_field(field_of<Owner>(std::move(field)), std::move(in_file));
+}
+
+}  // namespace transform
+}  // namespace statedict

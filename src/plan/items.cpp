@@ -1,0 +1,63 @@
+#include "plan/items.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace statedict::detail {
+
+Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length) {
+  Items items;
+  items.reserve(leaves.size());
+  for (const Leaf& leaf : leaves) {
+    const auto* node = leaf.value->get<TensorValue>();
+    items.push_back(
+        {leaf.name.substr(prefix_length), node != nullptr ? node->tensor : nullptr, &leaf});
+  }
+  return items;
+}
+
+ItemIndex::ItemIndex(const Items& items) : items_(items), index_(items.size()) {
+  const auto rank = [](const Item& item) { return !item.selected ? 2 : item.tensor ? 0 : 1; };
+  for (const int wanted : {0, 1, 2}) {
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (rank(items[i]) == wanted) index_.insert(items[i].name, i);
+    }
+  }
+}
+
+const Item* ItemIndex::find(std::string_view name) const {
+  const std::optional<std::size_t> position = index_.find(name);
+  return position ? &items_[*position] : nullptr;
+}
+
+std::span<const Item* const> ItemIndex::below(std::string_view prefix) {
+  const auto name = [](const Item* item) { return std::string_view(item->name); };
+  if (sorted_.empty()) {
+    for (const Item& item : items_) sorted_.push_back(&item);
+    std::ranges::sort(sorted_, {}, name);
+  }
+  if (prefix.empty()) return sorted_;
+  // '/' follows '.' in ASCII.
+  const std::string text(prefix);
+  return {std::ranges::lower_bound(sorted_, std::string_view(text + '.'), {}, name),
+          std::ranges::lower_bound(sorted_, std::string_view(text + '/'), {}, name)};
+}
+
+void expect_distinct_names(const Items& items) {
+  NameIndex seen(items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const Item& item = items[i];
+    if (!item.selected) continue;
+    const std::optional<std::size_t> other = seen.insert(item.name, i);
+    if (!other) continue;
+    // Plain values may share a name in the file itself, as the keys 1 and "1" do.
+    const Leaf& first = *items[*other].leaf;
+    if (first.name == item.leaf->name && &first != item.leaf) continue;
+    fail(ErrorKind::invalid_argument, "{} and {} would both be named {}; narrow the rule",
+         printable(first.name), printable(item.leaf->name), printable(item.name));
+  }
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,47 @@
+// The flat list of named values that every step of a plan works on.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/name_index.hpp"
+#include "core/names.hpp"
+
+namespace statedict::detail {
+
+struct Item {
+  std::string name;
+  TensorPtr tensor;  ///< Null for a plain value.
+  const Leaf* leaf;  ///< Where it came from.
+  /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
+  bool selected = true;
+};
+
+using Items = std::vector<Item>;
+
+/// The leaves, which must outlive the result, without the first `prefix_length` bytes of each name.
+Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length = 0);
+
+/// Finds items by name. Of several with one name, a selected tensor is preferred.
+class ItemIndex {
+ public:
+  explicit ItemIndex(const Items& items);
+
+  [[nodiscard]] const Item* find(std::string_view name) const;
+  /// The items whose names start with "`prefix`.", or all for an empty prefix, ordered by name.
+  [[nodiscard]] std::span<const Item* const> below(std::string_view prefix);
+
+ private:
+  const Items& items_;
+  NameIndex index_;
+  std::vector<const Item*> sorted_;  // Filled when first needed.
+};
+
+/// Throws `ErrorKind::invalid_argument` if renaming has given two selected items one name.
+void expect_distinct_names(const Items& items);
+
+}  // namespace statedict::detail
