@@ -1,0 +1,37 @@
+// The options that every command shares, and how they open and read a checkpoint.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "statedict/checkpoint.hpp"
+#include "terminal.hpp"
+#include "transfer/transfer.hpp"
+
+namespace statedict::cli {
+
+struct InputArguments {
+  std::optional<std::string> key = {};
+  std::vector<std::string> include = {};
+  std::vector<std::string> exclude = {};
+  std::vector<std::pair<std::string, std::string>> remap = {};
+  std::vector<std::string> limits = {};  ///< Each is "NAME=N".
+  bool no_verify = false;
+};
+
+/// What the arguments select from `path`, under the new names.
+Checkpoint open_input(const std::string& path, const InputArguments& arguments);
+
+/// For reading what `open_input` returned. `progress` must outlive the transfer.
+detail::TransferOptions transfer_options(const InputArguments& arguments, ProgressBar& progress);
+
+/// Runs `report`, and puts the checkpoint's name before the message of an error that lacks it.
+std::string naming_input(const Checkpoint& checkpoint, const std::function<std::string()>& report);
+
+/// "depth, names, ...": what `--limit` takes.
+std::string limit_names();
+
+}  // namespace statedict::cli

@@ -1,0 +1,174 @@
+#include "inspect_text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "outline.hpp"
+#include "table.hpp"
+
+namespace statedict::cli {
+namespace {
+
+using namespace detail;
+
+// Enough for a run's settings, but not for a vocabulary.
+constexpr std::size_t kMostValues = 50;
+
+Cell size_cell(std::uint64_t bytes, Style style = Style::plain) {
+  return {size_text(bytes), style, true};
+}
+
+void add_statistics(Row& row, const Statistics& statistics) {
+  const auto add = [&](std::string_view label, double value, std::uint64_t values_needed) {
+    row.push_back(
+        {statistics.finite >= values_needed ? fmt::format("{} {: .4g}", label, value) : ""});
+  };
+  add("min", statistics.min, 1);
+  add("max", statistics.max, 1);
+  add("mean", static_cast<double>(statistics.mean), 1);
+  add("std", statistics.deviation(), 2);
+  row.push_back({statistics.nans > 0 ? fmt::format("{} NaN", statistics.nans) : "", Style::bad});
+  row.push_back({statistics.infinities > 0 ? fmt::format("{} inf", statistics.infinities) : "",
+                 Style::warning});
+}
+
+class TreeRows {
+ public:
+  TreeRows(const Inventory& inventory, const TextOptions& options)
+      : inventory_(inventory), options_(options), outline_(inventory, options.fold) {
+    add_children(outline_.groups(outline_.root()), std::nullopt);
+  }
+
+  [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
+
+ private:
+  using Group = Outline::Group;
+
+  // The root's children have no `indent`, and no lines that lead to them.
+  void add_children(std::vector<Group> groups, const std::optional<std::string>& indent) {
+    std::size_t values = 0;
+    std::size_t hidden = 0;
+    std::erase_if(groups, [&](const Group& group) {
+      if (options_.all_values || group.node->totals.tensors > 0 || ++values <= kMostValues) {
+        return false;
+      }
+      hidden += group.count;
+      return true;
+    });
+    const auto lead = [&](const char* line) { return indent ? *indent + line : ""; };
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      const bool last = i + 1 == groups.size() && hidden == 0;
+      add_group(std::move(groups[i]), lead(last ? "└─ " : "├─ "), lead(last ? "   " : "│  "));
+    }
+    if (hidden > 0) {
+      rows_.push_back({{lead("└─ ") + quantity_text(hidden, "more value") + "; --all lists them",
+                        Style::faint}});
+    }
+  }
+
+  void add_group(Group group, const std::string& lead, const std::string& indent) {
+    // A chain of only children takes one line.
+    std::vector<Group> below = outline_.groups(*group.node);
+    while (below.size() == 1 && group.node->class_name.empty()) {
+      group = {below[0].node, group.label + "." + below[0].label, group.count * below[0].count};
+      below = outline_.groups(*group.node);
+    }
+    const Outline::Node& node = *group.node;
+    std::string name = lead + group.label;
+    if (group.count > 1) name += fmt::format(" ({} times)", group.count);
+    Row& row = rows_.emplace_back(Row{{std::move(name), node.item ? Style::plain : Style::strong}});
+    if (node.item) return describe(row, *node.item);
+    if (!node.class_name.empty()) {
+      row.push_back({printable(node.class_name), Style::faint});
+    } else if (node.totals.bytes > 0) {
+      row.insert(row.end(), {{}, {}, size_cell(node.totals.bytes, Style::faint)});
+    }
+    add_children(std::move(below), indent);
+  }
+
+  void describe(Row& row, std::size_t index) const {
+    const Item& item = inventory_.items[index];
+    if (!item.tensor) return row.push_back({value_text(item), Style::good});
+    const LazyTensor& tensor = *item.tensor;
+    row.push_back({std::string(to_string(tensor.dtype)), Style::type});
+    row.push_back({shape_text(item)});
+    row.push_back(size_cell(tensor.nbytes(), item.tied_to ? Style::faint : Style::plain));
+    if (const auto checksum = inventory_.checksum(index)) row.push_back({*checksum});
+    if (const Statistics* statistics = inventory_.statistics(index))
+      add_statistics(row, *statistics);
+    if (tensor.failure) {
+      row.push_back({"unreadable: " + printable(tensor.failure->what()), Style::bad});
+    } else if (item.tied_to) {
+      row.push_back({"tied to " + printable(inventory_.items[*item.tied_to].name), Style::warning});
+    } else {
+      row.emplace_back();  // So that the cell before it keeps to its column.
+    }
+  }
+
+  const Inventory& inventory_;
+  TextOptions options_;
+  Outline outline_;
+  std::vector<Row> rows_;
+};
+
+std::string metadata_text(const Tree& tree, bool all) {
+  std::vector<Row> rows = {{{"metadata", Style::strong}}};
+  for (const auto& [key, value] : tree.metadata) {
+    if (!all && rows.size() > kMostValues) {
+      rows.push_back(
+          {{fmt::format("  {} more; --all lists them", tree.metadata.size() - kMostValues),
+            Style::faint}});
+      break;
+    }
+    rows.push_back(
+        {{"  " + printable(key)}, {printable(value, all ? value.npos : 80), Style::good}});
+  }
+  return table_text(rows);
+}
+
+Row totals_row(Cell label, const Totals& totals) {
+  // A space in place of the plural's ending keeps the numbers in line.
+  const auto cell = [](std::uint64_t count, std::string_view noun) {
+    return Cell{quantity_text(count, noun) + (count == 1 ? " " : ""), Style::plain, true};
+  };
+  return {std::move(label), cell(totals.tensors, "tensor"), cell(totals.elements, "element"),
+          size_cell(totals.bytes)};
+}
+
+std::string totals_text(const Inventory& inventory) {
+  std::vector<Row> rows;
+  if (inventory.totals_by_dtype.size() > 1) {
+    for (const auto& [dtype, totals] : inventory.totals_by_dtype) {
+      rows.push_back(totals_row({std::string(to_string(dtype)), Style::type}, totals));
+    }
+  }
+  rows.push_back(totals_row({"total", Style::strong}, inventory.totals));
+  if (inventory.tied > 0) {
+    rows.back().push_back(
+        {"not counting the data of " + quantity_text(inventory.tied, "tied tensor")});
+  }
+  if (inventory.unreadable > 0) {
+    rows.push_back(
+        {{quantity_text(inventory.unreadable, "tensor") + " cannot be read", Style::bad}});
+  }
+  return table_text(rows);
+}
+
+}  // namespace
+
+std::string inventory_text(const Inventory& inventory, const TextOptions& options) {
+  const Tree& tree = inventory.tree();
+  const std::string class_name = printable(inventory.checkpoint.class_name());
+  std::string out =
+      fmt::format("{} ({}{}{})\n\n",
+                  paint(Style::strong, Internal::subtree(inventory.checkpoint).description()),
+                  tree.format, class_name.empty() ? "" : ", ", class_name);
+  if (!inventory.items.empty()) out += table_text(TreeRows(inventory, options).rows()) + "\n";
+  if (!tree.metadata.empty()) out += metadata_text(tree, options.all_values) + "\n";
+  return out + totals_text(inventory);
+}
+
+}  // namespace statedict::cli

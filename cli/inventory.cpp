@@ -1,0 +1,114 @@
+#include "inventory.hpp"
+
+#include <limits>
+#include <unordered_map>
+
+#include "core/crc32.hpp"
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+
+namespace statedict::cli {
+namespace {
+
+using namespace detail;
+
+void find_ties(std::vector<Item>& items) {
+  const auto hash = [](const LazyTensor* tensor) { return tie_hash(*tensor); };
+  const auto equal = [](const LazyTensor* a, const LazyTensor* b) { return are_tied(*a, *b); };
+  std::unordered_map<const LazyTensor*, std::size_t, decltype(hash), decltype(equal)> first(
+      items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!items[i].tensor || items[i].tensor->pieces.empty()) continue;
+    const auto [found, is_new] = first.try_emplace(items[i].tensor.get(), i);
+    if (!is_new) items[i].tied_to = found->second;
+  }
+}
+
+// Has `queue` give each distinct tensor's chunks to a collector, and returns what they make of
+// them.
+template <class Collector, class Queue>
+auto collect(const std::vector<Item>& items, const TransferOptions& options, Queue queue) {
+  std::vector<Collector> collectors(items.size());
+  Transfer transfer(options);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i].tensor && !items[i].tied_to) queue(transfer, items[i], collectors[i]);
+  }
+  transfer.run();
+  std::vector<decltype(collectors[0].value())> values;
+  values.reserve(items.size());
+  for (Collector& collector : collectors) values.push_back(collector.value());
+  return values;
+}
+
+}  // namespace
+
+Totals& Totals::operator+=(const Totals& other) {
+  constexpr auto kMost = std::numeric_limits<std::uint64_t>::max();
+  tensors += other.tensors;
+  elements = checked_add(elements, other.elements).value_or(kMost);
+  bytes = checked_add(bytes, other.bytes).value_or(kMost);
+  return *this;
+}
+
+Totals totals_of(const Item& item) {
+  if (!item.tensor) return {};
+  if (item.tied_to) return {.tensors = 1};
+  return {1, static_cast<std::uint64_t>(item.tensor->numel()), item.tensor->nbytes()};
+}
+
+Inventory::Inventory(Checkpoint source) : checkpoint(std::move(source)) {
+  Names names = name_values(*Internal::subtree(checkpoint).root, tree().limits, Leaves::all);
+  branches = std::move(names.branches);
+  items.reserve(names.leaves.size());
+  for (Leaf& leaf : names.leaves) {
+    const auto* node = leaf.value->get<TensorValue>();
+    items.push_back({std::move(leaf.name), leaf.value, node == nullptr ? nullptr : node->tensor});
+  }
+  find_ties(items);
+  for (const Item& item : items) {
+    if (!item.tensor) continue;
+    totals += totals_of(item);
+    totals_by_dtype[item.tensor->dtype] += totals_of(item);
+    tied += item.tied_to ? 1 : 0;
+    unreadable += item.tensor->failure ? 1 : 0;
+  }
+}
+
+const Tree& Inventory::tree() const { return *Internal::subtree(checkpoint).tree; }
+
+void Inventory::compute_checksums(const TransferOptions& options) {
+  const auto queue = [](Transfer& transfer, const Item& item, CrcCollector& crc) {
+    const std::size_t size = element_size(item.tensor->dtype);
+    transfer.stream(item.name, item.tensor, item.tensor->dtype,
+                    [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
+  };
+  checksums_ = collect<CrcCollector>(items, options, queue);
+}
+
+void Inventory::compute_statistics(const TransferOptions& options) {
+  const auto queue = [](Transfer& transfer, const Item& item, StatisticsCollector& collector) {
+    if (category(item.tensor->dtype) == Category::opaque) {
+      transfer.check(item.name, item.tensor);
+      return;
+    }
+    const DType dtype = is_complex(item.tensor->dtype) ? DType::complex128 : DType::float64;
+    transfer.stream(item.name, item.tensor, dtype,
+                    [&collector, dtype](const Chunk& chunk) { collector.add(chunk, dtype); });
+  };
+  statistics_ = collect<StatisticsCollector>(items, options, queue);
+}
+
+std::optional<std::string> Inventory::checksum(std::size_t index) const {
+  if (checksums_.empty()) return std::nullopt;
+  return fmt::format("{:08x}", checksums_[original(index)]);
+}
+
+const Statistics* Inventory::statistics(std::size_t index) const {
+  if (statistics_.empty() || category(items[index].tensor->dtype) == Category::opaque) {
+    return nullptr;
+  }
+  return &statistics_[original(index)];
+}
+
+}  // namespace statedict::cli

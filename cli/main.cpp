@@ -1,0 +1,186 @@
+// Parses the command line and reports errors. CLI11 is slow to compile, so only this file sees it.
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <memory>
+#include <new>
+#include <sstream>
+
+#include "commands.hpp"
+#include "core/text.hpp"
+
+namespace statedict::cli {
+namespace {
+
+constexpr int kErrorStatus = 2;
+
+using Words = std::vector<std::string>;
+
+// An option that may be repeated, and takes exactly `count` words each time. The words are taken
+// as they are: CLI11's own lists would swallow positionals and split a pattern such as "[a,b]".
+CLI::Option* add_repeatable(CLI::App& command, const std::string& name, int count,
+                            const std::function<void(const Words&)>& take,
+                            const std::string& help) {
+  const auto callback = [take](const CLI::results_t& words) {
+    take(words);
+    return true;
+  };
+  return command.add_option(name, callback, help)->type_size(count)->take_all();
+}
+
+void add_input_options(CLI::App& command, InputArguments& input) {
+  const auto add_list = [&](const std::string& name, Words& list, const std::string& help) {
+    return add_repeatable(
+        command, name, 1, [&list](const Words& words) { list = words; }, help);
+  };
+  const auto take_rules = [&input](const Words& words) {
+    for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
+      input.remap.emplace_back(words[i], words[i + 1]);
+    }
+  };
+  const auto take_key = [&input](const std::string& key) { input.key = key; };
+  for (CLI::Option* option : {
+           command
+               .add_option_function<std::string>("--key", take_key,
+                                                 "Use only what lies under this key or dotted path")
+               ->type_name("KEY"),
+           add_list("--include", input.include, "Keep only names that match; may be repeated")
+               ->type_name("RE"),
+           add_list("--exclude", input.exclude, "Drop names that match; may be repeated")
+               ->type_name("RE"),
+           add_repeatable(command, "--remap", 2, take_rules,
+                          "Replace each match in a name; $1 is a group; may be repeated")
+               ->type_name("RE TO"),
+           command.add_flag("--no-verify", input.no_verify, "Ignore the file's checksums"),
+           add_list("--limit", input.limits,
+                    "Change a bound on what a file may cost:\n" + limit_names())
+               ->type_name("NAME=N"),
+       }) {
+    option->group("Input");
+  }
+}
+
+void add_file(CLI::App& command, const std::string& name, std::string& path) {
+  command.add_option(name, path, "A checkpoint: a file, a folder or a shard index")
+      ->required()
+      ->type_name("");
+}
+
+// The parser, and the exit status of the command that it ran.
+struct Program {
+  CLI::App app{"Looks into PyTorch and safetensors checkpoints, and never runs code from them.",
+               "statedict"};
+  int status = 0;
+
+  // The arguments live as long as the program.
+  template <class Arguments>
+  std::pair<CLI::App*, Arguments*> add(const std::string& name, int (*run)(const Arguments&),
+                                       const std::string& summary, const std::string& examples) {
+    const auto arguments = std::make_shared<Arguments>();
+    CLI::App* command = app.add_subcommand(name, summary)->group("Commands");
+    command->footer("Examples:\n" + examples);
+    command->callback([this, run, arguments] { status = run(*arguments); });
+    return {command, arguments.get()};
+  }
+};
+
+void add_inspect(Program& program) {
+  const auto [command, arguments] =
+      program.add("inspect", inspect, "List the tensors and the other values",
+                  "  statedict inspect model.safetensors\n"
+                  "  statedict inspect run.ckpt --key model --include 'attn' --stats\n"
+                  "  statedict inspect Llama-3.2-1B/ --json --checksums");
+  add_file(*command, "FILE", arguments->file);
+  command->add_flag("--json", arguments->json, "Print one JSON object");
+  command->add_flag("--checksums", arguments->checksums, "Add the CRC-32 of each tensor's values");
+  command->add_flag("--stats", arguments->stats, "Add min, max, mean, std, NaNs and infinities");
+  command->add_flag("--all", arguments->all, "Fold no layers, and leave out no values");
+  add_input_options(*command, arguments->input);
+}
+
+void add_show(Program& program) {
+  const auto [command, arguments] =
+      program.add("show", show, "Print the contents of one tensor or value",
+                  "  statedict show net.pt fc1.weight\n"
+                  "  statedict show run.ckpt optimizer.param_groups.0\n"
+                  "  statedict show output.pt --all --digits 8");
+  add_file(*command, "FILE", arguments->file);
+  const auto take_name = [&name = arguments->name](const std::string& word) { name = word; };
+  command
+      ->add_option_function<std::string>("NAME", take_name,
+                                         "A dotted name; by default the file's only tensor")
+      ->type_name("");
+  command->add_flag("--all", arguments->all, "Leave out no elements");
+  command->add_option("--digits", arguments->digits, "Digits after the decimal point (default 4)")
+      ->check(CLI::Range(0, 30).description(""))
+      ->type_name("N");
+  add_input_options(*command, arguments->input);
+}
+
+void add_verify(Program& program) {
+  const auto [command, arguments] =
+      program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
+                  "  statedict verify run.ckpt\n"
+                  "  statedict verify Llama-3.2-1B/");
+  add_file(*command, "FILE", arguments->file);
+  add_input_options(*command, arguments->input);
+}
+
+// CLI11 says that a command is missing even when it was only mistyped.
+std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  if (!chosen.empty()) {
+    return detail::printable(error.what()) + "; see statedict " + chosen[0]->get_name() + " --help";
+  }
+  Words names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  const Words given = app.remaining();
+  return (given.empty() ? "no command given"
+                        : "'" + detail::printable(given[0]) + "' is no command") +
+         "; use one of " + detail::list_text(names, names.size()) + ", or see statedict --help";
+}
+
+int run(int argc, char** argv) {
+  Program program;
+  CLI::App& app = program.app;
+  app.set_version_flag("--version", "statedict " STATEDICT_VERSION, "Print the version and exit");
+  app.require_subcommand(1);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->column_width(24);
+  app.footer(
+      "Examples:\n"
+      "  statedict inspect model.pt\n"
+      "  statedict show model.pt fc1.weight\n"
+      "  statedict inspect --help\n\n"
+      "Exit status: 0 on success, 2 on any error.");
+  add_inspect(program);
+  add_show(program);
+  add_verify(program);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    std::ostringstream text;
+    app.exit(request, text);
+    print(text.str());
+  } catch (const CLI::ParseError& error) {
+    print_error(usage_error(app, error));
+    return kErrorStatus;
+  }
+  return program.status;
+}
+
+}  // namespace
+}  // namespace statedict::cli
+
+int main(int argc, char** argv) {
+  namespace cli = statedict::cli;
+  // A write past the file size limit then fails with an error, rather than killing the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    cli::print_error("out of memory");
+  } catch (const std::exception& error) {
+    cli::print_error(error.what());
+  }
+  return cli::kErrorStatus;
+}

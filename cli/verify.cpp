@@ -1,0 +1,88 @@
+#include <fmt/core.h>
+
+#include <unordered_set>
+
+#include "commands.hpp"
+#include "core/internal.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+
+namespace statedict::cli {
+namespace {
+
+using namespace detail;
+
+struct Stored {
+  std::string name;
+  TensorPtr tensor;
+};
+
+// A sparse or quantized tensor is stored as its parts, and its dense form may be far larger.
+void add_stored(std::vector<Stored>& out, std::string name, const TensorValue& node,
+                const Limits& limits) {
+  if (node.parts == nullptr || node.tensor->failure) {
+    out.push_back({std::move(name), node.tensor});
+    return;
+  }
+  for (const Leaf& part : name_values(*node.parts, limits, Leaves::tensors).leaves) {
+    out.push_back({join_name(name, part.name), as_tensor(*part.value)});
+  }
+}
+
+struct Coverage {
+  std::uint64_t bytes = 0;
+  std::uint64_t checked_bytes = 0;
+};
+
+Coverage coverage_of(const std::vector<Stored>& tensors) {
+  Coverage coverage;
+  std::unordered_set<const Storage*> seen(tensors.size());
+  for (const Stored& stored : tensors) {
+    for (const Piece& piece : stored.tensor->pieces) {
+      const Storage& storage = *piece.storage;
+      if (!seen.insert(&storage).second) continue;
+      coverage.bytes += storage.size();
+      coverage.checked_bytes += storage.checksum() ? storage.size() : 0;
+    }
+  }
+  return coverage;
+}
+
+std::string verdict(const Coverage& coverage, bool no_verify) {
+  if (no_verify) return paint(Style::warning, "checksums were not checked (--no-verify)");
+  if (coverage.bytes == 0) return "there is no tensor data to check";
+  if (coverage.checked_bytes == coverage.bytes) return paint(Style::good, "all checksums match");
+  if (coverage.checked_bytes == 0) {
+    return paint(Style::warning, "the tensors have no checksums, so damage would go unseen");
+  }
+  return paint(Style::warning, fmt::format("the checksums match, but {} have none of their own",
+                                           size_text(coverage.bytes - coverage.checked_bytes)));
+}
+
+std::string verification(const Checkpoint& checkpoint, const InputArguments& input) {
+  const Subtree& subtree = Internal::subtree(checkpoint);
+  const Limits& limits = subtree.tree->limits;
+  Names names = name_values(*subtree.root, limits, Leaves::tensors);
+  std::vector<Stored> tensors;
+  for (Leaf& leaf : names.leaves) {
+    add_stored(tensors, std::move(leaf.name), *leaf.value->get<TensorValue>(), limits);
+  }
+  ProgressBar progress("verifying");
+  Transfer transfer(transfer_options(input, progress));
+  for (const Stored& stored : tensors) transfer.verify(stored.name, stored.tensor);
+  transfer.run();
+  const Coverage coverage = coverage_of(tensors);
+  return fmt::format("{}: read {} ({}); {}\n", subtree.description(),
+                     quantity_text(names.leaves.size(), "tensor"), size_text(coverage.bytes),
+                     verdict(coverage, input.no_verify));
+}
+
+}  // namespace
+
+int verify(const VerifyArguments& arguments) {
+  const Checkpoint checkpoint = open_input(arguments.file, arguments.input);
+  print(naming_input(checkpoint, [&] { return verification(checkpoint, arguments.input); }));
+  return 0;
+}
+
+}  // namespace statedict::cli

@@ -1,0 +1,56 @@
+"""Runs the command that was built in $STATEDICT_BUILD, which is build/release by default."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Command:
+    """Arguments may be paths or numbers. Keywords go to `subprocess.run`."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def run(self, *arguments, **options):
+        """The finished process, whatever its exit status."""
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 120}
+        words = [self.path, *map(str, arguments)]
+        return subprocess.run(words, encoding="utf-8", check=False, **(defaults | options))
+
+    def __call__(self, *arguments, **options):
+        """The output of a run that must succeed."""
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def json(self, *arguments, **options):
+        """The same with --json, parsed strictly."""
+        output = self(*arguments, "--json", **options)
+        return json.loads(output, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+    def error(self, *arguments, **options):
+        """The message of a run that must fail with status 2 and print nothing else."""
+        result = self.run(*arguments, **options)
+        assert result.returncode == 2, result.stderr
+        assert not result.stdout
+        assert result.stderr.startswith("statedict: ")
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder."""
+    return Path(os.environ.get("STATEDICT_BUILD", ROOT / "build" / "release")).resolve()
+
+
+@pytest.fixture(scope="session")
+def statedict(build):
+    path = build / "statedict"
+    if not path.exists():
+        pytest.fail(f"{path} is missing; build it, or set STATEDICT_BUILD", pytrace=False)
+    return Command(path)
