@@ -124,6 +124,4 @@ std::string Substitution::apply(std::string_view name) const {
   return out += name.substr(copied);
 }
 
-std::string escape_pattern(std::string_view text) { return RE2::QuoteMeta(piece(text)); }
-
 }  // namespace statedict::detail

@@ -44,7 +44,4 @@ class Substitution {
   std::vector<Part> parts_;
 };
 
-/// `text` as a pattern that matches only itself, for suggestions.
-std::string escape_pattern(std::string_view text);
-
 }  // namespace statedict::detail

@@ -106,7 +106,10 @@ class Transfer::State {
     const Ledger ledger(options_.verify_checksums);
     for (const Piece& piece : tensor.pieces) {
       const Storage& storage = *piece.storage;
-      if (!everything && is_stored(piece) && !ledger.wants(storage)) continue;
+      if (!everything && is_stored(piece) && !ledger.wants(storage)) {
+        if (storage.source() != nullptr) sources_.insert(storage.source());
+        continue;
+      }
       if (piece.storage.use_count() > 1 && !scanned_.insert(&storage).second) continue;
       const auto size = static_cast<std::int64_t>(storage.size());
       add_work(size, 1, storage.reads_whole() ? size : 1,
@@ -173,7 +176,7 @@ class Transfer::State {
     job.losses += losses;
   }
 
-  static void settle(std::deque<Worker>& workers) {
+  void settle(std::deque<Worker>& workers) {
     Ledger& ledger = workers[0].ledger();
     for (std::size_t i = 1; i < workers.size(); ++i) ledger.take_over(workers[i].ledger());
     std::vector<Ledger::Record> gaps = ledger.gaps(kTaskBytes);
@@ -184,12 +187,10 @@ class Transfer::State {
     for (const Ledger::Record& gap : gaps) ledger.add(gap);
     ledger.settle();
 
-    std::unordered_set<const Source*> checked;
     for (const Worker& worker : workers) {
-      for (const Source* source : worker.sources()) {
-        if (checked.insert(source).second) source->check_unchanged();
-      }
+      sources_.insert(worker.sources().begin(), worker.sources().end());
     }
+    for (const Source* source : sources_) source->check_unchanged();
   }
 
   TransferOptions options_;
@@ -198,6 +199,7 @@ class Transfer::State {
   std::deque<Work> work_;
   std::vector<Task> tasks_;
   std::unordered_set<const Storage*> scanned_;
+  std::unordered_set<const Source*> sources_;
   std::uint64_t total_ = 0;
   bool streams_ = false;
   std::mutex losses_mutex_;

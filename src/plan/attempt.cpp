@@ -1,0 +1,156 @@
+#include "plan/attempt.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "plan/rules.hpp"
+#include "plan/select.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// What torch.compile, FSDP and activation checkpointing put anywhere in a name.
+constexpr std::array<std::string_view, 3> kWrappers = {"_orig_mod", "_fsdp_wrapped_module",
+                                                       "_checkpoint_wrapped_module"};
+
+// `leading_module` also drops what DataParallel puts in front.
+std::string without_wrappers(std::string_view name, bool leading_module) {
+  std::string out;
+  for (std::size_t dot = 0; (dot = name.find('.')) != std::string_view::npos;
+       name.remove_prefix(dot + 1)) {
+    const std::string_view segment = name.substr(0, dot);
+    const bool wrapper = std::ranges::count(kWrappers, segment) > 0 ||
+                         (leading_module && out.empty() && segment == "module");
+    if (!wrapper) out += name.substr(0, dot + 1);
+  }
+  return out += name;
+}
+
+Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
+  Attempt result{.items = std::move(items)};
+  apply_selection(result.items, selection_of(options));
+  const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
+    return match(model, so_far, &type).owners;
+  };
+  result.idle_rules = apply_transforms(
+      result.items, options.transforms,
+      {.find_owners = find_owners, .transfer = {options.verify_checksums, options.threads}});
+  if (options.precision) apply_precision(result.items, *options.precision);
+  result.match = match(model, result.items);
+  return result;
+}
+
+class Search {
+ public:
+  Search(const Field& model, const Names& names, const LoadOptions& options)
+      : model_(model), names_(names), options_(options) {}
+
+  std::optional<Attempt> run() {
+    // Skipping roots with too few values keeps the search linear. A transform may add names.
+    const Items nothing;
+    const Match bare = match(model_, nothing);
+    std::vector<const void*> memories;
+    for (const Missing& field : bare.missing) memories.push_back(field.data ? field.data : &field);
+    std::ranges::sort(memories);
+    const auto needed =
+        static_cast<std::size_t>(std::ranges::unique(memories).begin() - memories.begin());
+    const std::size_t least = options_.transforms.empty() ? needed : needed / kMostPartsPerTensor;
+
+    for (const Branch& branch : names_.branches) {
+      const bool is_root = branch.parent == kNoParent;
+      if (branch.last - branch.first < least || (!is_root && branch.value->is<Sequence>()))
+        continue;
+      try_root(branch);
+    }
+    // Shapes decide between roots that all have the names.
+    const auto fits = [](const Attempt& found) { return found.match.mismatches.empty(); };
+    if (std::ranges::any_of(found_, fits)) std::erase_if(found_, std::not_fn(fits));
+    if (found_.size() > 1) fail_ambiguous();
+    return found_.empty() ? std::nullopt : std::optional(std::move(found_[0]));
+  }
+
+ private:
+  static constexpr std::size_t kMostPartsPerTensor = 16;
+
+  void try_root(const Branch& branch) {
+    const std::span leaves =
+        std::span(names_.leaves).subspan(branch.first, branch.last - branch.first);
+    Items items = items_of(leaves, branch.prefix_length());
+    if (branch.parent != kNoParent && try_items(branch, items, false)) return;
+    for (const bool leading_module : {false, true}) {
+      bool changed = false;
+      for (Item& item : items) {
+        std::string name = without_wrappers(item.name, leading_module);
+        changed = changed || name != item.name;
+        item.name = std::move(name);
+      }
+      if (changed && try_items(branch, items, true)) return;
+    }
+  }
+
+  bool try_items(const Branch& branch, const Items& items, bool unwrapped) {
+    Attempt candidate;
+    try {
+      if (unwrapped) expect_distinct_names(items);
+      candidate = attempt(model_, items, options_);
+    } catch (const Error& error) {
+      // A rule that does not suit this root only rules the root out.
+      if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;
+      return false;
+    }
+    const Match& result = candidate.match;
+    if (!result.missing.empty() || (result.fills_nothing() && result.mismatches.empty()))
+      return false;
+    // A dict called "module" is reached both as a root and as a wrapper of its parent.
+    if (!found_.empty() && first_used(candidate) != nullptr &&
+        first_used(candidate) == first_used(found_.back())) {
+      return true;
+    }
+    candidate.root = &branch;
+    if (branch.parent != kNoParent) {
+      candidate.notes.push_back(fmt::format("found the model under '{}'", printable(branch.name)));
+    }
+    if (unwrapped) {
+      candidate.notes.emplace_back(
+          "dropped wrappers such as 'module' and '_orig_mod' from the names");
+    }
+    found_.push_back(std::move(candidate));
+    return true;
+  }
+
+  static const Leaf* first_used(const Attempt& candidate) {
+    const std::vector<bool>& used = candidate.match.used;
+    const auto first = std::ranges::find(used, true);
+    return first == used.end() ? nullptr : candidate.items[first - used.begin()].leaf;
+  }
+
+  [[noreturn]] void fail_ambiguous() const {
+    std::vector<std::string> roots;
+    for (const Attempt& found : found_) roots.push_back("'" + found.root->name + "'");
+    fail(ErrorKind::mismatch, "each of {} holds the whole model; choose one with top_level_key",
+         list_text(roots));
+  }
+
+  const Field& model_;
+  const Names& names_;
+  const LoadOptions& options_;
+  std::vector<Attempt> found_;
+};
+
+}  // namespace
+
+Attempt plan_load(const Field& model, const Names& names, const LoadOptions& options) {
+  Attempt direct = attempt(model, items_of(names.leaves), options);
+  const Match& result = direct.match;
+  const bool fails = (!result.missing.empty() && !options.allow_partial) ||
+                     (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
+  const bool steered = options.top_level_key || !options.remap.empty() ||
+                       selection_of(options).filters() || is_leaf(held_kind(*model.type));
+  if (!fails || steered) return direct;
+  std::optional<Attempt> found = Search(model, names, options).run();
+  return found ? *std::move(found) : std::move(direct);
+}
+
+}  // namespace statedict::detail

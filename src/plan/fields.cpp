@@ -1,0 +1,84 @@
+#include "plan/fields.hpp"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "statedict/fields.hpp"
+
+namespace statedict {
+
+void FieldVisitor::name_last(std::size_t count, std::string_view names) {
+  for (std::size_t i = fields_.size() - count; i < fields_.size(); ++i) {
+    const std::size_t end = std::min(names.find(','), names.size());
+    fields_[i].name = names.substr(0, end);
+    std::erase(fields_[i].name, ' ');
+    names.remove_prefix(std::min(end + 1, names.size()));
+  }
+}
+
+namespace detail {
+
+void resize_tensor(Tensor& tensor, DType dtype, const Shape& shape) {
+  tensor = Internal::uninitialized(dtype, shape);
+}
+
+std::vector<NamedField> fields_of(const Field& field) {
+  const FieldKind kind = field.type->kind;
+  if (!field.layouts.empty() && (kind == FieldKind::model || kind == FieldKind::dict)) {
+    fail(ErrorKind::invalid_argument, "a layout is for tensors, and cannot apply to all of {}",
+         type_name(field.type->identify(field.object)));
+  }
+  FieldVisitor visitor;
+  field.type->list(field.object, visitor);
+  std::vector<NamedField> fields = std::move(Access::fields(visitor));
+  for (NamedField& child : fields) {
+    child.field.writable &= is_writable(field);
+    std::vector<Layout>& layouts = child.field.layouts;
+    layouts.insert(layouts.end(), field.layouts.begin(), field.layouts.end());
+  }
+  return fields;
+}
+
+FieldKind held_kind(const FieldType& type) {
+  const bool wraps = type.kind == FieldKind::optional && type.element != nullptr;
+  return wraps ? held_kind(type.element()) : type.kind;
+}
+
+std::string type_name(const std::type_info& type) {
+  char* const demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
+  std::string name = demangled != nullptr ? demangled : type.name();
+  std::free(demangled);
+  for (const std::string_view noise : {"(anonymous namespace)::", "__cxx11::"}) {
+    for (std::size_t at = 0; (at = name.find(noise)) != std::string::npos;) {
+      name.erase(at, noise.size());
+    }
+  }
+  constexpr std::size_t kLongest = 48;
+  const std::size_t arguments = name.find('<');
+  return name.size() > kLongest && arguments != std::string::npos
+             ? name.substr(0, arguments) + "<...>"
+             : name;
+}
+
+void check_depth(std::size_t depth, std::string_view name) {
+  constexpr std::size_t kDeepest = 256;
+  if (depth <= kDeepest) return;
+  fail(ErrorKind::limit, "the fields at {} nest more than {} deep; does a pointer form a cycle?",
+       printable(name, 80), kDeepest);
+}
+
+void Owners::consider(std::string_view name, const Field& model,
+                      const std::vector<NamedField>& fields) {
+  if (type == nullptr || model.type->identify(model.object) != *type) return;
+  if (names.empty()) {
+    for (const NamedField& field : fields) field_names.push_back(field.name);
+  }
+  names.emplace_back(name);
+}
+
+}  // namespace detail
+}  // namespace statedict

@@ -1,0 +1,239 @@
+#include "plan/fill.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "core/crc32.hpp"
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "plan/report.hpp"
+#include "transfer/read.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// How one pairing is carried out.
+struct Step {
+  Pairing* pairing;
+  DType dtype = DType::float32;             // The destination's.
+  std::shared_ptr<void> aside = {};         // What replaces the field. Null for a sized one.
+  std::shared_ptr<Tensor> values = {};      // For a field that cannot be written to directly.
+  std::optional<Transfer::Job> first = {};  // The job of each pass that converts the values.
+  std::optional<Transfer::Job> second = {};
+  bool rejected = false;
+};
+
+// Two fields in the same memory, whose tensors must then be equal.
+struct Tie {
+  const Pairing* first = nullptr;
+  const Pairing* second = nullptr;
+  CrcCollector first_crc;
+  CrcCollector second_crc;
+};
+
+bool same_memory(const Buffer& a, const Buffer& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape &&
+         validated_strides(a.shape, a.strides) == validated_strides(b.shape, b.strides);
+}
+
+class Filler {
+ public:
+  Filler(Match& match, const LoadOptions& options, LoadReport& report)
+      : match_(match),
+        options_(options),
+        report_(report),
+        first_({options.verify_checksums, options.threads, progress(false)}),
+        second_({false, options.threads, progress(true)}) {}
+
+  void run(const Checkpoint& root) {
+    ReadBudget budget;
+    for (const Pairing& pairing : match_.pairings) {
+      if (pairing.tensor) budget.admit(pairing.name, *pairing.tensor);
+    }
+    std::vector<std::function<void()>> states;
+    for (const auto& [name, field, _] : match_.states) {
+      states.push_back(field.type->stage(field.object, root[name], options_));
+    }
+    steps_.reserve(match_.pairings.size());
+    for (Pairing& pairing : match_.pairings) prepare(steps_.emplace_back(Step{&pairing}));
+    first_.run();
+    judge();
+    write_sized();
+
+    for (Step& step : steps_) commit(step);
+    for (const auto& apply : states) apply();
+    for (const Growth& growth : match_.growths) {
+      growth.field.type->move(growth.field.object, growth.aside.get());
+    }
+    for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
+    for (std::string& name : match_.tied) report_.applied.push_back(std::move(name));
+  }
+
+ private:
+  void prepare(Step& step) {
+    const Pairing& pairing = *step.pairing;
+    const FieldType& type = *pairing.field.type;
+    if (type.kind == FieldKind::text) return;
+    const LazyTensor& tensor = *pairing.tensor;
+    const bool keeps_dtype = type.kind == FieldKind::view || (pairing.empty && type.dynamic);
+    step.dtype = keeps_dtype ? tensor.dtype : pairing.buffer.dtype;
+
+    if (type.kind == FieldKind::view) {
+      if (std::optional<TensorView> mapped = map_tensor(tensor)) {
+        step.aside = std::make_shared<TensorView>(*std::move(mapped));
+        first_.check(pairing.name, pairing.tensor);
+        return;
+      }
+    } else if (pairing.empty) {
+      step.aside = type.create();
+      try {
+        type.resize(step.aside.get(), step.dtype, tensor.shape);
+      } catch (const Error& error) {
+        rethrow_in(printable(pairing.name), error);
+      }
+    }
+    if (type.kind == FieldKind::view || type.scatter != nullptr) {
+      step.values = std::make_shared<Tensor>(Internal::uninitialized(step.dtype, tensor.shape));
+      step.first = first_.copy(pairing.name, pairing.tensor, buffer_of(*step.values));
+    } else if (pairing.empty) {
+      step.first = first_.copy(pairing.name, pairing.tensor, type.buffer(step.aside.get()));
+    } else {
+      prepare_sized(step);
+    }
+  }
+
+  void prepare_sized(Step& step) {
+    const Pairing& pairing = *step.pairing;
+    const LazyTensor& tensor = *pairing.tensor;
+    if (tensor.pieces.empty()) return;
+    lazy_tensor(pairing.buffer);  // Throws now for a buffer that could not be written later.
+    if (needs_range_check(tensor.dtype, step.dtype)) {
+      step.first = first_.stream(pairing.name, pairing.tensor, step.dtype, [](const Chunk&) {});
+    } else {
+      first_.check(pairing.name, pairing.tensor);
+    }
+    const auto [twin, is_new] = written_.emplace(pairing.buffer.data, &pairing);
+    if (is_new || !same_memory(twin->second->buffer, pairing.buffer)) {
+      sized_.push_back(&step);
+      sized_bytes_ += tensor.numel() * element_size(step.dtype);
+    } else if (!are_tied(*twin->second->tensor, tensor)) {
+      Tie& tie = ties_.emplace_back();
+      tie.first = twin->second;
+      tie.second = &pairing;
+      collect(*tie.first, tie.first_crc);
+      collect(*tie.second, tie.second_crc);
+    }
+  }
+
+  void collect(const Pairing& pairing, CrcCollector& crc) {
+    const std::size_t size = element_size(pairing.buffer.dtype);
+    first_.stream(pairing.name, pairing.tensor, pairing.buffer.dtype,
+                  [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
+  }
+
+  // Finds the problems that only the bytes could show.
+  void judge() {
+    std::vector<Problem> problems;
+    for (Tie& tie : ties_) {
+      if (tie.first_crc.value() == tie.second_crc.value()) continue;
+      problems.push_back(
+          {tie.second->name,
+           fmt::format(
+               "it shares its memory with {}, but their values differ in the file; exclude one",
+               printable(tie.first->name))});
+    }
+    if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
+    for (Step& step : steps_) {
+      const std::uint64_t count = step.first ? first_.losses(*step.first).inexact : 0;
+      if (count == 0) continue;
+      step.rejected = true;
+      const Pairing& pairing = *step.pairing;
+      problems.push_back({pairing.name, inexact_text(count, pairing.tensor->dtype, step.dtype)});
+    }
+    const bool fills_nothing = problems.size() == steps_.size() && match_.states.empty();
+    if (!problems.empty() && (options_.validate || fills_nothing)) {
+      fail_with(ErrorKind::range, problems);
+    }
+    for (const Problem& problem : problems)
+      report_.errors.push_back(problem.name + ": " + problem.text);
+  }
+
+  void write_sized() {
+    for (Step* step : sized_) {
+      Pairing& pairing = *step->pairing;
+      if (!step->rejected)
+        step->second = second_.copy(pairing.name, pairing.tensor, pairing.buffer);
+    }
+    constexpr std::string_view kPartial = "the model is partly written";
+    try {
+      second_.run();
+    } catch (const Error& error) {
+      fail(error.kind(), "{}; {}", error.what(), kPartial);
+    } catch (const std::exception& error) {
+      fail(ErrorKind::device, "{}; {}", error.what(), kPartial);
+    }
+  }
+
+  void commit(Step& step) {
+    if (step.rejected) return;
+    Pairing& pairing = *step.pairing;
+    const FieldType& type = *pairing.field.type;
+    void* const object = pairing.field.object;
+    if (type.kind == FieldKind::text) {
+      as<std::string>(object) = *pairing.text;
+    } else if (type.kind == FieldKind::view) {
+      as<TensorView>(object) =
+          step.values ? TensorView(std::move(*step.values)) : as<TensorView>(step.aside.get());
+    } else {
+      if (step.aside) type.move(object, step.aside.get());
+      if (step.values) type.scatter(object, step.values->data());
+    }
+    const Losses losses = step.second  ? second_.losses(*step.second)
+                          : step.first ? first_.losses(*step.first)
+                                       : Losses{};
+    if (losses.overflowed > 0) report_.overflowed[pairing.name] = losses.overflowed;
+    report_.applied.push_back(std::move(pairing.name));
+  }
+
+  // Reports the two passes as one.
+  Progress progress(bool second) {
+    if (!options_.progress) return {};
+    return [this, second](std::uint64_t done, std::uint64_t total) {
+      if (!second) {
+        first_bytes_ = total;
+        return options_.progress(done, total + sized_bytes_);
+      }
+      if (cancelled_ || sized_bytes_ == 0) return;
+      try {
+        options_.progress(first_bytes_ + (done == total ? sized_bytes_ : done),
+                          first_bytes_ + sized_bytes_);
+      } catch (...) {
+        cancelled_ = true;  // Too late: stopping now would leave the model half written.
+      }
+    };
+  }
+
+  Match& match_;
+  const LoadOptions& options_;
+  LoadReport& report_;
+  Transfer first_;
+  Transfer second_;
+  std::vector<Step> steps_;
+  std::vector<Step*> sized_;
+  std::unordered_map<const void*, const Pairing*> written_;
+  std::deque<Tie> ties_;
+  std::uint64_t first_bytes_ = 0;
+  std::uint64_t sized_bytes_ = 0;
+  bool cancelled_ = false;
+};
+
+}  // namespace
+
+void fill(Match& match, const Checkpoint& root, const LoadOptions& options, LoadReport& report) {
+  Filler(match, options, report).run(root);
+}
+
+}  // namespace statedict::detail

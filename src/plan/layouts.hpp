@@ -1,0 +1,31 @@
+// Goes between how a field holds a tensor and how files hold it.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "core/lazy_tensor.hpp"
+#include "statedict/detail/field.hpp"
+
+namespace statedict::detail {
+
+/// In a shape that a field accepts, an extent that the file decides.
+inline constexpr std::int64_t kAnyExtent = -1;
+
+/// The shapes that a field accepts; nullopt for any.
+using Accepted = std::optional<Shape>;
+
+/// From the field's layout to the file's. Throws `ErrorKind::mismatch`.
+LazyTensor to_file_layout(LazyTensor tensor, std::span<const Layout> layouts);
+
+/// What a field that accepts `shape` expects in a file. Throws `ErrorKind::mismatch`.
+Accepted shape_in_file(Accepted shape, std::span<const Layout> layouts);
+
+bool accepts(const Accepted& accepted, const Shape& shape);
+
+/// From the file's layout to that of a field that accepts `shape`, once `shape_in_file` has
+/// accepted the tensor. Throws `ErrorKind::mismatch`.
+LazyTensor to_field_layout(LazyTensor tensor, std::span<const Layout> layouts,
+                           const Accepted& shape);
+
+}  // namespace statedict::detail

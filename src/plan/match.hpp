@@ -1,0 +1,63 @@
+// Pairs a model's fields with items, from names, shapes and types alone. It changes no field:
+// containers that must grow are built aside.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plan/fields.hpp"
+#include "plan/items.hpp"
+#include "plan/layouts.hpp"
+
+namespace statedict::detail {
+
+/// A field that holds one value, and what goes into it.
+struct Pairing {
+  std::string name;
+  Field field;
+  TensorPtr tensor;  ///< In the field's layout. Null for text.
+  const std::string* text = nullptr;
+  Buffer buffer = {};  ///< The field's as it is now, if it has one.
+  bool empty = false;  ///< The field takes its shape from the file.
+};
+
+/// A container or optional that replaces a field, once everything in it is filled.
+struct Growth {
+  Field field;
+  std::shared_ptr<void> aside;
+};
+
+struct Missing {
+  std::string name;
+  Accepted shape = {};         ///< As a file would hold it.
+  const void* data = nullptr;  ///< A sized field's memory.
+};
+
+struct Problem {
+  std::string name;
+  std::string text;
+};
+
+struct Match {
+  std::vector<Pairing> pairings;
+  std::vector<NamedField> states;  ///< Fields that load a subtree by themselves.
+  std::vector<Growth> growths;     ///< Inner ones first.
+  std::vector<Missing> missing;
+  std::vector<std::string> skipped;
+  std::vector<std::string> tied;  ///< Fields that are filled because they share another's memory.
+  std::vector<std::string> left_empty;  ///< Containers that could grow, and found nothing.
+  std::vector<Problem> mismatches;      ///< Wrong shapes and types.
+  std::vector<Problem> gaps;            ///< What keeps a container from growing.
+  std::vector<bool> used;               ///< By position in the items.
+  Owners owners;
+  std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
+
+  [[nodiscard]] bool fills_nothing() const { return pairings.empty() && states.empty(); }
+};
+
+/// `items` must outlive the result. With an `owner`, the result lists the structs of that type.
+/// Throws `ErrorKind::invalid_argument` for a model that cannot be written to.
+Match match(const Field& model, const Items& items, const std::type_info* owner = nullptr);
+
+}  // namespace statedict::detail
