@@ -14,7 +14,7 @@ include(Reference)
 include(Install)
 
 add_subdirectory(src)
-if(STATEDICT_BUILD_CLI AND EXISTS "${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt")
+if(STATEDICT_BUILD_CLI)
   add_subdirectory(cli)
 endif()
 if(STATEDICT_BUILD_BRIDGES)

@@ -1,0 +1,1 @@
+statedict_add_test(examples convnet_test.cpp LIBRARIES convnet_model)
