@@ -12,9 +12,7 @@ else()
   message(NOTICE "statedict: the examples are left out; they need Eigen")
 endif()
 
-if(EXISTS "${PROJECT_SOURCE_DIR}/benchmarks/CMakeLists.txt")
 add_subdirectory(benchmarks)
-endif()
 
 if(Eigen3_FOUND AND TARGET GTest::gmock AND RAPIDCHECK_LIBRARY)
   add_subdirectory(tests)
