@@ -1,0 +1,1 @@
+tests/package/check.sh
