@@ -80,16 +80,17 @@ class TreeRows {
     std::string name = lead + group.label;
     if (group.count > 1) name += fmt::format(" ({} times)", group.count);
     Row& row = rows_.emplace_back(Row{{std::move(name), node.item ? Style::plain : Style::strong}});
-    if (node.item) return describe(row, *node.item);
+    const Cell note{group.count > 1 ? "each" : "", Style::faint};
+    if (node.item) return describe(row, *node.item, note);
     if (!node.class_name.empty()) {
       row.push_back({printable(node.class_name), Style::faint});
     } else if (node.totals.bytes > 0) {
-      row.insert(row.end(), {{}, {}, size_cell(node.totals.bytes, Style::faint)});
+      row.insert(row.end(), {{}, {}, size_cell(node.totals.bytes, Style::faint), note});
     }
     add_children(std::move(below), indent);
   }
 
-  void describe(Row& row, std::size_t index) const {
+  void describe(Row& row, std::size_t index, const Cell& note) const {
     const Item& item = inventory_.items[index];
     if (!item.tensor) return row.push_back({value_text(item), Style::good});
     const LazyTensor& tensor = *item.tensor;
@@ -104,7 +105,7 @@ class TreeRows {
     } else if (item.tied_to) {
       row.push_back({"tied to " + printable(inventory_.items[*item.tied_to].name), Style::warning});
     } else {
-      row.emplace_back();  // So that the cell before it keeps to its column.
+      row.push_back(note);  // Even if empty, so that the cell before it keeps to its column.
     }
   }
 

@@ -24,7 +24,7 @@ struct Numbered {
 
 // "block12" is the stem "block" and 12.
 std::optional<Numbered> split_number(std::string_view segment) {
-  std::size_t start = segment.find_last_not_of("0123456789") + 1;
+  const std::size_t start = segment.find_last_not_of("0123456789") + 1;
   const std::optional<std::uint64_t> number = parse_index(segment.substr(start));
   if (!number) return std::nullopt;
   return Numbered{segment.substr(0, start), *number};
@@ -74,7 +74,8 @@ Outline::Outline(const Inventory& inventory, bool fold) : fold_(fold), nodes_(1)
   for (std::size_t i = 0; i < inventory.items.size(); ++i) add_item(inventory.items[i].name, i);
   for (const Branch& branch : inventory.branches) {
     const auto* object = branch.value->get<Object>();
-    const auto found = object == nullptr ? branches_.end() : branches_.find(branch.name);
+    if (object == nullptr || branch.parent == kNoParent) continue;
+    const auto found = branches_.find(branch.name);
     if (found != branches_.end()) nodes_[found->second].class_name = object->class_name;
   }
   classify(inventory);
@@ -103,17 +104,18 @@ void Outline::add_item(std::string_view name, std::size_t item) {
 // A node comes after its parent, so one pass from the end sees children first.
 void Outline::classify(const Inventory& inventory) {
   std::unordered_map<std::string, std::size_t> looks;
-  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-    if (node->item) node->totals = totals_of(inventory.items[*node->item]);
-    for (const std::size_t child : node->children) node->totals += nodes_[child].totals;
+  for (std::size_t i = nodes_.size(); i-- > 0;) {
+    Node& node = nodes_[i];
+    if (node.item) node.totals = totals_of(inventory.items[*node.item]);
+    for (const std::size_t child : node.children) node.totals += nodes_[child].totals;
     if (!fold_) continue;
     std::string look =
-        node->item ? look_of(inventory.items[*node->item]) : "." + printable(node->class_name);
-    for (const std::size_t child : node->children) {
+        node.item ? look_of(inventory.items[*node.item]) : "." + printable(node.class_name);
+    for (const std::size_t child : node.children) {
       const std::string_view segment = nodes_[child].segment;
       look += fmt::format(" {} {} {}", nodes_[child].look, segment.size(), segment);
     }
-    node->look = looks.try_emplace(std::move(look), looks.size()).first->second;
+    node.look = looks.try_emplace(std::move(look), looks.size()).first->second;
   }
 }
 

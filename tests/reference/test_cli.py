@@ -88,7 +88,7 @@ def test_tree_folds_layers_and_shows_values(statedict, run_file):
     assert squeezed(statedict("inspect", run_file))[2:] == [
         "model 5.2 KiB",
         "├─ embed.weight float32 [100, 8] 3.1 KiB",
-        "├─ layers.{0..11} (12 times) 176 B",
+        "├─ layers.{0..11} (12 times) 176 B each",
         "│ ├─ 0 144 B",
         "│ │ ├─ weight float32 [4, 8] 128 B",
         "│ │ └─ bias float32 [4] 16 B",
