@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "core/memory.hpp"
 #include "core/shape.hpp"
 
 namespace statedict::detail {
@@ -50,6 +51,13 @@ SourcePtr memory_source(std::shared_ptr<const void> data, std::uint64_t size, st
 SourcePtr slice_source(SourcePtr whole, std::uint64_t offset, std::uint64_t size) {
   check_range(*whole, offset, size);
   return std::make_shared<FixedSlice>(std::move(whole), offset, size);
+}
+
+SourcePtr loaded_source(const Source& source, std::uint64_t offset, std::size_t size) {
+  check_range(source, offset, size);
+  Memory memory = allocate(size);
+  source.read(offset, {memory.get(), size});
+  return memory_source(std::move(memory), size, source.name());
 }
 
 std::string read_string(const Source& source, std::uint64_t offset, std::size_t size) {

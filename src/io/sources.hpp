@@ -18,6 +18,9 @@ SourcePtr memory_source(std::shared_ptr<const void> data, std::uint64_t size, st
 /// A part of `whole`. Throws `ErrorKind::corrupt` unless it lies within it.
 SourcePtr slice_source(SourcePtr whole, std::uint64_t offset, std::uint64_t size);
 
+/// A copy in memory of a range that the caller has bounded.
+SourcePtr loaded_source(const Source& source, std::uint64_t offset, std::size_t size);
+
 /// Copies a range that the caller has bounded.
 std::string read_string(const Source& source, std::uint64_t offset, std::size_t size);
 

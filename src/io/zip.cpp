@@ -212,9 +212,10 @@ bool is_zip(std::string_view head) {
 
 ZipArchive::ZipArchive(SourcePtr source) : source_(std::move(source)) {
   const Directory directory = find_directory(*source_);
-  directory_ = read_string(*source_, directory.offset, directory.size);
+  directory_ = loaded_source(*source_, directory.offset, directory.size);
   records_.reserve(std::min(directory.count, directory.size / kDirectoryEntrySize));
-  for (std::string_view rest = directory_; !rest.empty();) records_.push_back(take_entry(rest));
+  std::string_view rest = as_text({directory_->address(), directory_->size()});
+  while (!rest.empty()) records_.push_back(take_entry(rest));
   // Writers without zip64 let the count wrap around.
   if (records_.size() != directory.count && (records_.size() & 0xffff) != directory.count) {
     fail_damaged(
@@ -246,22 +247,15 @@ SourcePtr ZipArchive::source(const ZipRecord& record) const {
   return record.method == kStored ? stored : inflated_source(std::move(stored), record.size);
 }
 
-void ZipArchive::verify(const ZipRecord& record) const {
-  constexpr std::uint64_t kChunk = std::uint64_t{64} << 10;
-  const SourcePtr bytes = source(record);
-  std::vector<std::byte> chunk;
-  std::uint32_t crc = 0;
-  for (std::uint64_t done = 0; done < record.size; done += chunk.size()) {
-    chunk.resize(std::min(kChunk, record.size - done));
-    bytes->read(done, chunk);
-    crc = crc32_of(chunk, crc);
-  }
-  if (crc != record.crc) {
+SourcePtr ZipArchive::load(const ZipRecord& record, bool verify) const {
+  SourcePtr bytes = loaded_source(*source(record), 0, record.size);
+  if (verify && crc32_of({bytes->address(), bytes->size()}) != record.crc) {
     fail(ErrorKind::checksum,
          "the record {} fails its CRC-32 checksum: the file is damaged; to read it regardless, "
          "set verify_checksums to false (--no-verify)",
          printable(record.name));
   }
+  return bytes;
 }
 
 StoragePtr ZipArchive::storage(const ZipRecord& record, bool verify, const char* cause) const {

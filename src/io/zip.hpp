@@ -42,8 +42,9 @@ class ZipArchive {
 
   /// The record's bytes, inflated if need be. Its checksum is the caller's business.
   [[nodiscard]] SourcePtr source(const ZipRecord& record) const;
-  /// Reads a record that holds no tensor through, and throws `ErrorKind::checksum` on a mismatch.
-  void verify(const ZipRecord& record) const;
+  /// A copy in memory of a record whose size the caller has bounded. Throws `ErrorKind::checksum`
+  /// if `verify`.
+  [[nodiscard]] SourcePtr load(const ZipRecord& record, bool verify) const;
   /// The record as a storage, which has its checksum if `verify`. `cause` is static text for
   /// `checksum_failure_cause`, or null for the usual one.
   [[nodiscard]] StoragePtr storage(const ZipRecord& record, bool verify,
@@ -51,7 +52,7 @@ class ZipArchive {
 
  private:
   SourcePtr source_;
-  std::string directory_;
+  SourcePtr directory_;  // In memory.
   std::vector<ZipRecord> records_;
   NameIndex index_{0};
 };

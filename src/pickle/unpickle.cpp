@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -12,6 +11,7 @@
 #include "pickle/builtins.hpp"
 #include "pickle/input.hpp"
 #include "pickle/literals.hpp"
+#include "pickle/memo.hpp"
 #include "pickle/opcodes.hpp"
 
 namespace statedict::detail {
@@ -19,39 +19,15 @@ namespace {
 
 constexpr std::uint64_t kVisitsPerByte = 16;
 
-// Picklers count up from 0 or 1. Any other index goes into a map, so that it cannot grow the table.
-class Memo {
- public:
-  void put(std::uint64_t index, const Value* value) {
-    if (index == dense_.size() + 1) dense_.push_back(nullptr);
-    if (index > dense_.size()) {
-      count_ += static_cast<std::uint64_t>(sparse_.insert_or_assign(index, value).second);
-      return;
-    }
-    if (index == dense_.size()) dense_.push_back(nullptr);
-    if (dense_[index] == nullptr && (sparse_.empty() || sparse_.erase(index) == 0)) ++count_;
-    dense_[index] = value;
-  }
-
-  void append(const Value* value) { put(count_, value); }
-
-  [[nodiscard]] const Value* get(std::uint64_t index) const {
-    if (index < dense_.size() && dense_[index] != nullptr) return dense_[index];
-    const auto found = sparse_.find(index);
-    if (found == sparse_.end()) fail_pickle(fmt::format("its memo has no entry {}", index));
-    return found->second;
-  }
-
- private:
-  std::vector<const Value*> dense_;
-  std::map<std::uint64_t, const Value*> sparse_;
-  std::uint64_t count_ = 0;
-};
-
 class Machine {
  public:
-  Machine(const Source& source, std::uint64_t offset, Tree& tree, const PersistentLoad& load)
-      : input_(source, offset, tree.limits.pickle_bytes), tree_(tree), persistent_load_(load) {}
+  Machine(const Source& source, std::uint64_t offset, Tree& tree, const PickleHooks& hooks)
+      : input_(source, offset, tree.limits.pickle_bytes), tree_(tree), hooks_(hooks) {
+    if (hooks.shortcut && source.address() != nullptr) {
+      memo_.keep_only_wanted(as_text({source.address(), source.size()}).substr(offset));
+      takes_shortcuts_ = true;
+    }
+  }
 
   Unpickled run() {
     for (auto op = input_.number<Opcode>(); op != Opcode::stop; op = input_.number<Opcode>()) {
@@ -77,20 +53,25 @@ class Machine {
   using u64 = std::uint64_t;
   using enum Sequence::Type;
 
+  struct Mark {
+    std::size_t depth;   // Of the stack.
+    std::size_t values;  // In the tree.
+  };
+
   // clang-format off
   void step(Opcode op) {
     switch (op) {
       case Opcode::proto: return check_protocol(input_.number<u8>());
       case Opcode::frame: input_.take(sizeof(u64)); return;
-      case Opcode::mark: return marks_.push_back(stack_.size());
+      case Opcode::mark: return marks_.push_back({stack_.size(), tree_.values().size()});
       case Opcode::pop: return pop_value_or_mark();
       case Opcode::pop_mark: return stack_.resize(pop_mark());
-      case Opcode::dup: return push(top());
+      case Opcode::dup: push(top()); return pin();
 
-      case Opcode::put: return memo_.put(index_line(), top());
-      case Opcode::binput: return memo_.put(input_.number<u8>(), top());
-      case Opcode::long_binput: return memo_.put(input_.number<u32>(), top());
-      case Opcode::memoize: return memo_.append(top());
+      case Opcode::put: memo_.keep(index_line(), top()); return pin();
+      case Opcode::binput: return pin_if(memo_.put(input_.number<u8>(), top()));
+      case Opcode::long_binput: return pin_if(memo_.put(input_.number<u32>(), top()));
+      case Opcode::memoize: return pin_if(memo_.append(top()));
       case Opcode::get: return push(memo_.get(index_line()));
       case Opcode::binget: return push(memo_.get(input_.number<u8>()));
       case Opcode::long_binget: return push(memo_.get(input_.number<u32>()));
@@ -124,7 +105,7 @@ class Machine {
       case Opcode::tuple1: return gather(tuple, last(1));
       case Opcode::tuple2: return gather(tuple, last(2));
       case Opcode::tuple3: return gather(tuple, last(3));
-      case Opcode::tuple: return gather(tuple, pop_mark());
+      case Opcode::tuple: return gather_marked_tuple();
       case Opcode::empty_list: return gather(list, last(0));
       case Opcode::list: return gather(list, pop_mark());
       case Opcode::empty_set: return gather(set, last(0));
@@ -142,7 +123,7 @@ class Machine {
       case Opcode::ext1: return push_extension(input_.number<u8>());
       case Opcode::ext2: return push_extension(input_.number<u16>());
       case Opcode::ext4: return push_extension(input_.number<u32>());
-      case Opcode::reduce:
+      case Opcode::reduce: if (!take_shortcut()) reduce(); return;
       case Opcode::newobj: return reduce();
       case Opcode::newobj_ex: return reduce_with_keywords();
       case Opcode::inst: return call_marked(global_lines());
@@ -171,9 +152,17 @@ class Machine {
     fail_pickle(fmt::format("{} before offset {}", what, input_.offset()));
   }
 
+  // Called whenever something other than the stack, or a newer value, may come to refer to a value.
+  // No shortcut drops a value that exists by then.
+  void pin() { pinned_ = tree_.values().size(); }
+  void pin_if(bool kept) {
+    if (kept) pin();
+  }
+
   // Where the top `count` values start. A mark hides what lies below it.
   [[nodiscard]] std::size_t last(std::size_t count) const {
-    if (stack_.size() - (marks_.empty() ? 0 : marks_.back()) < count) fail_here("it lacks a value");
+    if (stack_.size() - (marks_.empty() ? 0 : marks_.back().depth) < count)
+      fail_here("it lacks a value");
     return stack_.size() - count;
   }
 
@@ -197,13 +186,13 @@ class Machine {
 
   std::size_t pop_mark() {
     if (marks_.empty()) fail_here("it lacks a mark");
-    const std::size_t mark = marks_.back();
+    const std::size_t mark = marks_.back().depth;
     marks_.pop_back();
     return mark;
   }
 
   void pop_value_or_mark() {
-    if (!marks_.empty() && marks_.back() == stack_.size()) {
+    if (!marks_.empty() && marks_.back().depth == stack_.size()) {
       marks_.pop_back();
     } else {
       pop();
@@ -224,7 +213,10 @@ class Machine {
   // Values that never change are made once, which halves the values of a typical tensor.
   template <class T>
   void push_shared(const Value*& made, T data) {
-    if (made == nullptr) made = tree_.add(std::move(data));
+    if (made == nullptr) {
+      made = tree_.add(std::move(data));
+      pin();
+    }
     push(made);
   }
 
@@ -252,13 +244,20 @@ class Machine {
     push(sequence);
   }
 
+  void gather_marked_tuple() {
+    marked_tuple_start_ = marks_.empty() ? 0 : marks_.back().values;
+    gather(tuple, pop_mark());
+    marked_tuple_ = stack_.back();
+  }
+
   void gather_dict(std::size_t first) {
     stack_.insert(stack_.begin() + static_cast<std::ptrdiff_t>(first), tree_.add(Dict{}));
     set_items(first + 1);
   }
 
   // The value below those from `first` on.
-  Value& container(std::size_t first) const {
+  Value& container(std::size_t first) {
+    pin();
     return *const_cast<Value*>(stack_[last(stack_.size() - first + 1)]);
   }
 
@@ -289,7 +288,9 @@ class Machine {
   }
 
   void note_keys(std::vector<Dict::Item>& items) {
-    if (items.size() > 1) keyed_.push_back(&items);
+    if (items.size() < 2) return;
+    keyed_.push_back(&items);
+    pin();
   }
 
   const Value* global_lines() {
@@ -308,7 +309,28 @@ class Machine {
     push(std::move(result));
     Value& value = target();
     if (auto* const dict = value.get<Dict>()) note_keys(dict->items);
-    if (value.is<Object>()) completed_.emplace_back(&value, false);
+    if (!value.is<Object>()) return;
+    completed_.emplace_back(&value, false);
+    pin();
+  }
+
+  // The values made since the arguments' mark are garbage after the call, unless one was pinned.
+  bool take_shortcut() {
+    std::deque<Value>& values = tree_.values();
+    const std::size_t call = last(2);
+    const auto* const function = stack_[call]->get<Global>();
+    if (!takes_shortcuts_ || function == nullptr || stack_.back() != marked_tuple_ ||
+        marked_tuple_ != &values.back() || pinned_ > marked_tuple_start_) {
+      return false;
+    }
+    std::optional<Value> result =
+        hooks_.shortcut(*function, *marked_tuple_->get<Sequence>(), marked_tuple_start_);
+    if (!result) return false;
+    values.resize(marked_tuple_start_);
+    marked_tuple_ = nullptr;
+    stack_.resize(call);
+    push(*std::move(result));
+    return true;
   }
 
   void reduce() {
@@ -342,6 +364,7 @@ class Machine {
 
   void build() {
     const Value* const state = pop();
+    pin();
     Value& value = target();
     if (auto* const object = value.get<Object>()) {
       if (std::exchange(object->state, state) == nullptr) completed_.emplace_back(&value, true);
@@ -355,18 +378,22 @@ class Machine {
 
   void load_persistent() {
     const Value& id = *pop();
-    if (!persistent_load_) {
+    if (!hooks_.persistent_load) {
       fail(ErrorKind::unsupported, "the pickle refers to {}, which is not in the file", repr(id));
     }
-    push(persistent_load_(id));
+    push(hooks_.persistent_load(id));
   }
 
   PickleInput input_;
   Tree& tree_;
-  const PersistentLoad& persistent_load_;
+  const PickleHooks& hooks_;
   std::vector<const Value*> stack_;
-  std::vector<std::size_t> marks_;
-  Memo memo_;
+  std::vector<Mark> marks_;
+  PickleMemo memo_;
+  bool takes_shortcuts_ = false;
+  std::size_t pinned_ = 0;
+  const Value* marked_tuple_ = nullptr;  // The last one made, and the tree's size at its mark.
+  std::size_t marked_tuple_start_ = 0;
   std::vector<std::pair<Value*, bool>> completed_;  // Objects when made, and when given a state.
   std::vector<std::vector<Dict::Item>*> keyed_;     // Whatever may hold a key twice.
   const Value* none_ = nullptr;
@@ -379,8 +406,8 @@ class Machine {
 }  // namespace
 
 Unpickled unpickle(const Source& source, std::uint64_t offset, Tree& tree,
-                   const PersistentLoad& persistent_load) {
-  return Machine(source, offset, tree, persistent_load).run();
+                   const PickleHooks& hooks) {
+  return Machine(source, offset, tree, hooks).run();
 }
 
 }  // namespace statedict::detail

@@ -2,8 +2,10 @@
 // plain values; any other class, function or call stays inert, as a `Global` or an `Object`.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "core/source.hpp"
@@ -19,12 +21,22 @@ struct Unpickled {
   std::vector<Value*> objects = {};
 };
 
-/// Gives the value that a persistent id stands for. In protocol 0 the id is text.
-using PersistentLoad = std::function<const Value*(const Value& id)>;
+/// What a format knows that the pickle does not. Either may be unset.
+struct PickleHooks {
+  /// Gives the value that a persistent id stands for. In protocol 0 the id is text.
+  std::function<const Value*(const Value& id)> persistent_load = {};
+  /// May give the result of a call at once, as a value that points at no other. The tree then drops
+  /// its values from the `first`th on, which nothing but `arguments` refers to; a tensor's would
+  /// take more memory than all that is kept. It is only asked about pickles that lie in memory, and
+  /// not about every call.
+  std::function<std::optional<Value>(const Global& function, const Sequence& arguments,
+                                     std::size_t first)>
+      shortcut = {};
+};
 
 /// Reads the pickle at `offset` into `tree`, and raises `tree.limits.visits` to suit its size.
 /// Time and memory are linear in that size. Throws `ErrorKind::corrupt`, `limit` or `unsupported`.
 Unpickled unpickle(const Source& source, std::uint64_t offset, Tree& tree,
-                   const PersistentLoad& persistent_load = {});
+                   const PickleHooks& hooks = {});
 
 }  // namespace statedict::detail

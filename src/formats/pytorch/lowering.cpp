@@ -27,14 +27,45 @@ std::optional<Value> lower_object(const Object& object, Lowering& lowering) {
   return std::nullopt;
 }
 
-Lowering::Lowering(const Source& source, std::uint64_t offset, Tree& tree)
-    : tree_(tree), pickle_(unpickle(source, offset, tree, [this](const Value& id) {
-        return load_persistent(id);
-      })) {}
+Lowering::Lowering(Tree& tree, FindStorage find_storage, bool big_endian)
+    : tree_(tree), find_storage_(std::move(find_storage)), big_endian_(big_endian) {}
+
+Lowering::Lowering(const Source& source, std::uint64_t offset, Tree& tree) : tree_(tree) {
+  pickle_ = unpickle(source, offset, tree, hooks());
+}
+
+const Value* Lowering::read(const Source& pickle, Tree& tree, FindStorage find_storage,
+                            bool big_endian) {
+  Lowering lowering(tree, std::move(find_storage), big_endian);
+  lowering.pickle_ = unpickle(pickle, 0, tree, lowering.hooks());
+  return lowering.lower_all();
+}
+
+PickleHooks Lowering::hooks() {
+  PickleHooks hooks{.persistent_load = [this](const Value& id) { return load_persistent(id); }};
+  if (find_storage_) hooks.shortcut = std::bind_front(&Lowering::shortcut, this);
+  return hooks;
+}
+
+std::optional<Value> Lowering::shortcut(const Global& function, const Sequence& arguments,
+                                        std::size_t first) {
+  if (!function.name.starts_with("torch._utils._rebuild_tensor")) return std::nullopt;
+  call_.class_name = function.name;
+  call_.arguments = arguments.items;
+  std::optional<Value> tensor = lower_tensor(call_, *this);
+  // It may have failed for an argument that is not lowered yet.
+  if (!tensor || tensor->get<TensorValue>()->tensor->failure) return std::nullopt;
+  while (!placeholders_.empty() && placeholders_.back().position >= first) {
+    placeholders_.pop_back();
+    ids_.pop_back();
+  }
+  return tensor;
+}
 
 const Value* Lowering::load_persistent(const Value& id) {
   if (const std::optional<StorageId> storage = parse_storage_id(id)) {
-    placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), false});
+    const std::size_t position = tree_.values().size();
+    placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), position, false});
     ids_.push_back(*storage);
     return placeholders_.back().value;
   }
@@ -48,6 +79,10 @@ const Value* Lowering::load_persistent(const Value& id) {
 const Value* Lowering::run(FindStorage find_storage, bool big_endian) {
   find_storage_ = std::move(find_storage);
   big_endian_ = big_endian;
+  return lower_all();
+}
+
+const Value* Lowering::lower_all() {
   for (Value* const value : pickle_.objects) {
     if (std::optional<Value> lowered = lower_object(*value->get<Object>(), *this)) {
       *value = *std::move(lowered);

@@ -32,6 +32,11 @@ class Lowering {
   /// Reads the pickle at `offset`. Its values are fit for use only after `run`.
   Lowering(const Source& source, std::uint64_t offset, Tree& tree);
 
+  /// Reads a pickle whose storages can be found beforehand, and runs. It is much the quicker way if
+  /// the pickle lies in memory, because most tensors are then lowered as they come.
+  static const Value* read(const Source& pickle, Tree& tree, FindStorage find_storage,
+                           bool big_endian);
+
   /// The offset after the pickle.
   [[nodiscard]] std::uint64_t end() const { return pickle_.end; }
   /// Each mention of a storage, in the pickle's order.
@@ -57,9 +62,15 @@ class Lowering {
   // would double the cost of opening a file.
   struct Placeholder {
     Value* value;
+    std::size_t position;  // In the tree.
     bool used;
   };
 
+  Lowering(Tree& tree, FindStorage find_storage, bool big_endian);
+  PickleHooks hooks();
+  std::optional<Value> shortcut(const Global& function, const Sequence& arguments,
+                                std::size_t first);
+  const Value* lower_all();
   const Value* load_persistent(const Value& id);
   void lower_storages();
 
@@ -69,6 +80,7 @@ class Lowering {
   Unpickled pickle_;
   FindStorage find_storage_;
   bool big_endian_ = false;
+  Object call_;  // Lent to each shortcut, to spare its allocations.
 };
 
 /// Returns what takes the object's place, or nullopt to leave it. What the object refers to has

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -31,22 +30,21 @@ const ZipRecord* find_pickle(const ZipArchive& zip) {
 bool is_big_endian(const ZipArchive& zip, const std::string& folder, bool verify) {
   const ZipRecord* const record = zip.find(folder + "byteorder");
   if (record == nullptr) return false;
-  if (verify) zip.verify(*record);
   const std::string order =
-      read_string(*zip.source(*record), 0, std::min<std::uint64_t>(record->size, 16));
+      record->size > 16 ? "" : read_string(*zip.load(*record, verify), 0, record->size);
   if (order != "little" && order != "big") {
     fail(ErrorKind::corrupt, "its byte order '{}' is neither little nor big", printable(order));
   }
   return order == "big";
 }
 
-Lowering read_pickle(const ZipArchive& zip, const ZipRecord& record, bool verify, Tree& tree) {
-  if (record.size > tree.limits.pickle_bytes) {
+SourcePtr load_pickle(const ZipArchive& zip, const ZipRecord& record, bool verify,
+                      const Limits& limits) {
+  if (record.size > limits.pickle_bytes) {
     fail_limit(fmt::format("its pickle of {} bytes", record.size), "pickle_bytes",
-               tree.limits.pickle_bytes);
+               limits.pickle_bytes);
   }
-  if (verify) zip.verify(record);
-  return {*zip.source(record), 0, tree};
+  return zip.load(record, verify);
 }
 
 }  // namespace
@@ -60,7 +58,7 @@ const Value* read_pytorch_zip(const Candidate& file, Reading& reading) {
 
   // Without checksums every CRC is 0. Under skip_data only the storages' are, and those must fail.
   const bool verify = reading.verify_checksums && pickle->crc != 0;
-  Lowering lowering = read_pickle(zip, *pickle, verify, reading.tree);
+  const SourcePtr bytes = load_pickle(zip, *pickle, verify, reading.tree.limits);
 
   std::vector<StoragePtr> storages(zip.records().size());
   std::string name = folder + "data/";
@@ -76,7 +74,7 @@ const Value* read_pytorch_zip(const Candidate& file, Reading& reading) {
     if (!storage) storage = zip.storage(*record, verify, record->crc == 0 ? kSkippedData : nullptr);
     return storage;
   };
-  return lowering.run(find_storage, is_big_endian(zip, folder, verify));
+  return Lowering::read(*bytes, reading.tree, find_storage, is_big_endian(zip, folder, verify));
 }
 
 }  // namespace statedict::detail

@@ -1,0 +1,42 @@
+// A pickle's memo: the values that it may name again, by index.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "core/value.hpp"
+
+namespace statedict::detail {
+
+class PickleMemo {
+ public:
+  /// Python puts nearly every value in the memo and gets very few. From now on, this keeps only
+  /// those that a binary opcode in `pickle` might get.
+  void keep_only_wanted(std::string_view pickle);
+
+  /// Returns whether the value is kept.
+  bool put(std::uint64_t index, const Value* value) {
+    if (index < wanted_.size() && !wanted_[index]) {
+      ++count_;
+      return false;
+    }
+    keep(index, value);
+    return true;
+  }
+  bool append(const Value* value) { return put(count_, value); }
+  void keep(std::uint64_t index, const Value* value);
+
+  /// Throws `ErrorKind::corrupt`.
+  [[nodiscard]] const Value* get(std::uint64_t index) const;
+
+ private:
+  // Picklers count up from 0 or 1. Any other index goes into the map, so it cannot grow the table.
+  std::vector<const Value*> dense_;
+  std::map<std::uint64_t, const Value*> sparse_;
+  std::vector<bool> wanted_;
+  std::uint64_t count_ = 0;
+};
+
+}  // namespace statedict::detail
