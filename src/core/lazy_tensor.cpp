@@ -96,12 +96,16 @@ std::size_t tie_hash(const LazyTensor& tensor) {
 }
 
 std::string file_of(const LazyTensor& tensor) {
+  if (tensor.failed_in) return *tensor.failed_in;
   const Source* source = tensor.pieces.empty() ? nullptr : tensor.pieces[0].storage->source();
   return source == nullptr ? std::string() : source->name();
 }
 
 void ReadBudget::admit(std::string_view name, const LazyTensor& tensor) {
-  if (tensor.failure) rethrow_in(printable(name), *tensor.failure);
+  if (tensor.failure) {
+    const std::string file = file_of(tensor);
+    rethrow_in(file.empty() ? printable(name) : file + ": " + printable(name), *tensor.failure);
+  }
   constexpr auto kUnlimited = std::numeric_limits<std::uint64_t>::max();
   if (tensor.expansion_limit == kUnlimited) return;
   limit_ = std::max(limit_, tensor.expansion_limit);

@@ -45,6 +45,8 @@ struct LazyTensor {
   std::vector<Piece> pieces = {};
   /// Why it cannot be read. Such a tensor is listed, and fails only when it is asked for.
   std::optional<Error> failure = {};
+  /// The file of a tensor that has a `failure`, and so no pieces to tell it. `Tree` sets it.
+  std::shared_ptr<const std::string> failed_in = {};
   /// The bytes that one operation on its checkpoint may produce; see `Limits::expanded_bytes`.
   std::uint64_t expansion_limit = std::numeric_limits<std::uint64_t>::max();
 

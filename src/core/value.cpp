@@ -73,6 +73,7 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
 }
 
 TensorPtr Tree::share(LazyTensor tensor) {
+  if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
   return tensors_.emplace_back(std::make_shared<LazyTensor>(std::move(tensor)));
 }
 
