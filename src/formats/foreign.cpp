@@ -121,11 +121,11 @@ std::string describe(const Candidate& file) {
 }  // namespace
 
 void fail_foreign(const Candidate& file) {
-  constexpr std::size_t kShortestCheckpoint = 10;  // A safetensors file without tensors.
+  constexpr std::size_t kEnoughToTell = 32;  // A shorter file may end within its magic number.
   if (file.head.empty()) {
     fail(ErrorKind::corrupt, "the file is empty; a download or a save probably failed");
   }
-  if (file.head.size() < kShortestCheckpoint) {
+  if (file.head.size() < kEnoughToTell && file.zip == nullptr && !is_text(file.head)) {
     fail(ErrorKind::corrupt, "the file is truncated: it has only {}",
          count_text(file.head.size(), "byte"));
   }

@@ -12,7 +12,7 @@ namespace statedict::detail {
 void PickleMemo::keep_only_wanted(std::string_view pickle) {
   constexpr std::size_t kShortIndices = 256;
   constexpr auto kLongGet = static_cast<char>(Opcode::long_binget);
-  wanted_.assign(std::max(pickle.size(), kShortIndices), false);
+  wanted_.assign(kShortIndices + pickle.size(), false);
   std::fill_n(wanted_.begin(), kShortIndices, true);
   for (std::size_t at = pickle.find(kLongGet);
        at != std::string_view::npos && pickle.size() - at > sizeof(std::uint32_t);
