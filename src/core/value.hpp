@@ -118,8 +118,8 @@ class Tree {
 
   /// Makes a tensor of this tree, for a value that already exists.
   TensorPtr share(LazyTensor tensor);
-  /// Lets this tree's values point into another tree.
-  void keep_alive(std::shared_ptr<const Tree> other) { others_.push_back(std::move(other)); }
+  /// Lets this tree's values point into another tree, or into other memory.
+  void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
   /// Bounds what this tree's tensors may expand to, given the size of the files they lie in.
   void limit_expansion(std::uint64_t stored_bytes);
 
@@ -129,7 +129,7 @@ class Tree {
  private:
   std::deque<Value> values_;
   std::vector<std::shared_ptr<LazyTensor>> tensors_;
-  std::vector<std::shared_ptr<const Tree>> others_;
+  std::vector<std::shared_ptr<const void>> others_;
 };
 
 /// The value under a text key. Null if there is none, or if `dict` is null or no dict.

@@ -34,16 +34,22 @@ consteval bool is_member_of() {
 
 struct Access {
   template <class T>
+  static consteval bool lists_its_own() {
+    using Lister = void (*)(T&, FieldVisitor&);
+    if constexpr (requires { &T::statedict_fields; }) {  // It is no template.
+      return std::is_convertible_v<decltype(&T::statedict_fields), Lister>;
+    } else if constexpr (requires { static_cast<Lister>(&T::statedict_fields); }) {
+      return is_member_of<T, static_cast<Lister>(&T::statedict_fields)>();
+    } else {
+      return false;
+    }
+  }
+
+  template <class T>
   static auto list(T& model, FieldVisitor& visitor)
       -> decltype(T::statedict_fields(model, visitor)) {
-    using Lister = void (*)(T&, FieldVisitor&);
-    if constexpr (requires { static_cast<Lister>(&T::statedict_fields); }) {
-      static_assert(is_member_of<T, static_cast<Lister>(&T::statedict_fields)>(),
-                    "this type only inherits its base's list of fields; give it one of its own");
-    } else {
-      static_assert(sizeof(T) == 0,
-                    "this type only inherits its base's list of fields; give it one of its own");
-    }
+    static_assert(lists_its_own<T>(),
+                  "this type only inherits its base's list of fields; give it one of its own");
     T::statedict_fields(model, visitor);
   }
 

@@ -1,0 +1,284 @@
+// Each kind of field, and how it grows.
+#include <gmock/gmock.h>
+
+#include <array>
+#include <complex>
+#include <deque>
+#include <map>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+#include "support/test_device.hpp"
+
+namespace vendor {
+struct Affine {
+  std::vector<float> scale;
+};
+struct Grid {
+  std::array<double, 6> cells{};
+};
+}  // namespace vendor
+
+template <>
+struct statedict::FieldTraits<vendor::Affine> {
+  static void statedict_fields(auto& self, auto& field) { field("weight", self.scale); }
+};
+template <>
+struct statedict::FieldTraits<vendor::Grid> {
+  static Buffer buffer(vendor::Grid& grid) { return {grid.cells.data(), DType::float64, {2, 3}}; }
+};
+
+namespace statedict::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+struct Linear {
+  Tensor weight;
+  std::optional<Tensor> bias;
+  STATEDICT_FIELDS(Linear, weight, bias)
+};
+
+template <class T, int N>
+class Private {
+ public:
+  [[nodiscard]] T first() const { return values[0]; }
+
+ private:
+  std::array<T, N> values{};
+  STATEDICT_FIELDS(Private, values)
+};
+
+struct Scaled : Linear {
+  float scale = 0;
+  static void statedict_fields(auto& self, auto& field) {
+    Linear::statedict_fields(self, field);
+    field("scale", self.scale);
+  }
+};
+
+struct Node {
+  int value = 0;
+  std::vector<Node> children;
+  std::unique_ptr<Node> next;
+  STATEDICT_FIELDS(Node, value, children, next)
+};
+
+TEST(Fields, EmptyOnesTakeTheFilesShapeAndSizedOnesStayInPlace) {
+  const Checkpoint file =
+      checkpoint_of({{"weight", iota({2, 3}, 1, DType::bfloat16)}, {"bias", iota({2}, 7)}});
+  Linear empty;
+  EXPECT_THAT(load(empty, file).applied, ElementsAre("weight", "bias"));
+  EXPECT_EQ(empty.weight.dtype(), DType::bfloat16);
+  EXPECT_EQ(empty.weight.shape(), (Shape{2, 3}));
+  EXPECT_THAT(floats(*empty.bias), ElementsAre(7, 8));
+
+  Linear sized{Tensor(DType::float64, {2, 3}), {}};
+  const void* const memory = sized.weight.data();
+  load(sized, file);
+  EXPECT_EQ(sized.weight.data(), memory);
+  EXPECT_THAT(sized.weight.values<double>(), ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+TEST(Fields, AnOptionalIsFilledOnlyIfTheFileHasIt) {
+  const Checkpoint file = checkpoint_of({{"weight", iota({2})}});
+  Linear layer;
+  load(layer, file);
+  EXPECT_FALSE(layer.bias);
+  layer.bias = iota({2});
+  EXPECT_ERROR(load(layer, file), mismatch, "bias  not in the file");
+  load(layer, checkpoint_of({{"weight", iota({2})}, {"bias", std::nullopt}}));
+  EXPECT_FALSE(layer.bias);
+}
+
+TEST(Fields, RangesOfNumbers) {
+  struct Ranges {
+    std::vector<double> grown;
+    std::array<int, 3> fixed{};
+    std::deque<float> apart;
+    std::vector<bool> flags;
+    std::vector<std::complex<float>> roots;
+    STATEDICT_FIELDS(Ranges, grown, fixed, apart, flags, roots)
+  } ranges;
+  load(ranges, checkpoint_of({{"grown", iota({2}, 1)},
+                              {"fixed", List().add(4).add(5).add(6)},
+                              {"apart", iota({3}, 7)},
+                              {"flags", iota({2})},
+                              {"roots", iota({1}, 2)}}));
+  EXPECT_THAT(ranges.grown, ElementsAre(1, 2));
+  EXPECT_THAT(ranges.fixed, ElementsAre(4, 5, 6));
+  EXPECT_THAT(ranges.apart, ElementsAre(7, 8, 9));
+  EXPECT_THAT(ranges.flags, ElementsAre(false, true));
+  EXPECT_THAT(ranges.roots, ElementsAre(std::complex<float>(2, 0)));
+}
+
+TEST(Fields, LayoutsNest) {
+  const Checkpoint file = checkpoint_of({{"w", iota({2, 3})}});
+  std::vector<float> flat;
+  EXPECT_ERROR(load(flat, file), mismatch, "the model has [any], the file [2, 3]", "shaped");
+  load(shaped(flat, {-1, 3}), file);
+  EXPECT_THAT(flat, ElementsAre(0, 1, 2, 3, 4, 5));
+  load(transposed(shaped(std::span(flat), {3, 2})), file);
+  EXPECT_THAT(flat, ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_ERROR(load(shaped(flat, {3, 2}), file), mismatch, "[3, 2]", "[2, 3]");
+
+  std::optional<Tensor> kernel;
+  load(permuted(kernel, {2, 0, 1}), checkpoint_of({{"k", iota({2, 1, 3})}}));
+  EXPECT_EQ(kernel->shape(), (Shape{1, 3, 2}));
+  EXPECT_THAT(floats(*kernel), ElementsAre(0, 3, 1, 4, 2, 5));
+}
+
+TEST(Fields, AConfigLoadsLikeAModel) {
+  enum class Mode : std::uint8_t { slow, fast };
+  struct Config {
+    int layers = 0;
+    float rate = 0;
+    bool tied = false;
+    Mode mode = Mode::slow;
+    std::uint64_t seed = 0;
+    std::int64_t batches = 0;
+    std::string name;
+    std::pair<double, double> betas;
+    std::vector<std::string> labels;
+    std::optional<int> window = 3;
+    int unlisted = 9;
+    STATEDICT_FIELDS(Config, layers, rate, tied, mode, seed, batches, name, betas, labels, window)
+  } config;
+  load(config, checkpoint_of({{"layers", 12},
+                              {"rate", 0.5},
+                              {"tied", true},
+                              {"mode", 1},
+                              {"seed", ~std::uint64_t{0}},
+                              {"batches", iota({}, 4, DType::int64)},
+                              {"name", "tiny"},
+                              {"betas", std::tuple(0.9, 0.999)},
+                              {"labels", List().add("cat").add("dog")},
+                              {"window", std::nullopt}}));
+  EXPECT_EQ(
+      std::tuple(config.layers, config.rate, config.tied, config.mode, config.seed, config.batches),
+      std::tuple(12, 0.5F, true, Mode::fast, ~std::uint64_t{0}, 4));
+  EXPECT_EQ(config.name, "tiny");
+  EXPECT_EQ(config.betas, std::pair(0.9, 0.999));
+  EXPECT_THAT(config.labels, ElementsAre("cat", "dog"));
+  EXPECT_FALSE(config.window);
+  EXPECT_EQ(config.unlisted, 9);
+
+  int number = 7;
+  EXPECT_ERROR(load(number, checkpoint_of({{"x", 0.5}})), range, "int32");
+  EXPECT_ERROR(load(number, checkpoint_of({{"x", std::int64_t{1} << 40}})), range, "int32");
+  EXPECT_ERROR(load(number, checkpoint_of({{"x", "seven"}})), mismatch, "a number", "'seven'");
+  EXPECT_EQ(number, 7);
+}
+
+TEST(Fields, ContainersGrowToWhatTheFileHolds) {
+  const Checkpoint file = checkpoint_of({{"0.weight", iota({1}, 10)},
+                                         {"2.weight", iota({1}, 12)},
+                                         {"2.bias", iota({1})},
+                                         {"note", "text"}});
+  std::map<std::string, Tensor> all;
+  load(all, file);
+  EXPECT_THAT(
+      all, ElementsAre(testing::Key("0.weight"), testing::Key("2.bias"), testing::Key("2.weight")));
+  std::map<int, Linear> by_index;
+  load(by_index, file);
+  EXPECT_THAT(floats(by_index.at(2).weight), ElementsAre(12));
+
+  std::vector<Linear> dense;
+  EXPECT_ERROR(load(dense, file), mismatch, "index 2 but not 1", "compact_indices");
+  load(dense, file, {.compact_indices = true});
+  ASSERT_EQ(dense.size(), 2);
+  EXPECT_THAT(floats(dense[1].weight), ElementsAre(12));
+
+  std::vector<std::shared_ptr<Linear>> sparse;
+  load(sparse, file);
+  EXPECT_THAT(sparse, ElementsAre(testing::NotNull(), testing::IsNull(), testing::NotNull()));
+  sparse.clear();
+  EXPECT_ERROR(load(sparse, checkpoint_of({{"4000000000.weight", iota({1})}})), mismatch,
+               "4000000000");
+  EXPECT_THAT(sparse, IsEmpty());
+}
+
+TEST(Fields, RecursiveTypesStopWhereTheFileDoes) {
+  Node node;
+  load(node, checkpoint_of({{"value", 1}, {"children.0.value", 2}, {"children.0.next.value", 3}}));
+  EXPECT_EQ(node.children.at(0).next->value, 3);
+  EXPECT_FALSE(node.next);
+  std::string deep;
+  for (int i = 0; i < 10'000; ++i) deep += "next.";
+  EXPECT_ERROR(load(node, checkpoint_of({{deep + "value", 1}})), limit, "deep");
+}
+
+TEST(Fields, AVariantLoadsItsCurrentAlternative) {
+  std::variant<Linear, vendor::Affine> layer = vendor::Affine{};
+  load(Bindings{{"conv", layer}}, checkpoint_of({{"conv.weight", iota({2}, 5)}}));
+  EXPECT_THAT(std::get<vendor::Affine>(layer).scale, ElementsAre(5, 6));
+}
+
+TEST(Fields, TraitsBasesAndPrivateSections) {
+  vendor::Grid grid;
+  Private<short, 2> hidden;
+  Scaled scaled;
+  Checkpoint rest;
+  load({{"grid", grid}, {"hidden", hidden}, {"scaled", scaled}, {"rest", rest}},
+       checkpoint_of({{"grid", iota({2, 3})},
+                      {"hidden.values", iota({2}, 8)},
+                      {"scaled", {{"weight", iota({1})}, {"scale", 2}}},
+                      {"rest", {{"epoch", 4}}}}));
+  EXPECT_EQ(grid.cells[5], 5);
+  EXPECT_EQ(hidden.first(), 8);
+  EXPECT_EQ(scaled.scale, 2);
+  EXPECT_EQ(scaled.weight.numel(), 1);
+  EXPECT_EQ(rest["epoch"].as<int>(), 4);
+}
+
+TEST(Fields, ConstantsAndTemporariesAreRefused) {
+  const Checkpoint file = checkpoint_of({{"w", iota({2})}});
+  const Tensor constant = iota({2});
+  EXPECT_ERROR(load(Bindings{{"w", constant}}, file), invalid_argument, "'w'", "const");
+  EXPECT_ERROR(load(Bindings{{"w", Tensor()}}, file), invalid_argument, "temporary");
+  EXPECT_ERROR(load(Bindings{{"w", constant.values<float>()}}, file), invalid_argument, "const");
+}
+
+TEST(Fields, AViewIsMappedWhereTheBytesAllow) {
+  const std::vector<std::byte> bytes = read_file(fixture("loading/views.pt"));
+  const auto inside = [&](const TensorView& view) {
+    return view.data() >= bytes.data() && view.data() < bytes.data() + bytes.size();
+  };
+  std::map<std::string, TensorView> views;
+  load(views, open(bytes));
+  EXPECT_TRUE(inside(views["transposed"]));
+  EXPECT_EQ(views["transposed"].strides(), (Shape{1, 3}));
+  EXPECT_THAT(views["transposed"].to_vector<int>(), ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_FALSE(inside(views["negated"]));
+  EXPECT_THAT(views["negated"].values<float>(), ElementsAre(-2));
+
+  load(views, fixture("loading/views.pt"));  // The mapping outlives the checkpoint.
+  EXPECT_THAT(views["plain"].values<float>(), ElementsAre(0, 1, 2, 3, 4, 5));
+}
+
+TEST(Fields, ABufferMayLieOnADevice) {
+  const auto device = std::make_shared<TestDevice>(24);
+  const Buffer buffer{device->pointer(), DType::float32, {3, 2}, {}, device};
+  const Checkpoint file = checkpoint_of({{"w", iota({2, 3}, 0, DType::float16)}});
+  load(transposed(buffer), file);
+  EXPECT_THAT(checkpoint_of({{"w", buffer}})["w"].as<std::vector<int>>(),
+              ElementsAre(0, 3, 1, 4, 2, 5));
+  device->broken = true;
+  EXPECT_ERROR(load(transposed(buffer), file), device, "fell off", "partly written");
+}
+
+TEST(Fields, TiedOnesNeedOneTensorOrEqualOnes) {
+  Tensor embedding(DType::float32, {2});
+  const Bindings model{{"embed", embedding}, {"head", embedding}};
+  EXPECT_THAT(load(model, checkpoint_of({{"embed", iota({2}, 1)}})).applied,
+              ElementsAre("embed", "head"));
+  load(model, checkpoint_of({{"embed", iota({2}, 3)}, {"head", iota({2}, 3)}}));
+  EXPECT_ERROR(load(model, checkpoint_of({{"embed", iota({2}, 5)}, {"head", iota({2}, 6)}})),
+               mismatch, "head", "shares its memory with embed");
+  EXPECT_THAT(floats(embedding), ElementsAre(3, 4));
+}
+
+}  // namespace
+}  // namespace statedict::test
