@@ -10,6 +10,7 @@
 #include "statedict/limits.hpp"
 #include "statedict/load.hpp"
 #include "statedict/open.hpp"
+#include "statedict/save.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/tensor.hpp"
 #include "statedict/transform.hpp"

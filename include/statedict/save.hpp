@@ -1,0 +1,78 @@
+// Saves a model or a checkpoint: atomically, in bounded memory, and to equal bytes for equal input.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "statedict/load.hpp"
+
+namespace statedict {
+
+/// The formats that can be written. Later releases may add more.
+enum class Format { pytorch, safetensors, npz, npy };
+
+/// The members up to `precision` mean what they do in `LoadOptions`, by the model's names.
+struct SaveOptions {
+  std::optional<std::string> top_level_key = {};
+  Strings include = {};
+  Strings names = {};
+  std::function<bool(const Entry&)> where = {};
+  Strings exclude = {};
+  Remap remap = {};
+  bool compact_indices = false;
+  std::vector<Transform> transforms = {};
+  /// Floating-point tensors are rounded to this type, except for optimizers' step counters.
+  std::optional<DType> precision = {};
+  /// Patterns of further tensors that `precision` spares, by their saved names.
+  Strings keep_precision = {};
+  /// Unset, it follows the path's extension, and is `pytorch` for bytes.
+  std::optional<Format> format = {};
+  /// Text for a safetensors header, added to what the source had.
+  std::map<std::string, std::string> metadata = {};
+  /// Above 0, tensors go into shards of at most this many bytes, with a Hugging Face index.
+  std::uint64_t max_shard_size = 0;
+  /// False makes it an error if the path exists.
+  bool overwrite = true;
+  /// Whether to wait until the file would survive a power cut. A save is atomic either way.
+  bool durable = true;
+  /// For a source that lies in a file.
+  bool verify_checksums = true;
+  unsigned threads = 0;
+  Progress progress = {};
+};
+
+struct SaveReport {
+  std::vector<std::filesystem::path> files;  ///< The one to open comes last.
+  /// For each tensor with any, the finite values that were beyond the range of `precision`.
+  std::map<std::string, std::uint64_t> overflowed;
+  std::vector<std::string> notes;  ///< What the format could not keep as it was, in words.
+};
+
+namespace detail {
+STATEDICT_API SaveReport save(const std::filesystem::path& path, const Field& model,
+                              const SaveOptions& options);
+STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options);
+}  // namespace detail
+
+/// Writes `model`, which is any field, a `Checkpoint`, or `{{"name", field}, ...}`. Whatever
+/// happens, the path then holds the whole old file or the whole new one. Throws `Error`. No other
+/// thread may change the model meanwhile.
+template <class Model = Dict>
+SaveReport save(const std::filesystem::path& path, const Model& model,
+                const SaveOptions& options = {}) {
+  return detail::save(path, detail::hold(model), options);
+}
+
+/// The bytes of the file that `save` would write; `open` reads them.
+template <class Model = Dict>
+[[nodiscard]] std::vector<std::byte> to_bytes(const Model& model, const SaveOptions& options = {}) {
+  return detail::to_bytes(detail::hold(model), options);
+}
+
+}  // namespace statedict
