@@ -17,7 +17,7 @@ using Result = std::optional<Value>;
 
 template <class T>
 T copy_of(const T& items, PickleInput& input) {
-  input.charge(items.size() * sizeof(typename T::value_type));
+  input.charge(std::span(items).size_bytes());
   return items;
 }
 

@@ -34,7 +34,7 @@ class Machine {
       step(op);
     }
     std::ranges::sort(keyed_);
-    keyed_.erase(std::ranges::unique(keyed_).begin(), keyed_.end());
+    keyed_.erase(std::unique(keyed_.begin(), keyed_.end()), keyed_.end());
     for (std::vector<Dict::Item>* items : keyed_) merge_equal_keys(*items, input_);
     tree_.limits.visits = std::max(tree_.limits.visits, kVisitsPerByte * input_.consumed());
 
