@@ -91,6 +91,7 @@ STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> fu
 
 /// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.
 template <class Owner>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, in a dependent call.
 Transform rename(std::string field, std::string in_file) {
   return detail::rename_field(field_of<Owner>(std::move(field)), std::move(in_file));
 }
