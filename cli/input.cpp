@@ -19,7 +19,7 @@ struct NamedLimit {
   std::uint64_t Limits::*member;
 };
 
-constexpr std::array<NamedLimit, 7> kLimits = {{
+constexpr std::array<NamedLimit, 8> kLimits = {{
     {"depth", &Limits::depth},
     {"names", &Limits::names},
     {"name_bytes", &Limits::name_bytes},
@@ -27,6 +27,7 @@ constexpr std::array<NamedLimit, 7> kLimits = {{
     {"header_bytes", &Limits::header_bytes},
     {"pickle_bytes", &Limits::pickle_bytes},
     {"expanded_bytes", &Limits::expanded_bytes},
+    {"inflated_bytes", &Limits::inflated_bytes},
 }};
 static_assert(sizeof(Limits) == kLimits.size() * sizeof(std::uint64_t), "list the new limit above");
 

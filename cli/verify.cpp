@@ -42,7 +42,7 @@ Coverage coverage_of(const std::vector<Stored>& tensors) {
       const Storage& storage = *piece.storage;
       if (!seen.insert(&storage).second) continue;
       coverage.bytes += storage.size();
-      coverage.checked_bytes += storage.checksum() ? storage.size() : 0;
+      coverage.checked_bytes += storage.is_checked() ? storage.size() : 0;
     }
   }
   return coverage;

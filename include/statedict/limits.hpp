@@ -20,6 +20,9 @@ struct Limits {
   std::uint64_t pickle_bytes = std::uint64_t{2} << 30;
   /// Tensor bytes that one operation produces; 1000 times the stored size is always allowed.
   std::uint64_t expanded_bytes = std::uint64_t{4} << 30;
+  /// Pickles, headers and directories that are decompressed to open a file; 32 times the stored
+  /// size is always allowed.
+  std::uint64_t inflated_bytes = std::uint64_t{8} << 20;
 };
 
 }  // namespace statedict

@@ -55,7 +55,12 @@ Matches match(const Value& root, std::string_view path, const Limits& limits) {
 
 std::vector<Child> addressable_children(const Value& value) {
   const auto* tensor = value.get<TensorValue>();
-  return children(tensor != nullptr && tensor->parts != nullptr ? *tensor->parts : value);
+  std::vector<Child> all =
+      children(tensor != nullptr && tensor->parts != nullptr ? *tensor->parts : value);
+  if (const auto* object = value.get<Object>()) {
+    for (const auto& [key, child] : object->unlisted) all.push_back({key_text(*key), child});
+  }
+  return all;
 }
 
 std::optional<Checkpoint> find_subtree(const Checkpoint& root, std::string_view path) {

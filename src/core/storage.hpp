@@ -54,6 +54,8 @@ class Storage {
 
   /// The CRC-32 that all the bytes must have, if the file gives one.
   [[nodiscard]] virtual std::optional<std::uint32_t> checksum() const { return std::nullopt; }
+  /// Whether reading it checks every byte, by its own checksum or by those of its inputs.
+  [[nodiscard]] virtual bool is_checked() const { return checksum().has_value(); }
   /// The likely cause of a wrong checksum.
   [[nodiscard]] virtual std::string checksum_failure_cause() const { return "the file is damaged"; }
 

@@ -68,6 +68,7 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
   tree->name = other->name;
   tree->limits = other->limits;
   tree->metadata = other->metadata;
+  tree->callables = other->callables;
   tree->keep_alive(other);
   return tree;
 }

@@ -56,6 +56,9 @@ struct Object {
   const Value* state = nullptr;             ///< What `__setstate__` would be given.
   std::vector<const Value*> elements = {};  ///< Appended, as to a list's subclass.
   std::vector<Dict::Item> items = {};       ///< Set, as in a dict's subclass.
+  /// Attributes that a path reaches but that get no names, such as the tensors of a module that its
+  /// `state_dict()` leaves out.
+  std::vector<Dict::Item> unlisted = {};
 };
 
 /// A tensor as a node of the tree.
@@ -101,6 +104,10 @@ class Tree {
   Limits limits;
   /// Text pairs that a file carries beside its values, such as safetensors' `__metadata__`.
   std::vector<std::pair<std::string, std::string>> metadata;
+  /// The classes and functions that the file's pickles name, used or not.
+  std::vector<std::string> callables;
+  /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
+  std::uint64_t copy_allowance = std::uint64_t{64} << 20;
 
   /// An empty tree with the members above of `other`, whose values it may point at.
   static std::shared_ptr<Tree> derived_from(const std::shared_ptr<const Tree>& other);
