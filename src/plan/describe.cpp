@@ -183,4 +183,6 @@ Checkpoint describe(const Field& model, Owners* owners) {
   return Internal::checkpoint(tree, Describer(*tree, owners).value({}, model, 0));
 }
 
+Checkpoint describe_field(const Field& field) { return describe(field); }
+
 }  // namespace statedict::detail

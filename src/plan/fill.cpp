@@ -90,7 +90,9 @@ class Filler {
     } else if (pairing.empty) {
       step.aside = type.create();
       try {
+        if (type.inherit != nullptr) type.inherit(step.aside.get(), pairing.field.object);
         type.resize(step.aside.get(), step.dtype, tensor.shape);
+        step.dtype = type.buffer(step.aside.get()).dtype;
       } catch (const Error& error) {
         rethrow_in(printable(pairing.name), error);
       }
@@ -162,6 +164,10 @@ class Filler {
   }
 
   void write_sized() {
+    for (const Step& step : steps_) {
+      const Field& field = step.pairing->field;
+      if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
+    }
     for (Step* step : sized_) {
       Pairing& pairing = *step->pairing;
       if (!step->rejected)

@@ -53,7 +53,11 @@ void pair_text(Pairing& pairing, const Value& value) {
 Pairing unpaired(std::string name, Field field) {
   Pairing pairing{std::move(name), std::move(field), nullptr};
   const FieldType& type = *pairing.field.type;
-  if (type.buffer != nullptr) pairing.buffer = type.buffer(pairing.field.object);
+  try {
+    if (type.buffer != nullptr) pairing.buffer = type.buffer(pairing.field.object);
+  } catch (const Error& error) {
+    rethrow_in(printable(pairing.name), error);
+  }
   pairing.empty = type.resize != nullptr && type.create != nullptr &&
                   std::ranges::count(pairing.buffer.shape, 0) > 0;
   return pairing;

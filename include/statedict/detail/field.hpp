@@ -45,6 +45,8 @@ struct FieldType {
   // An empty field is built aside, and moved in last.
   std::shared_ptr<void> (*create)() = nullptr;
   void (*move)(void* to, void* from) = nullptr;
+  /// Gives the new tensor what the field must keep, such as its device, before it is resized.
+  void (*inherit)(void* aside, void* object) = nullptr;
 
   void (*list)(void* object, FieldVisitor& visitor) = nullptr;
   /// Adds a default element. False if `key` is no key of the container's type.
@@ -53,6 +55,8 @@ struct FieldType {
 
   Buffer (*buffer)(void* object) = nullptr;
   void (*resize)(void* object, DType dtype, const Shape& shape) = nullptr;
+  /// Told that the values are about to be overwritten in place. It must not fail.
+  void (*touch)(void* object) = nullptr;
   // A range that isn't contiguous has no data in its `buffer`, and is copied through these.
   void (*gather)(void* object, void* out) = nullptr;
   void (*scatter)(void* object, const void* in) = nullptr;
@@ -93,6 +97,9 @@ const FieldType& field_type();
 /// Refers to an lvalue or a view; a temporary that owns its data does not compile.
 template <class T>
 Field refer_to(T&& object);
+
+/// The field as a checkpoint that points into it, for a state's `describe` outside the core.
+STATEDICT_API Checkpoint describe_field(const Field& field);
 
 }  // namespace detail
 }  // namespace statedict

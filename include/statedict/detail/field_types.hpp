@@ -82,6 +82,12 @@ constexpr void set_traits_tensor(FieldType& type) {
       Traits::resize(as<T>(object), dtype, shape);
     };
   }
+  // A handle that others share cannot simply be assigned to.
+  if constexpr (requires { Traits::adopt; }) {
+    type.inherit = [](void* aside, void* object) { Traits::inherit(as<T>(aside), as<T>(object)); };
+    type.move = [](void* to, void* from) { Traits::adopt(as<T>(to), as<T>(from)); };
+    type.touch = [](void* object) { Traits::touch(as<T>(object)); };
+  }
 }
 
 template <class T>

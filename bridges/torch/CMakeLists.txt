@@ -1,0 +1,10 @@
+include(locate.cmake)
+if(NOT TARGET torch)
+  message(NOTICE "statedict: statedict::torch is left out; it needs LibTorch in CMAKE_PREFIX_PATH")
+  return()
+endif()
+
+add_library(statedict_torch tensors.cpp)
+statedict_configure_target(statedict_torch)
+target_link_libraries(statedict_torch PUBLIC statedict::statedict torch)
+statedict_add_component(torch Torch)
