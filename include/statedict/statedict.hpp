@@ -3,6 +3,7 @@
 
 #include "statedict/bindings.hpp"
 #include "statedict/buffer.hpp"
+#include "statedict/channel.hpp"
 #include "statedict/checkpoint.hpp"
 #include "statedict/dtype.hpp"
 #include "statedict/error.hpp"
@@ -11,6 +12,7 @@
 #include "statedict/load.hpp"
 #include "statedict/open.hpp"
 #include "statedict/save.hpp"
+#include "statedict/snapshot.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/tensor.hpp"
 #include "statedict/transform.hpp"

@@ -1,6 +1,5 @@
 #include "core/storage.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -20,25 +19,6 @@ class MemoryStorage final : public Storage {
 
  private:
   std::shared_ptr<const std::byte> data_;
-};
-
-class DeviceStorage final : public Storage {
- public:
-  DeviceStorage(std::shared_ptr<Device> device, const void* data, std::uint64_t size)
-      : Storage(size), device_(std::move(device)), data_(static_cast<const std::byte*>(data)) {}
-
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
-    const std::span<std::byte> staging = context.staging(*device_);
-    for (std::size_t done = 0; done < out.size(); done += staging.size()) {
-      const std::size_t bytes = std::min(staging.size(), out.size() - done);
-      device_->download(staging.data(), data_ + offset + done, bytes);
-      std::memcpy(out.data() + done, staging.data(), bytes);
-    }
-  }
-
- private:
-  std::shared_ptr<Device> device_;
-  const std::byte* data_;
 };
 
 }  // namespace
@@ -64,10 +44,6 @@ std::shared_ptr<const std::byte> SourceStorage::map() const {
 
 StoragePtr memory_storage(std::shared_ptr<const void> data, std::uint64_t size) {
   return std::make_shared<MemoryStorage>(std::move(data), size);
-}
-
-StoragePtr device_storage(std::shared_ptr<Device> device, const void* data, std::uint64_t size) {
-  return std::make_shared<DeviceStorage>(std::move(device), data, size);
 }
 
 }  // namespace statedict::detail

@@ -170,16 +170,17 @@ class Filler {
     }
     for (Step* step : sized_) {
       Pairing& pairing = *step->pairing;
-      if (!step->rejected)
-        step->second = second_.copy(pairing.name, pairing.tensor, pairing.buffer);
+      if (step->rejected) continue;
+      const TensorPtr& tensor = pairing.substitute ? pairing.substitute : pairing.tensor;
+      step->second = second_.copy(pairing.name, tensor, pairing.buffer);
     }
     constexpr std::string_view kPartial = "the model is partly written";
     try {
       second_.run();
     } catch (const Error& error) {
       fail(error.kind(), "{}; {}", error.what(), kPartial);
-    } catch (const std::exception& error) {
-      fail(ErrorKind::device, "{}; {}", error.what(), kPartial);
+    } catch (const std::bad_alloc&) {
+      fail(ErrorKind::limit, "out of memory; {}", kPartial);
     }
   }
 

@@ -1,4 +1,4 @@
-#include "statedict/load.hpp"
+#include "plan/load.hpp"
 
 #include "core/fail.hpp"
 #include "core/internal.hpp"
@@ -13,6 +13,11 @@ namespace statedict {
 using namespace detail;
 
 LoadReport detail::load(const Field& model, const Checkpoint& source, const LoadOptions& options) {
+  return load(model, source, options, nullptr);
+}
+
+LoadReport detail::load(const Field& model, const Checkpoint& source, const LoadOptions& options,
+                        const std::function<void(Match&)>& adjust) {
   try {
     Checkpoint root = source[options.top_level_key.value_or("")];
     const Subtree& subtree = Internal::subtree(root);
@@ -23,6 +28,7 @@ LoadReport detail::load(const Field& model, const Checkpoint& source, const Load
       root = Internal::checkpoint(subtree.tree, plan.root->value,
                                   join_name(subtree.path, plan.root->name));
     }
+    if (adjust) adjust(plan.match);
     fill(plan.match, root, options, report);
     return report;
   } catch (const Error& error) {

@@ -20,6 +20,8 @@ struct Pairing {
   const std::string* text = nullptr;
   Buffer buffer = {};  ///< The field's as it is now, if it has one.
   bool empty = false;  ///< The field takes its shape from the file.
+  /// If set, a sized field is written with this, once `tensor` has passed its checks.
+  TensorPtr substitute = {};
 };
 
 /// A container or optional that replaces a field, once everything in it is filled.

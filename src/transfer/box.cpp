@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "transfer/kernels.hpp"
 
@@ -66,6 +67,13 @@ void simplify(Axes& axes) {
     }
   }
   axes.resize(kept);
+}
+
+Shape memory_order(Extents strides) {
+  Shape order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater<>{}, [&](std::int64_t axis) { return strides[axis]; });
+  return order;
 }
 
 std::int64_t element_count(std::span<const Axis> axes) {

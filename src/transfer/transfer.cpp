@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "core/device.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -18,6 +19,8 @@ namespace {
 
 // Small enough to share the work out evenly, and a multiple of a huge page.
 constexpr std::int64_t kTaskBytes = std::int64_t{8} << 20;
+// Lets a tensor of a few staging buffers be shared out too.
+constexpr std::int64_t kDeviceTaskBytes = 2 * kScratchBytes;
 // Another thread pays for its start from about this much work.
 constexpr std::uint64_t kBytesPerThread = std::uint64_t{2} << 20;
 constexpr std::uint64_t kTasksPerThread = 256;
@@ -54,16 +57,20 @@ class Transfer::State {
 
   void admit(std::string_view name, const LazyTensor& source, DType dtype) {
     budget_.admit(name, source);
+    if (!source.pieces.empty() && is_on_device(*source.pieces[0].storage)) use_device();
     if (!is_convertible(source.dtype, dtype)) {
       fail(ErrorKind::mismatch, "{}: {} does not convert to {}", printable(name),
            to_string(source.dtype), to_string(dtype));
     }
   }
 
+  void use_device() { uses_device_ = true; }
+
   // Queues `steps` steps of `bytes` each for the newest job, in tasks of a multiple of `unit`.
   void add_work(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Work work) {
     const Work* const stored = &work_.emplace_back(std::move(work));
-    const std::int64_t step = std::max(unit, kTaskBytes / bytes / unit * unit);
+    const std::int64_t task_bytes = uses_device_ ? kDeviceTaskBytes : kTaskBytes;
+    const std::int64_t step = std::max(unit, task_bytes / bytes / unit * unit);
     for (std::int64_t begin = 0; begin < steps; begin += step) {
       const std::int64_t end = std::min(steps, begin + step);
       const auto weight = static_cast<std::uint64_t>((end - begin) * bytes);
@@ -158,6 +165,8 @@ class Transfer::State {
     if (useful <= 1) return 1;
     unsigned allowed = options_.threads;
     if (allowed == 0) allowed = std::min(usable_cpus(), streams_ ? kMostStreamingThreads : ~0U);
+    // Double buffering: one thread waits for the device, and needs no CPU, while the other reads.
+    if (uses_device_) allowed = std::max(allowed, 2U);
     return static_cast<unsigned>(std::min<std::uint64_t>(allowed, useful));
   }
 
@@ -202,6 +211,7 @@ class Transfer::State {
   std::unordered_set<const Source*> sources_;
   std::uint64_t total_ = 0;
   bool streams_ = false;
+  bool uses_device_ = false;
   std::mutex losses_mutex_;
 };
 
@@ -218,6 +228,7 @@ Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer des
   destination.strides = validated_strides(destination.shape, destination.strides);
   const Job job = state_->open_job(name, std::move(source));
   if (destination.device) {
+    state_->use_device();
     const DType dtype = destination.dtype;
     state_->add_chunks(tensor, dtype,
                        [upload = Upload(tensor, std::move(destination))](

@@ -1,18 +1,15 @@
 #include "transfer/upload.hpp"
 
 #include <algorithm>
-#include <numeric>
 
+#include "core/device.hpp"
 #include "core/views.hpp"
 
 namespace statedict::detail {
 
 Upload::Upload(const LazyTensor& source, Buffer destination)
     : destination_(std::move(destination)) {
-  Shape order(source.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater<>{},
-                    [&](std::int64_t axis) { return destination_.strides[axis]; });
+  const Shape order = memory_order(destination_.strides);
   source_ = permute(source, order);
   const Shape strides = row_major_strides(source_.shape);
   for (std::size_t i = 0; i < order.size(); ++i) {
@@ -37,8 +34,8 @@ void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const 
     const std::int64_t length = std::min(count - done, run_ - at % run_);
     std::int64_t offset = 0;
     for (const Axis& axis : axes_) offset += at / axis.from % axis.extent * axis.to;
-    device.upload(static_cast<std::byte*>(destination_.data) + offset * size, host + done * size,
-                  length * size);
+    upload(device, static_cast<std::byte*>(destination_.data) + offset * size, host + done * size,
+           length * size);
     done += length;
   }
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/fail.hpp"
+#include "core/device.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -234,9 +234,7 @@ std::uint32_t Worker::checksum(const Storage& storage, std::uint64_t begin, std:
 std::span<std::byte> Worker::staging(Device& device) {
   auto found = std::ranges::find(staging_, &device, [](const auto& held) { return held.first; });
   if (found == staging_.end()) {
-    std::shared_ptr<void> buffer = device.allocate_staging(kScratchBytes);
-    if (!buffer) fail(ErrorKind::device, "the device gave no staging buffer");
-    found = staging_.emplace(found, &device, std::move(buffer));
+    found = staging_.emplace(found, &device, allocate_staging(device, kScratchBytes));
   }
   return {static_cast<std::byte*>(found->second.get()), kScratchBytes};
 }

@@ -1,0 +1,82 @@
+// Sends a learner's newest weights to the threads or processes that use them. The latest version
+// wins: a subscriber sees a whole version or none, never an older one, and never holds up a
+// publisher.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "statedict/load.hpp"
+
+namespace statedict {
+
+namespace detail {
+class Exchange;
+}
+
+/// One reader's place in a channel, which it keeps alive. One thread uses it at a time; a copy goes
+/// on from the same place by itself.
+class STATEDICT_API Subscriber {
+ public:
+  /// Loads the latest version and returns its number, unless this subscriber has had it already.
+  /// It throws what `load` throws, and the version then still counts as new. `TensorView` and
+  /// `Checkpoint` fields copy nothing: they hold on to their version.
+  template <class Model = Dict>
+  std::optional<std::uint64_t> update(Model&& model, const LoadOptions& options = {}) {
+    return apply(detail::refer_to(std::forward<Model>(model)), options);
+  }
+
+  /// Like `update`, but first sleeps until there is a new version, for `timeout` at most.
+  template <class Model = Dict>
+  std::optional<std::uint64_t> wait(Model&& model, std::chrono::duration<double> timeout,
+                                    const LoadOptions& options = {}) {
+    sleep(timeout);
+    return update(std::forward<Model>(model), options);
+  }
+
+  /// The version that it loaded last.
+  [[nodiscard]] std::optional<std::uint64_t> version() const noexcept { return version_; }
+
+ private:
+  friend class Channel;
+  explicit Subscriber(std::shared_ptr<detail::Exchange> exchange)
+      : exchange_(std::move(exchange)) {}
+  std::optional<std::uint64_t> apply(const detail::Field& model, const LoadOptions& options);
+  void sleep(std::chrono::duration<double> timeout) const;
+
+  std::shared_ptr<detail::Exchange> exchange_;
+  std::uint64_t stamp_ = 0;
+  std::optional<std::uint64_t> version_;
+};
+
+/// Holds the latest version of a model. Copies are the same channel, and any thread may use it.
+class STATEDICT_API Channel {
+ public:
+  /// A new channel for the threads of this process.
+  Channel();
+
+  /// Copies whatever `save` takes into the channel. No other thread may change the model meanwhile.
+  /// Throws `ErrorKind::invalid_argument` unless `version` is above the latest; the first may be
+  /// 0. After any error, the latest version is the one that it was.
+  template <class Model = Dict>
+  void publish(const Model& model, std::uint64_t version) const {
+    send(detail::hold(model), version);
+  }
+
+  /// The latest version. A publisher that restarts goes on from here.
+  [[nodiscard]] std::optional<std::uint64_t> version() const;
+
+  /// A subscriber to which the latest version is new.
+  [[nodiscard]] Subscriber subscribe() const { return Subscriber(exchange_); }
+
+ private:
+  void send(const detail::Field& model, std::uint64_t version) const;
+
+  std::shared_ptr<detail::Exchange> exchange_;
+};
+
+}  // namespace statedict

@@ -1,0 +1,63 @@
+#include "statedict/channel.hpp"
+
+#include <algorithm>
+
+#include "channel/exchange.hpp"
+#include "core/fail.hpp"
+#include "plan/describe.hpp"
+
+namespace statedict {
+
+using namespace detail;
+
+namespace {
+
+Exchange& held(const std::shared_ptr<Exchange>& exchange) {
+  if (!exchange) fail(ErrorKind::invalid_argument, "this channel or subscriber was moved from");
+  return *exchange;
+}
+
+}  // namespace
+
+void detail::expect_newer(std::uint64_t version, std::optional<std::uint64_t> latest) {
+  if (!latest || version > *latest) return;
+  fail(ErrorKind::invalid_argument,
+       "the channel has version {} already, and this one is not newer; go on from "
+       "Channel::version()",
+       *latest);
+}
+
+Channel::Channel() : exchange_(local_exchange()) {}
+
+std::optional<std::uint64_t> Channel::version() const { return held(exchange_).version(); }
+
+void Channel::send(const Field& model, std::uint64_t version) const {
+  try {
+    expect_newer(version, this->version());
+    exchange_->publish(describe(model), version);
+  } catch (const Error& error) {
+    rethrow_in(fmt::format("cannot publish version {}", version), error);
+  }
+}
+
+std::optional<std::uint64_t> Subscriber::apply(const Field& model, const LoadOptions& options) {
+  if (held(exchange_).stamp() == stamp_) return std::nullopt;
+  const Publication latest = exchange_->take();
+  detail::load(model, latest.weights, options);
+  stamp_ = latest.stamp;
+  return version_ = latest.version;
+}
+
+void Subscriber::sleep(std::chrono::duration<double> timeout) const {
+  using Clock = std::chrono::steady_clock;
+  // Keeps an infinite timeout from overflowing.
+  constexpr std::chrono::duration<double> kLongestSleep = std::chrono::hours(1);
+  const Clock::time_point start = Clock::now();
+  for (auto left = timeout; left.count() > 0 && held(exchange_).stamp() == stamp_;
+       left = timeout - (Clock::now() - start)) {
+    exchange_->sleep(stamp_,
+                     std::chrono::ceil<std::chrono::nanoseconds>(std::min(left, kLongestSleep)));
+  }
+}
+
+}  // namespace statedict

@@ -1,0 +1,100 @@
+// A channel between threads. Each version is an immutable snapshot, so the lock covers only the
+// swap of a pointer.
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "channel/exchange.hpp"
+#include "channel/pack.hpp"
+#include "core/fail.hpp"
+#include "core/memory.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Takes back the blocks of old versions, because fresh pages cost several times the copy.
+class BlockPool : public std::enable_shared_from_this<BlockPool> {
+ public:
+  BlockPool() { spares_.reserve(kMostSpares); }
+
+  std::shared_ptr<std::byte> lend(std::size_t bytes) {
+    Memory block = take_spare();
+    const std::size_t size = block ? block.get_deleter().bytes : 0;
+    if (size < bytes || size / 2 > bytes) {
+      block.reset();
+      block = allocate(bytes);
+    }
+    const Deallocate deallocate = block.get_deleter();
+    return {block.release(), [pool = weak_from_this(), deallocate](std::byte* data) {
+              Memory returned(data, deallocate);
+              if (const auto alive = pool.lock()) alive->keep(returned);
+            }};
+  }
+
+ private:
+  // One for the next version, and one for when a subscriber was still reading the last.
+  static constexpr std::size_t kMostSpares = 2;
+
+  Memory take_spare() {
+    const std::lock_guard lock(mutex_);
+    if (spares_.empty()) return {};
+    Memory block = std::move(spares_.back());
+    spares_.pop_back();
+    return block;
+  }
+
+  void keep(Memory& block) {
+    const std::lock_guard lock(mutex_);
+    if (spares_.size() < kMostSpares) spares_.push_back(std::move(block));
+  }
+
+  std::mutex mutex_;
+  std::vector<Memory> spares_;
+};
+
+class LocalExchange final : public Exchange {
+ public:
+  [[nodiscard]] std::uint64_t stamp() const override { return stamp_; }
+
+  [[nodiscard]] std::optional<std::uint64_t> version() const override {
+    const std::lock_guard lock(mutex_);
+    return latest_ ? std::optional(latest_->version) : std::nullopt;
+  }
+
+  void publish(const Checkpoint& weights, std::uint64_t version) override {
+    std::optional<Publication> other =
+        Publication{0, version,
+                    pack(weights, fmt::format("version {} of the channel", version),
+                         [&](std::size_t bytes) { return pool_->lend(bytes); })};
+    std::unique_lock lock(mutex_);
+    if (latest_) expect_newer(version, latest_->version);
+    const std::uint64_t stamp = other->stamp = stamp_ + 1;
+    latest_.swap(other);
+    stamp_ = stamp;
+    lock.unlock();
+    changed_.notify_all();
+  }
+
+  Publication take() override {
+    const std::lock_guard lock(mutex_);
+    return latest_.value();
+  }
+
+  void sleep(std::uint64_t stamp, std::chrono::nanoseconds timeout) override {
+    std::unique_lock lock(mutex_);
+    if (stamp_ == stamp) changed_.wait_for(lock, timeout);
+  }
+
+ private:
+  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>();
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<Publication> latest_;
+  std::atomic<std::uint64_t> stamp_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Exchange> local_exchange() { return std::make_shared<LocalExchange>(); }
+
+}  // namespace statedict::detail

@@ -1,0 +1,59 @@
+// A soft update is a load in which each floating-point field is written with a blend.
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "plan/describe.hpp"
+#include "plan/load.hpp"
+#include "statedict/snapshot.hpp"
+#include "transfer/blend.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Whether the field is written where it lies, rather than built aside and moved in.
+bool is_in_place(const FieldType& type) { return type.buffer != nullptr && !type.gather; }
+
+TensorPtr present_values(const Pairing& pairing) {
+  const Field& field = pairing.field;
+  if (is_in_place(*field.type)) return std::make_shared<LazyTensor>(lazy_tensor(pairing.buffer));
+  return as_tensor(*Internal::subtree(describe({field.object, field.type})).root);
+}
+
+void blend_fields(Match& match, double tau) {
+  if (!match.states.empty()) {
+    const NamedField& state = match.states[0];
+    fail(ErrorKind::invalid_argument, "the field '{}' is a {}, which cannot be averaged",
+         printable(state.name), type_name(state.field.type->identify(state.field.object)));
+  }
+  for (Pairing& pairing : match.pairings) {
+    if (!pairing.tensor || pairing.tensor->failure || pairing.empty) continue;
+    const TensorPtr target = present_values(pairing);
+    if (target->pieces.empty() || !(is_floating(target->dtype) || is_complex(target->dtype))) {
+      continue;
+    }
+    // A load lets a view take any shape and type.
+    if (target->shape != pairing.tensor->shape ||
+        !is_convertible(pairing.tensor->dtype, target->dtype)) {
+      fail(ErrorKind::mismatch, "{}: the target has {} {}, the source {} {}",
+           printable(pairing.name), to_string(target->dtype), shape_text(target->shape),
+           to_string(pairing.tensor->dtype), shape_text(pairing.tensor->shape));
+    }
+    (is_in_place(*pairing.field.type) ? pairing.substitute : pairing.tensor) =
+        std::make_shared<LazyTensor>(blend(*target, *pairing.tensor, tau));
+  }
+}
+
+}  // namespace
+
+LoadReport soft_update(const Field& target, const Field& source, double tau,
+                       const LoadOptions& options) {
+  if (!(tau >= 0 && tau <= 1)) {
+    fail(ErrorKind::invalid_argument, "the tau of a soft update must be from 0 to 1, not {}", tau);
+  }
+  return load(target, describe(source), options, [tau](Match& match) {
+    if (tau < 1) blend_fields(match, tau);
+  });
+}
+
+}  // namespace statedict::detail
