@@ -2,8 +2,10 @@
 // exit status, or throws.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "input.hpp"
 
@@ -27,6 +29,20 @@ struct ShowArguments {
   bool all = false;
 };
 int show(const ShowArguments& arguments);
+
+struct ConvertArguments {
+  std::string file = {};
+  std::string output = {};
+  InputArguments input = {};
+  std::string format = {};
+  std::string dtype = {};
+  std::vector<std::string> keep_dtype = {};
+  std::vector<std::string> metadata = {};  ///< Each is "KEY=TEXT".
+  std::uint64_t max_shard_size = 0;
+  bool force = false;
+  bool no_sync = false;
+};
+int convert(const ConvertArguments& arguments);
 
 struct VerifyArguments {
   std::string file = {};

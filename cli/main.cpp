@@ -27,11 +27,13 @@ CLI::Option* add_repeatable(CLI::App& command, const std::string& name, int coun
   return command.add_option(name, callback, help)->type_size(count)->take_all();
 }
 
+CLI::Option* add_list(CLI::App& command, const std::string& name, Words& list,
+                      const std::string& help) {
+  return add_repeatable(
+      command, name, 1, [&list](const Words& words) { list = words; }, help);
+}
+
 void add_input_options(CLI::App& command, InputArguments& input) {
-  const auto add_list = [&](const std::string& name, Words& list, const std::string& help) {
-    return add_repeatable(
-        command, name, 1, [&list](const Words& words) { list = words; }, help);
-  };
   const auto take_rules = [&input](const Words& words) {
     for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
       input.remap.emplace_back(words[i], words[i + 1]);
@@ -43,15 +45,16 @@ void add_input_options(CLI::App& command, InputArguments& input) {
                .add_option_function<std::string>("--key", take_key,
                                                  "Use only what lies under this key or dotted path")
                ->type_name("KEY"),
-           add_list("--include", input.include, "Keep only names that match; may be repeated")
+           add_list(command, "--include", input.include,
+                    "Keep only names that match; may be repeated")
                ->type_name("RE"),
-           add_list("--exclude", input.exclude, "Drop names that match; may be repeated")
+           add_list(command, "--exclude", input.exclude, "Drop names that match; may be repeated")
                ->type_name("RE"),
            add_repeatable(command, "--remap", 2, take_rules,
                           "Replace each match in a name; $1 is a group; may be repeated")
                ->type_name("RE TO"),
            command.add_flag("--no-verify", input.no_verify, "Ignore the file's checksums"),
-           add_list("--limit", input.limits,
+           add_list(command, "--limit", input.limits,
                     "Change a bound on what a file may cost:\n" + limit_names())
                ->type_name("NAME=N"),
        }) {
@@ -67,7 +70,7 @@ void add_file(CLI::App& command, const std::string& name, std::string& path) {
 
 // The parser, and the exit status of the command that it ran.
 struct Program {
-  CLI::App app{"Looks into PyTorch and safetensors checkpoints, and never runs code from them.",
+  CLI::App app{"Inspects and converts PyTorch checkpoints, and never runs code from them.",
                "statedict"};
   int status = 0;
 
@@ -116,6 +119,42 @@ void add_show(Program& program) {
   add_input_options(*command, arguments->input);
 }
 
+void add_convert(Program& program) {
+  const auto [command, arguments] =
+      program.add("convert", convert, "Write a checkpoint in another format, dtype or sharding",
+                  "  statedict convert model.pt model.safetensors\n"
+                  "  statedict convert run.ckpt net.safetensors --key model --dtype bfloat16\n"
+                  "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB");
+  add_file(*command, "IN", arguments->file);
+  command
+      ->add_option("OUT", arguments->output,
+                   "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .npz or .npy")
+      ->required()
+      ->type_name("");
+  command
+      ->add_option("--format", arguments->format,
+                   "pytorch, safetensors, npz or npy, whatever OUT ends in")
+      ->type_name("F");
+  command
+      ->add_option("--dtype", arguments->dtype,
+                   "Round floating-point tensors, except step counters")
+      ->type_name("T");
+  add_list(*command, "--keep-dtype", arguments->keep_dtype,
+           "Spare names that match; may be repeated")
+      ->type_name("RE");
+  command
+      ->add_option("--max-shard-size", arguments->max_shard_size,
+                   "Write shards and an index: 2GB, 500MiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
+  add_list(*command, "--metadata", arguments->metadata,
+           "Add to a safetensors header; may be repeated")
+      ->type_name("KEY=TEXT");
+  command->add_flag("--force", arguments->force, "Replace OUT if it exists");
+  command->add_flag("--no-sync", arguments->no_sync, "Do not wait for the disk");
+  add_input_options(*command, arguments->input);
+}
+
 void add_verify(Program& program) {
   const auto [command, arguments] =
       program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
@@ -154,6 +193,7 @@ int run(int argc, char** argv) {
       "Exit status: 0 on success, 2 on any error.");
   add_inspect(program);
   add_show(program);
+  add_convert(program);
   add_verify(program);
   try {
     app.parse(argc, argv);

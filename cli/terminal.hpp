@@ -11,7 +11,7 @@ namespace statedict::cli {
 
 /// Writes to standard output at once. Throws `ErrorKind::io`.
 void print(std::string_view text);
-/// Writes the one message of a failed run to standard error.
+/// Writes a warning, or the one message of a failed run, to standard error.
 void print_error(std::string_view message);
 
 enum class Style { plain, strong, faint, type, good, warning, bad };

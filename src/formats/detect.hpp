@@ -17,6 +17,7 @@ struct Reading {
   Tree& tree;
   bool verify_checksums = true;
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
+  bool in_shard = false;  ///< The file is part of a sharded checkpoint, and must stay flat.
 
   /// Opens a file, and counts its size.
   SourcePtr open_file(const std::filesystem::path& path);

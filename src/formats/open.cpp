@@ -25,6 +25,10 @@ const Value* read_file(const fs::path& path, Reading& reading) {
 
 const Value* read_path(const fs::path& path, Reading& reading) {
   std::error_code ignored;  // Opening it as a file will say what is wrong.
+  // What was saved to a path opens by that path, even if it went into shards.
+  if (!fs::exists(path, ignored) && fs::exists(index_of(path), ignored)) {
+    return read_file(index_of(path), reading);
+  }
   if (!fs::is_directory(path, ignored)) return read_file(path, reading);
   const fs::path file = find_checkpoint(path);
   try {

@@ -10,6 +10,9 @@
 #include "core/names.hpp"
 #include "core/text.hpp"
 #include "formats/json.hpp"
+#include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/tree_json.hpp"
+#include "io/file.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
@@ -29,9 +32,13 @@ bool is_json_object(const Source& source) {
   return text.starts_with('{') && text.find('\0') == std::string::npos;
 }
 
-// The text lies in `parser`.
-std::vector<Placement> parse_weight_map(const Source& index, const Limits& limits,
-                                        simdjson::dom::parser& parser) {
+// Its text lies in the parser.
+struct Index {
+  std::vector<Placement> placements;
+  std::string_view shard_ids;  // Only in an index that we wrote.
+};
+
+Index parse_index_file(const Source& index, const Limits& limits, simdjson::dom::parser& parser) {
   if (index.size() > limits.header_bytes) {
     fail_limit(fmt::format("JSON of {} bytes", index.size()), "header_bytes", limits.header_bytes);
   }
@@ -57,7 +64,9 @@ std::vector<Placement> parse_weight_map(const Source& index, const Limits& limit
       fail(ErrorKind::corrupt, "the index gives no file name for {}", printable(name));
     }
   }
-  return placements;
+  std::string_view ids;
+  if (root["metadata"][kShardsKey].get(ids) != simdjson::SUCCESS) ids = {};
+  return {std::move(placements), ids};
 }
 
 // Symbolic links are followed, because Hugging Face's cache is made of them.
@@ -71,15 +80,21 @@ fs::path shard_path(const fs::path& folder, std::string_view shard) {
   return folder / relative;
 }
 
-// Each shard once, in the order of their names. Throws unless they are all there.
-std::vector<std::string_view> list_shards(std::span<const Placement> placements,
-                                          const fs::path& folder) {
+// Each shard once, in the order of their names.
+std::vector<std::string_view> distinct_shards(std::span<const Placement> placements) {
   std::vector<std::string_view> shards;
   NameIndex seen(placements.size());
   for (const Placement& placement : placements) {
     if (!seen.insert(placement.shard, 0)) shards.push_back(placement.shard);
   }
   std::ranges::sort(shards);
+  return shards;
+}
+
+// Throws unless they are all there.
+std::vector<std::string_view> list_shards(std::span<const Placement> placements,
+                                          const fs::path& folder) {
+  std::vector<std::string_view> shards = distinct_shards(placements);
   std::vector<std::string> missing;
   for (const std::string_view shard : shards) {
     std::error_code error;
@@ -93,9 +108,25 @@ std::vector<std::string_view> list_shards(std::span<const Placement> placements,
   return shards;
 }
 
-const Dict& read_shard(const fs::path& folder, std::string_view shard, Reading& reading) {
+// Shards of two saves have the same names and good checksums, and only their ids tell them apart.
+void check_shard_id(Tree& tree, std::size_t first_item, std::string_view known_ids) {
+  const auto id =
+      std::find_if(tree.metadata.begin() + static_cast<std::ptrdiff_t>(first_item),
+                   tree.metadata.end(), [](const auto& item) { return item.first == kShardKey; });
+  if (id == tree.metadata.end()) return;
+  if (!known_ids.empty() && known_ids.find(id->second) == std::string_view::npos) {
+    fail(ErrorKind::checksum,
+         "it is from a different save than the index; was a copy interrupted?");
+  }
+  tree.metadata.erase(id);
+}
+
+const Dict& read_shard(const fs::path& folder, std::string_view shard, std::string_view known_ids,
+                       Reading& reading) {
   try {
+    const std::size_t first_item = reading.tree.metadata.size();
     const Value* const root = read_source(reading.open_file(shard_path(folder, shard)), reading);
+    check_shard_id(reading.tree, first_item, known_ids);
     if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
     return *root->get<Dict>();
   } catch (const Error& error) {
@@ -119,7 +150,8 @@ const Value* read_sharded(const Source& index, const fs::path& folder, Reading& 
   if (!is_json_object(index)) return nullptr;
   Tree& tree = reading.tree;
   simdjson::dom::parser parser;
-  const std::vector<Placement> placements = parse_weight_map(index, tree.limits, parser);
+  const auto [placements, ids] = parse_index_file(index, tree.limits, parser);
+  reading.in_shard = true;
   if (placements.empty()) fail(ErrorKind::corrupt, "the index's weight_map is empty");
   NameIndex positions(placements.size());
   for (std::size_t i = 0; i < placements.size(); ++i) {
@@ -130,7 +162,7 @@ const Value* read_sharded(const Source& index, const fs::path& folder, Reading& 
 
   Dict whole{.items = std::vector<Dict::Item>(placements.size())};
   for (const std::string_view shard : list_shards(placements, folder)) {
-    const Dict& part = read_shard(folder, shard, reading);
+    const Dict& part = read_shard(folder, shard, ids, reading);
     for (const Dict::Item& item : part.items) {
       const std::optional<std::size_t> position = positions.find(key_text(*item.first));
       // Where several shards have a name, the index says which one counts.
@@ -155,7 +187,22 @@ const Value* read_sharded(const Source& index, const fs::path& folder, Reading& 
     whole.items[i] = {tree.add(std::string(placements[i].name)),
                       tree.add(unreadable_tensor(DType::bits8, {}, ErrorKind::corrupt, reason))};
   }
-  return tree.add(std::move(whole));
+  return restore_tree(tree.add(std::move(whole)), tree);
+}
+
+fs::path index_of(const fs::path& path) { return path.native() + ".index.json"; }
+
+std::vector<std::string> shards_named_by(const fs::path& index) {
+  std::error_code ignored;
+  if (!fs::exists(index, ignored)) return {};
+  try {
+    simdjson::dom::parser parser;
+    const std::vector<std::string_view> shards =
+        distinct_shards(parse_index_file(*file_source(index), {}, parser).placements);
+    return {shards.begin(), shards.end()};
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace statedict::detail

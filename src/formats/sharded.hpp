@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include "formats/detect.hpp"
 
@@ -11,5 +13,11 @@ namespace statedict::detail {
 /// that only a shard has. The shards lie in `folder`, and may have any format.
 const Value* read_sharded(const Source& index, const std::filesystem::path& folder,
                           Reading& reading);
+
+/// Where the index of the checkpoint called `path` lies, if that is sharded.
+std::filesystem::path index_of(const std::filesystem::path& path);
+
+/// The files that an index names, each once. None if there is no such index.
+std::vector<std::string> shards_named_by(const std::filesystem::path& index);
 
 }  // namespace statedict::detail

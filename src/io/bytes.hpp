@@ -1,10 +1,11 @@
-// Reads the fixed-width fields of file headers, which are handled as text.
+// Reads and writes the fixed-width fields of file headers, which are handled as text.
 #pragma once
 
 #include <bit>
 #include <cstddef>
 #include <cstring>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace statedict::detail {
@@ -21,6 +22,11 @@ T little_endian(std::string_view bytes, std::size_t offset = 0) {
 
 inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+template <class... Fields>
+void append_little_endian(std::string& out, Fields... fields) {
+  (out.append(as_text(std::as_bytes(std::span(&fields, 1)))), ...);
 }
 
 }  // namespace statedict::detail

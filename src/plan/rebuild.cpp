@@ -4,10 +4,22 @@
 #include <map>
 
 #include "core/internal.hpp"
+#include "core/plain.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {
 namespace {
+
+// An object that has only arguments, such as a named tuple, or only elements, counts as one too.
+std::optional<Sequence::Type> sequence_type(const Value& value) {
+  if (const auto* sequence = value.get<Sequence>()) return sequence->type;
+  const auto* object = value.get<Object>();
+  if (object == nullptr || object->state != nullptr || !object->items.empty() ||
+      !object->keywords.empty() || object->arguments.empty() == object->elements.empty()) {
+    return std::nullopt;
+  }
+  return object->elements.empty() ? Sequence::Type::tuple : Sequence::Type::list;
+}
 
 class Builder {
  public:
@@ -40,7 +52,7 @@ class Builder {
       dict = moved->get<Dict>();
       key.remove_prefix(path.size() + 1);
     }
-    const bool is_index = branches_[holder].value->is<Sequence>() && parse_index(key);
+    const bool is_index = sequence_type(*branches_[holder].value) && parse_index(key);
     dict->items.emplace_back(is_index ? tree_.add(static_cast<std::int64_t>(*parse_index(key)))
                                       : tree_.add(std::string(key)),
                              value_of(item));
@@ -62,8 +74,11 @@ class Builder {
 
   const Value* key_of(const Place& place) {
     const Branch& parent = branches_[place.parent];
-    if (const auto* dict = parent.value->get<Dict>()) return dict->items[place.index].first;
-    if (parent.value->is<Sequence>()) return tree_.add(static_cast<std::int64_t>(place.index));
+    const auto* dict = parent.value->get<Dict>();
+    if (dict != nullptr && is_plain_key(*dict->items[place.index].first)) {
+      return dict->items[place.index].first;
+    }
+    if (sequence_type(*parent.value)) return tree_.add(static_cast<std::int64_t>(place.index));
     return tree_.add(place.name.substr(parent.prefix_length()));
   }
 
@@ -83,27 +98,36 @@ class Builder {
     return *copies_[branch]->get<Dict>();
   }
 
-  void restore_kind(const Value& original, Value& copy) const {
+  void restore_kind(const Value& original, Value& copy) {
     Dict& dict = *copy.get<Dict>();
     if (const auto* before = original.get<Dict>()) {
       dict.ordered = before->ordered;
       // `_metadata` is keyed by module names, which a renaming would leave stale.
-      if (!renamed_) dict.metadata = before->metadata;
-    } else if (const auto* sequence = original.get<Sequence>()) {
-      Sequence restored{sequence->type};
+      if (!renamed_ && before->metadata != nullptr) dict.metadata = checked(*before->metadata);
+    } else if (const std::optional<Sequence::Type> type = sequence_type(original)) {
+      Sequence restored{*type};
       for (const auto& [key, value] : dict.items) {
         const auto* index = key->get<std::int64_t>();
         if (index == nullptr || *index != std::ssize(restored.items)) return;
         restored.items.push_back(value);
+        if (type == Sequence::Type::set && !is_plain_key(*value))
+          restored.type = Sequence::Type::list;
       }
       copy.data = std::move(restored);
     }
+  }
+
+  const Value* checked(const Value& metadata) {
+    const auto [known, is_new] = metadata_.try_emplace(&metadata);
+    if (is_new && is_plain_metadata(metadata)) known->second = &metadata;
+    return known->second;
   }
 
   Tree& tree_;
   const std::vector<Branch>& branches_;
   std::vector<Value*> copies_;
   std::map<std::pair<std::size_t, std::string>, Value*> moved_;
+  std::map<const Value*, const Value*> metadata_;
   bool renamed_ = false;
 };
 

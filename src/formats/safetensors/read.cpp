@@ -9,6 +9,8 @@
 #include "core/text.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
+#include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/tree_json.hpp"
 #include "io/bytes.hpp"
 
 namespace statedict::detail {
@@ -76,7 +78,8 @@ Description describe(std::string_view name, dom::element json) {
   return tensor;
 }
 
-LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64_t data_offset) {
+LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64_t data_offset,
+                       std::optional<std::uint32_t> crc) {
   Shape& shape = tensor.shape;
   const std::optional<DType> dtype = parse_safetensors_dtype(tensor.dtype);
   if (!dtype) {
@@ -98,22 +101,24 @@ LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64
                             printable(shape_text(shape))));
   }
   return dense_tensor(
-      std::make_shared<SourceStorage>(source, data_offset + tensor.range.begin, bytes), *dtype,
+      std::make_shared<SourceStorage>(source, data_offset + tensor.range.begin, bytes, crc), *dtype,
       std::move(shape));
 }
 
-void read_metadata(dom::element json, Tree& tree) {
+// A shard's id counts only while the header is sealed.
+void read_metadata(dom::element json, bool sealed, Tree& tree) {
   if (json.is_null()) return;
   dom::object pairs;
   if (json.get(pairs) != simdjson::SUCCESS) fail_header("__metadata__ is no object");
   for (const auto [key, value] : pairs) {
+    if (key == kSealKey || (key == kShardKey && !sealed)) continue;
     std::string_view text;
     tree.metadata.emplace_back(
         key, value.get(text) == simdjson::SUCCESS ? std::string(text) : simdjson::minify(value));
   }
 }
 
-// The format has no checksum, so tensors that don't tile the data are the one sign of damage.
+// In a file without checksums, tensors that don't tile the data are the one sign of damage.
 void check_tiling(std::vector<Range>& ranges, std::uint64_t data_bytes) {
   const auto bounds = [](const Range& range) { return std::pair(range.begin, range.end); };
   if (!std::ranges::is_sorted(ranges, {}, bounds)) std::ranges::sort(ranges, {}, bounds);
@@ -166,6 +171,8 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   }
   simdjson::padded_string json(length);
   file.source->read(kLengthBytes, std::as_writable_bytes(std::span(json.data(), json.size())));
+  const bool sealed = reading.verify_checksums && is_sealed(json);
+  const std::vector<std::uint32_t> crcs = sealed ? open_seal(json) : std::vector<std::uint32_t>();
   // Some writers pad with NUL rather than with spaces.
   const std::size_t used = std::string_view(json).find_last_not_of('\0') + 1;
   dom::parser parser;
@@ -185,16 +192,19 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   for (const auto [name, value] : header) {
     if (names.insert(name, 0)) fail_header("it names " + printable(name) + " twice");
     if (name == "__metadata__") {
-      read_metadata(value, tree);
+      read_metadata(value, sealed, tree);
       continue;
     }
     Description tensor = describe(name, value);
+    if (sealed && ranges.size() == crcs.size()) fail_header("it has too few checksums");
+    const auto crc = sealed ? std::optional(crcs[ranges.size()]) : std::nullopt;
     ranges.push_back(tensor.range);
     dict.items.emplace_back(tree.add(std::string(name)),
-                            tree.add(make_tensor(tensor, file.source, data_offset)));
+                            tree.add(make_tensor(tensor, file.source, data_offset, crc)));
   }
   check_tiling(ranges, file.source->size() - data_offset);
-  return tree.add(std::move(dict));
+  const Value* const flat = tree.add(std::move(dict));
+  return reading.in_shard ? flat : restore_tree(flat, tree);
 }
 
 }  // namespace statedict::detail

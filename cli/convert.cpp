@@ -1,0 +1,97 @@
+#include <array>
+
+#include "commands.hpp"
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "statedict/save.hpp"
+
+namespace statedict::cli {
+namespace {
+
+using namespace detail;
+
+// More warnings of one kind would hide the others.
+constexpr std::size_t kMostOverflows = 10;
+
+Format parse_format(std::string_view name) {
+  constexpr auto kNames = std::to_array<std::pair<std::string_view, Format>>({
+      {"pytorch", Format::pytorch},
+      {"safetensors", Format::safetensors},
+      {"npz", Format::npz},
+      {"npy", Format::npy},
+  });
+  for (const auto& [known, format] : kNames) {
+    if (known == name) return format;
+  }
+  fail(ErrorKind::invalid_argument, "--format {}: expected pytorch, safetensors, npz or npy",
+       printable(name));
+}
+
+DType parse_precision(std::string_view name) {
+  const std::optional<DType> dtype =
+      parse_dtype(name.starts_with("torch.") ? name.substr(6) : name);
+  if (dtype && is_floating(*dtype)) return *dtype;
+  fail(ErrorKind::invalid_argument,
+       "--dtype {}: expected a floating-point type, such as float32, float16, bfloat16 or "
+       "float8_e4m3fn",
+       printable(name));
+}
+
+SaveOptions save_options(const ConvertArguments& arguments) {
+  const InputArguments& input = arguments.input;
+  SaveOptions options{.top_level_key = input.key,
+                      .include = input.include,
+                      .exclude = input.exclude,
+                      .remap = input.remap,
+                      .keep_precision = arguments.keep_dtype,
+                      .max_shard_size = arguments.max_shard_size,
+                      .overwrite = arguments.force,
+                      .durable = !arguments.no_sync,
+                      .verify_checksums = !input.no_verify};
+  if (!arguments.format.empty()) options.format = parse_format(arguments.format);
+  if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);
+  for (const std::string& item : arguments.metadata) {
+    const std::size_t equals = item.find('=');
+    if (equals == std::string::npos) {
+      fail(ErrorKind::invalid_argument, "--metadata {}: expected KEY=TEXT", printable(item));
+    }
+    options.metadata[item.substr(0, equals)] = item.substr(equals + 1);
+  }
+  return options;
+}
+
+void warn(const SaveReport& report, std::string_view dtype) {
+  for (const std::string& note : report.notes) print_error("note: " + note);
+  std::size_t shown = 0;
+  for (const auto& [name, count] : report.overflowed) {
+    if (shown++ == kMostOverflows) {
+      return print_error(fmt::format("warning: {} more tensors overflow",
+                                     report.overflowed.size() - kMostOverflows));
+    }
+    print_error(fmt::format("warning: {} of {} overflow {}; --keep-dtype spares a tensor",
+                            count_text(count, "value"), printable(name), dtype));
+  }
+}
+
+}  // namespace
+
+int convert(const ConvertArguments& arguments) {
+  SaveOptions options = save_options(arguments);
+  // The save selects, so that it can say which objects it lowers on the way.
+  const Checkpoint checkpoint = open_input(
+      arguments.file, {.limits = arguments.input.limits, .no_verify = arguments.input.no_verify});
+  SaveReport report;
+  {
+    ProgressBar progress("converting");
+    options.progress = progress.callback();
+    report = save(arguments.output, checkpoint, options);
+  }
+  warn(report, arguments.dtype);
+  const std::size_t shards = report.files.size() - 1;
+  print(fmt::format("wrote {}{}\n", printable(report.files.back().native()),
+                    shards > 0 ? " and " + count_text(shards, "shard") : ""));
+  return 0;
+}
+
+}  // namespace statedict::cli

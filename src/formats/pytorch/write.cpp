@@ -1,0 +1,144 @@
+// Writes what torch.save does, less the `.format_version` record: that one promises miniz's exact
+// layout, from which PyTorch would compute wrong offsets.
+#include "formats/write.hpp"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "core/crc32.hpp"
+#include "core/internal.hpp"
+#include "core/views.hpp"
+#include "formats/pytorch/storage_types.hpp"
+#include "io/zip_writer.hpp"
+#include "pickle/pickler.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Not the file's name, as in PyTorch, so that equal input gives equal bytes.
+constexpr std::string_view kFolder = "archive/";
+
+// The order of a tensor's axes in its storage, outermost first.
+Shape storage_order(const LazyTensor& tensor) {
+  Shape order;
+  for (std::int64_t axis = 0; axis < std::ssize(tensor.shape); ++axis) order.push_back(axis);
+  if (tensor.pieces.size() != 1) return order;
+  const Shape& strides = tensor.pieces[0].strides;
+  std::ranges::stable_sort(order, std::greater<>{}, [&](std::int64_t axis) {
+    return tensor.shape[axis] == 1 ? 0 : strides[axis];
+  });
+  return order;
+}
+
+// Gives each tensor a storage of just its values. Tied tensors share one, even if one is the
+// other's transpose.
+class Storages {
+ public:
+  struct Use {
+    std::size_t key;
+    Shape strides;
+  };
+
+  Use use(const Entry& entry) {
+    const TensorPtr& tensor = Internal::tensor(entry);
+    const Shape order = storage_order(*tensor);
+    LazyTensor stored = permute(*tensor, order);
+    Shape strides = row_major_strides(tensor->shape);
+    const std::size_t hash = tie_hash(stored);
+    for (auto [known, end] = known_.equal_range(hash); known != end; ++known) {
+      if (!are_tied(known->second.stored, stored)) continue;
+      for (std::size_t i = 0; i < order.size(); ++i) strides[order[i]] = known->second.strides[i];
+      return {known->second.key, std::move(strides)};
+    }
+    if (!stored.pieces.empty()) {
+      Shape ordered;
+      for (const std::int64_t axis : order) ordered.push_back(strides[axis]);
+      known_.emplace(hash, Known{std::move(stored), std::move(ordered), slots.size()});
+    }
+    slots.push_back({entry.name(), tensor, 0});
+    return {slots.size() - 1, std::move(strides)};
+  }
+
+  std::vector<FileLayout::Slot> slots;
+
+ private:
+  struct Known {
+    LazyTensor stored;  // With its axes in storage order.
+    Shape strides;      // In the file, in that order.
+    std::size_t key;
+  };
+  std::unordered_multimap<std::size_t, Known> known_;
+};
+
+void pickle_tensor(Pickler& out, const LazyTensor& tensor, const Storages::Use& use) {
+  const auto* const type = std::ranges::find(kStorageTypes, tensor.dtype, &StorageType::dtype);
+  const bool typed = type != kStorageTypes.end();
+  const auto integers = [&](const Shape& numbers) {
+    out.tuple([&] {
+      for (const std::int64_t number : numbers) out.integer(number);
+    });
+  };
+  out.call(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3", [&] {
+    out.tuple([&] {
+      out.text("storage");
+      out.global(typed ? "torch." + std::string(type->name) : "torch.storage.UntypedStorage");
+      out.text(std::to_string(use.key));
+      out.text("cpu");
+      out.integer(typed ? tensor.numel() : static_cast<std::int64_t>(tensor.nbytes()));
+    });
+    out.opcode(Opcode::binpersid);
+    out.integer(0);
+    integers(tensor.shape);
+    integers(use.strides);
+    out.opcode(Opcode::newfalse);                // requires_grad
+    out.call("collections.OrderedDict", [] {});  // backward hooks
+    if (!typed) out.global("torch." + std::string(to_string(tensor.dtype)));
+  });
+}
+
+}  // namespace
+
+FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options) {
+  Storages storages;
+  // The pickler meets the tensors in the order of the entries.
+  auto entry = plain.entries().begin();
+  Pickler pickler([&](Pickler& out, const TensorPtr& tensor) {
+    pickle_tensor(out, *tensor, storages.use(*entry++));
+  });
+
+  struct Text {
+    std::string_view name;
+    std::string content;
+    std::uint64_t offset = 0;
+  };
+  std::array<Text, 3> texts = {
+      {{"data.pkl", std::move(pickler).dump(*Internal::subtree(plain).root)},
+       {"byteorder", "little"},
+       {"version", "3\n"}}};
+  const std::string folder(kFolder);
+  ZipWriter zip;
+  for (Text& text : texts)
+    text.offset = zip.add(folder + std::string(text.name), text.content.size());
+  for (std::size_t key = 0; key < storages.slots.size(); ++key) {
+    FileLayout::Slot& slot = storages.slots[key];
+    slot.offset = zip.add(folder + "data/" + std::to_string(key), slot.tensor->nbytes());
+  }
+
+  FileLayout layout{
+      .size = zip.size(), .slots = std::move(storages.slots), .checksums = options.checksums};
+  layout.write_frame = [zip = std::move(zip), texts = std::move(texts),
+                        checksums = options.checksums](
+                           Sink& sink, std::span<const std::uint32_t> storage_crcs) {
+    std::vector<std::uint32_t> crcs;
+    for (const Text& text : texts) {
+      sink.write_text(text.offset, text.content);
+      crcs.push_back(checksums ? crc32_of(std::as_bytes(std::span(text.content))) : 0);
+    }
+    crcs.insert(crcs.end(), storage_crcs.begin(), storage_crcs.end());
+    zip.write_frame(sink, crcs);
+  };
+  return layout;
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,36 @@
+// The checksums that we put into a safetensors header. docs/saving.md specifies this stored format.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace statedict::detail {
+
+/// Metadata keys that start like this are ours, and are never copied from one file to another.
+inline constexpr std::string_view kOwnKeys = "statedict.";
+inline constexpr std::string_view kSealKey = "statedict.crc32";
+inline constexpr std::string_view kTreeKey = "statedict.tree";
+inline constexpr std::string_view kShardKey = "statedict.shard";
+/// In the metadata of an index: the shards' `kShardKey` values.
+inline constexpr std::string_view kShardsKey = "statedict.shards";
+
+/// The start of a header, up to the end of its first metadata item. `crcs` are the tensors', in the
+/// header's order.
+std::string seal_text(std::span<const std::uint32_t> crcs);
+/// Fills in the checksum of a whole header that starts with `seal_text`.
+void close_seal(std::string& header);
+
+/// Whether the header is still as we wrote it, or nearly, rather than rewritten by another tool.
+bool is_sealed(std::string_view header);
+/// The tensors' checksums in a sealed header. Throws `ErrorKind::checksum` if the header is
+/// damaged.
+std::vector<std::uint32_t> open_seal(std::string_view header);
+
+/// What tells a shard from its namesake in another save.
+std::string shard_id(std::span<const std::uint32_t> crcs);
+
+}  // namespace statedict::detail

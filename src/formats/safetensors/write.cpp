@@ -1,0 +1,119 @@
+// Writes safetensors. The header keeps the tensors' order, and the data goes by falling element
+// size, which is the only way to align it: the format allows no gaps.
+#include "formats/write.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "formats/safetensors/dtypes.hpp"
+#include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/tree_json.hpp"
+#include "io/bytes.hpp"
+
+namespace statedict::detail {
+namespace {
+
+constexpr std::size_t kLengthBytes = 8;
+constexpr std::size_t kDataAlignment = 64;
+
+void append_key(std::string& out, std::string_view key) {
+  if (!is_utf8(key)) {
+    fail(ErrorKind::unsupported, "{} is not UTF-8, as safetensors needs; remap it", printable(key));
+  }
+  append_json_string(out += ',', key);
+  out += ':';
+}
+
+void append_item(std::string& out, std::string_view key, std::string_view text) {
+  append_key(out, key);
+  if (!is_utf8(text)) fail(ErrorKind::unsupported, "the metadata {} is not UTF-8", printable(key));
+  append_json_string(out, text);
+}
+
+void append_tensor(std::string& out, const Entry& entry, std::uint64_t begin) {
+  if (entry.name() == "__metadata__") {
+    fail(ErrorKind::unsupported, "safetensors reserves the name __metadata__; remap that tensor");
+  }
+  const auto* const type = std::ranges::find(kSafetensorsDTypes, entry.dtype(),
+                                             [](const auto& row) { return row.second; });
+  Shape shape = entry.shape();
+  const bool nibbles = entry.dtype() == DType::float4_e2m1fn_x2;
+  if (type == kSafetensorsDTypes.end() || (nibbles && shape.empty()))
+    fail_dtype(entry, "safetensors");
+  if (nibbles) shape.back() *= 2;
+  std::string extents = shape_text(shape);
+  std::erase(extents, ' ');
+  append_key(out, entry.name());
+  out += fmt::format(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", type->first, extents,
+                     begin, begin + Internal::tensor(entry)->nbytes());
+}
+
+// With offsets from the start of the data, whose size comes back in `size`.
+FileLayout place_tensors(const std::vector<Entry>& entries) {
+  FileLayout layout;
+  for (const Entry& entry : entries)
+    layout.slots.push_back({entry.name(), Internal::tensor(entry), 0});
+  for (std::size_t size = 16; size > 0; size /= 2) {
+    for (FileLayout::Slot& slot : layout.slots) {
+      if (element_size(slot.tensor->dtype) != size) continue;
+      slot.offset = layout.size;
+      layout.size += slot.tensor->nbytes();
+    }
+  }
+  return layout;
+}
+
+// The header, less what depends on the tensors' checksums.
+struct Header {
+  bool is_shard;
+  std::string rest = {};
+
+  [[nodiscard]] std::string bytes(std::span<const std::uint32_t> crcs) const {
+    std::string json = seal_text(crcs);
+    if (is_shard) append_item(json, kShardKey, shard_id(crcs));
+    json += rest;
+    json.append(kDataAlignment - 1 - (kLengthBytes + json.size() - 1) % kDataAlignment, ' ');
+    close_seal(json);
+    std::string length;
+    append_little_endian(length, std::uint64_t{json.size()});
+    return length + json;
+  }
+};
+
+}  // namespace
+
+FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options) {
+  const std::vector<Entry>& entries = plain.entries();
+  FileLayout layout = place_tensors(entries);
+
+  Header header{options.shard_of.has_value()};
+  std::map<std::string, std::string> metadata = options.metadata;
+  metadata.emplace("format", "pt");  // transformers looks for it.
+  for (const auto& [key, text] : metadata) append_item(header.rest, key, text);
+  const std::string tree =
+      options.shard_of ? *options.shard_of : encode_tree(*Internal::subtree(plain).root);
+  if (!tree.empty()) append_item(header.rest, kTreeKey, tree);
+  header.rest += '}';
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    append_tensor(header.rest, entries[i], layout.slots[i].offset);
+  }
+  header.rest += '}';
+
+  const std::size_t data_offset = header.bytes(std::vector<std::uint32_t>(entries.size())).size();
+  if (data_offset - kLengthBytes > Limits{}.header_bytes) {
+    fail(ErrorKind::limit,
+         "its header of {} is more than safetensors allows; write shards or a .pt file",
+         size_text(data_offset));
+  }
+  for (FileLayout::Slot& slot : layout.slots) slot.offset += data_offset;
+  layout.size += data_offset;
+  layout.write_frame = [header = std::move(header)](Sink& sink,
+                                                    std::span<const std::uint32_t> crcs) {
+    sink.write_text(0, header.bytes(crcs));
+  };
+  return layout;
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,59 @@
+#include "formats/write.hpp"
+
+#include "core/crc32.hpp"
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+
+namespace statedict::detail {
+
+FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& options) {
+  // Sizes add up without overflow from here on.
+  ReadBudget budget;
+  for (const Entry& entry : plain.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
+  switch (format) {
+    case Format::pytorch:
+      return lay_out_pytorch(plain, options);
+    case Format::safetensors:
+      return lay_out_safetensors(plain, options);
+    case Format::npz:
+      return lay_out_npz(plain);
+    case Format::npy:
+      return lay_out_npy(plain);
+  }
+  fail(ErrorKind::invalid_argument, "{} is no format", static_cast<int>(format));
+}
+
+Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options) {
+  const std::size_t count = layout.slots.size();
+  std::vector<CrcCollector> crcs(count);
+  Transfer transfer(std::move(options));
+  for (std::size_t i = 0; i < count; ++i) {
+    const FileLayout::Slot& slot = layout.slots[i];
+    transfer.stream(slot.name, slot.tensor, slot.tensor->dtype, [&, i](const Chunk& chunk) {
+      const FileLayout::Slot& own = layout.slots[i];
+      const std::uint64_t offset = chunk.first * element_size(own.tensor->dtype);
+      if (layout.checksums) crcs[i].add(offset, chunk.bytes);
+      sink.write(own.offset + offset, chunk.bytes);
+    });
+  }
+  transfer.run();
+
+  Written written;
+  for (std::size_t i = 0; i < count; ++i) {
+    written.crcs.push_back(crcs[i].value());
+    const std::uint64_t overflowed = transfer.losses(i).overflowed;
+    if (overflowed > 0) written.overflowed[layout.slots[i].name] = overflowed;
+  }
+  layout.write_frame(sink, written.crcs);
+  return written;
+}
+
+void fail_dtype(const Entry& entry, std::string_view format) {
+  fail(ErrorKind::unsupported, "{} is {}, which {} lacks; {}exclude it, or write a .pt file",
+       printable(entry.name()), to_string(entry.dtype()), format,
+       is_floating(entry.dtype()) ? "convert it (precision, --dtype), " : "");
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,63 @@
+// Writes a checkpoint as one file. A format only says where each tensor's bytes go and what frames
+// them; transfer moves the bytes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/sink.hpp"
+#include "statedict/save.hpp"
+#include "transfer/transfer.hpp"
+
+namespace statedict::detail {
+
+struct FileLayout {
+  struct Slot {
+    std::string name;
+    TensorPtr tensor;
+    std::uint64_t offset;  ///< Of its row-major bytes.
+  };
+
+  std::uint64_t size = 0;
+  std::vector<Slot> slots = {};
+  /// Writes every byte outside the slots, given the CRC-32 of each.
+  std::function<void(Sink& sink, std::span<const std::uint32_t> crcs)> write_frame = {};
+  bool checksums = true;
+  /// What the format could not keep.
+  std::vector<std::string> notes = {};
+};
+
+struct LayoutOptions {
+  std::map<std::string, std::string> metadata = {};
+  /// False writes a PyTorch file without checksums. The other formats always have theirs.
+  bool checksums = true;
+  /// For a shard of safetensors: the whole checkpoint's `encode_tree`, or "" in all but the first.
+  std::optional<std::string> shard_of = {};
+};
+
+/// `plain` has no objects and no cycles; see plan/prepare.hpp. Throws `ErrorKind::unsupported` for
+/// a tensor that the format cannot hold, and an unreadable tensor's failure.
+FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& options = {});
+
+struct Written {
+  std::vector<std::uint32_t> crcs;  ///< Of each slot.
+  std::map<std::string, std::uint64_t> overflowed;
+};
+
+/// Writes all `layout.size` bytes.
+Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options = {});
+
+// One function for each format, which `lay_out` chooses from.
+FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_npz(const Checkpoint& plain);
+FileLayout lay_out_npy(const Checkpoint& plain);
+
+/// Throws the error for a tensor whose dtype the format lacks.
+[[noreturn]] void fail_dtype(const Entry& entry, std::string_view format);
+
+}  // namespace statedict::detail

@@ -1,0 +1,76 @@
+#include "formats/write_shards.hpp"
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/tree_json.hpp"
+
+namespace statedict::detail {
+
+std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, LayoutOptions options,
+                                  std::uint64_t most) {
+  if (format != Format::safetensors && format != Format::pytorch) {
+    fail(ErrorKind::invalid_argument, "only safetensors and PyTorch files can be sharded");
+  }
+  const Subtree& whole = Internal::subtree(plain);
+  const std::shared_ptr<Tree> tree = Tree::derived_from(whole.tree);
+  // Safetensors keeps plain values in its metadata, and PyTorch beside the tensors.
+  const Leaves wanted = format == Format::pytorch ? Leaves::all : Leaves::tensors;
+  std::vector<Dict> parts(1);
+  std::uint64_t filled = 0;
+  ReadBudget budget;
+  for (Leaf& leaf : name_values(*whole.root, tree->limits, wanted).leaves) {
+    if (const auto* node = leaf.value->get<TensorValue>()) {
+      budget.admit(leaf.name, *node->tensor);
+      if (!is_utf8(leaf.name)) {
+        fail(ErrorKind::unsupported, "{} is not UTF-8, as an index needs", printable(leaf.name));
+      }
+      const std::uint64_t bytes = node->tensor->nbytes();
+      if (filled > 0 && bytes > 0 && filled + bytes > most) {
+        parts.emplace_back();
+        filled = 0;
+      }
+      filled += bytes;
+    }
+    parts.back().items.emplace_back(tree->add(std::move(leaf.name)), leaf.value);
+  }
+  if (parts.size() == 1) return {{plain, lay_out(format, plain, options)}};
+
+  options.shard_of = format == Format::safetensors ? encode_tree(*whole.root) : "";
+  if (const auto* root = whole.root->get<Dict>()) parts[0].metadata = root->metadata;
+  std::vector<Shard> shards;
+  for (Dict& part : parts) {
+    const Checkpoint content = Internal::checkpoint(tree, tree->add(std::move(part)));
+    shards.push_back({content, lay_out(format, content, options)});
+    options.shard_of = "";
+  }
+  return shards;
+}
+
+std::string shard_name(const std::filesystem::path& path, std::size_t index, std::size_t count,
+                       std::string_view tag) {
+  return fmt::format("{}-{:05}-of-{:05}{}{}", path.stem().native(), index + 1, count, tag,
+                     path.extension().native());
+}
+
+std::string index_text(std::span<const Shard> shards, std::span<const std::string> names,
+                       std::string_view ids) {
+  std::uint64_t total = 0;
+  std::string map;
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    for (const FileLayout::Slot& slot : shards[i].layout.slots) total += slot.tensor->nbytes();
+    for (const Entry& entry : shards[i].content.entries()) {
+      append_json_string(map += map.empty() ? "    " : ",\n    ", entry.name());
+      append_json_string(map += ": ", names[i]);
+    }
+  }
+  const std::string own = ids.empty() ? "" : fmt::format(",\n    \"{}\": \"{}\"", kShardsKey, ids);
+  return fmt::format(
+      "{{\n  \"metadata\": {{\n    \"total_size\": {}{}\n  }},\n"
+      "  \"weight_map\": {{\n{}\n  }}\n}}\n",
+      total, own, map);
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,63 @@
+// Writes plain values as a pickle of protocol 2, using only the opcodes and callables that
+// PyTorch's restricted unpickler accepts.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "core/value.hpp"
+#include "pickle/opcodes.hpp"
+
+namespace statedict::detail {
+
+class Pickler {
+ public:
+  /// `write_tensor` writes each tensor, with the functions below.
+  explicit Pickler(std::function<void(Pickler&, const TensorPtr&)> write_tensor);
+
+  /// The whole pickle of a tree that has no objects and no cycles.
+  std::string dump(const Value& root) &&;
+
+  void opcode(Opcode code) { out_ += static_cast<char>(code); }
+  void integer(std::int64_t number);
+  /// Text that is not UTF-8 is written as bytes.
+  void text(std::string_view text);
+  /// `name` is "module.name".
+  void global(std::string_view name);
+  /// Calls `callable` with the arguments that `write_arguments` writes.
+  template <class WriteArguments>
+  void call(std::string_view callable, const WriteArguments& write_arguments) {
+    global(callable);
+    tuple(write_arguments);
+    opcode(Opcode::reduce);
+  }
+  template <class WriteItems>
+  void tuple(const WriteItems& write_items) {
+    opcode(Opcode::mark);
+    write_items();
+    opcode(Opcode::tuple);
+  }
+
+ private:
+  void value(const Value& value);
+  void shared_value(const Value& value);
+  void spell_out(const Value& value);
+  void bytes(std::string_view data);
+  void long_integer(std::string_view bytes);
+  void sequence(const Sequence& sequence);
+  void dict(const Dict& dict);
+  std::uint32_t remember();
+  void recall(std::uint32_t index);
+
+  std::function<void(Pickler&, const TensorPtr&)> write_tensor_;
+  std::string out_;
+  std::uint32_t remembered_ = 0;
+  std::map<std::string, std::uint32_t, std::less<>> globals_;
+  std::unordered_map<const Value*, std::uint32_t> shared_;
+};
+
+}  // namespace statedict::detail

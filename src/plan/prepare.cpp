@@ -1,0 +1,114 @@
+#include "plan/prepare.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/text.hpp"
+#include "plan/describe.hpp"
+#include "plan/pattern.hpp"
+#include "plan/rebuild.hpp"
+#include "plan/rules.hpp"
+#include "plan/select.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Step 1001 is 1000 in bfloat16, and step 70000 is infinite in float16.
+bool is_step_counter(const Item& item) {
+  const std::string_view last =
+      std::string_view(item.name).substr(item.name.find_last_of("._") + 1);
+  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
+}
+
+// The structs of a type, by their names below `key`.
+Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
+  Owners all{&type};
+  describe(model, &all);
+  if (key.empty()) return all;
+  std::erase_if(all.names,
+                [&](const std::string& name) { return !(name + '.').starts_with(key + '.'); });
+  for (std::string& name : all.names) name.erase(0, key.size() + 1);
+  return all;
+}
+
+void transform(Items& items, const Field& model, const SaveOptions& options) {
+  const auto find_owners = [&](const std::type_info& type, const Items&) {
+    return owners_below(model, type, options.top_level_key.value_or(""));
+  };
+  const std::vector<std::string> idle = apply_transforms(
+      items, options.transforms, {find_owners, true, {options.verify_checksums, options.threads}});
+  if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
+
+  const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
+  if (!options.precision) return;
+  apply_precision(items, *options.precision, [&](const Item& item) {
+    const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
+    return !is_step_counter(item) && std::ranges::none_of(spared, matches);
+  });
+}
+
+// A dtype is the one reference that is kept: every PyTorch accepts it, and it can't be called.
+bool is_dtype(const Global& global) {
+  constexpr std::string_view kModule = "torch.";
+  const std::optional<DType> dtype = global.name.starts_with(kModule)
+                                         ? parse_dtype(global.name.substr(kModule.size()))
+                                         : std::nullopt;
+  return dtype && global.name.substr(kModule.size()) == to_string(*dtype);
+}
+
+// `rebuild` turns objects with children into containers. This replaces the others, and says both.
+void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std::string>& notes) {
+  std::set<std::string> classes;
+  std::vector<std::string> densified;
+  std::vector<bool> seen(names.branches.size());
+  for (const Item& item : items) {
+    if (!item.selected) continue;
+    Leaf& leaf = names.leaves[item.leaf - names.leaves.data()];
+    if (const auto* global = leaf.value->get<Global>(); global != nullptr && !is_dtype(*global)) {
+      classes.insert(global->name);
+      leaf.value = tree.add(global->name);
+    } else if (const auto* object = leaf.value->get<Object>()) {
+      classes.insert(object->class_name);
+      leaf.value = tree.add(detail::Dict{});
+    } else if (item.tensor && leaf.value->get<TensorValue>()->parts != nullptr) {
+      densified.push_back(item.name);
+    }
+    for (std::size_t at = leaf.parent; at != kNoParent && !seen[at];
+         at = names.branches[at].parent) {
+      seen[at] = true;
+      if (const auto* object = names.branches[at].value->get<Object>())
+        classes.insert(object->class_name);
+    }
+  }
+  if (!classes.empty()) {
+    notes.push_back("Python objects are written as plain data: " +
+                    list_text(std::vector(classes.begin(), classes.end())));
+  }
+  if (!densified.empty()) {
+    notes.push_back("sparse and quantized tensors are written as dense ones: " +
+                    list_text(densified));
+  }
+}
+
+}  // namespace
+
+Checkpoint prepare_save(const Field& model, const SaveOptions& options,
+                        std::vector<std::string>& notes) {
+  const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
+  const Subtree& subtree = Internal::subtree(root);
+  Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
+  Items items = items_of(names.leaves);
+  const Selection selection = selection_of(options);
+  apply_selection(items, selection);
+  if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
+    fail(ErrorKind::not_found, "the filters leave nothing to save");
+  }
+  transform(items, model, options);
+  const std::shared_ptr<Tree> lowered = Tree::derived_from(subtree.tree);
+  lower_objects(names, items, *lowered, notes);
+  return rebuild(Internal::checkpoint(lowered, subtree.root), names, items);
+}
+
+}  // namespace statedict::detail
