@@ -59,6 +59,13 @@ class STATEDICT_API Channel {
   /// A new channel for the threads of this process.
   Channel();
 
+  /// Opens or creates the channel of that name, for this user's processes on this machine. It and
+  /// its latest version last until `remove` or a reboot. Throws `Error`.
+  [[nodiscard]] static Channel shared(std::string_view name);
+  /// Deletes a shared channel, if there is one. Whoever still has it open then gets
+  /// `ErrorKind::not_found`, but keeps the versions that it holds.
+  static void remove(std::string_view name);
+
   /// Copies whatever `save` takes into the channel. No other thread may change the model meanwhile.
   /// Throws `ErrorKind::invalid_argument` unless `version` is above the latest; the first may be
   /// 0. After any error, the latest version is the one that it was.
@@ -74,6 +81,7 @@ class STATEDICT_API Channel {
   [[nodiscard]] Subscriber subscribe() const { return Subscriber(exchange_); }
 
  private:
+  explicit Channel(std::shared_ptr<detail::Exchange> exchange) : exchange_(std::move(exchange)) {}
   void send(const detail::Field& model, std::uint64_t version) const;
 
   std::shared_ptr<detail::Exchange> exchange_;

@@ -4,6 +4,7 @@
 
 #include "channel/exchange.hpp"
 #include "core/fail.hpp"
+#include "core/text.hpp"
 #include "plan/describe.hpp"
 
 namespace statedict {
@@ -28,6 +29,22 @@ void detail::expect_newer(std::uint64_t version, std::optional<std::uint64_t> la
 }
 
 Channel::Channel() : exchange_(local_exchange()) {}
+
+Channel Channel::shared(std::string_view name) {
+  try {
+    return Channel(shared_exchange(name));
+  } catch (const Error& error) {
+    rethrow_in(fmt::format("cannot open the channel '{}'", printable(name)), error);
+  }
+}
+
+void Channel::remove(std::string_view name) {
+  try {
+    remove_shared_exchange(name);
+  } catch (const Error& error) {
+    rethrow_in(fmt::format("cannot remove the channel '{}'", printable(name)), error);
+  }
+}
 
 std::optional<std::uint64_t> Channel::version() const { return held(exchange_).version(); }
 

@@ -35,5 +35,7 @@ class Exchange {
 void expect_newer(std::uint64_t version, std::optional<std::uint64_t> latest);
 
 std::shared_ptr<Exchange> local_exchange();
+std::shared_ptr<Exchange> shared_exchange(std::string_view name);
+void remove_shared_exchange(std::string_view name);
 
 }  // namespace statedict::detail

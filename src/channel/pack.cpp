@@ -1,71 +1,41 @@
 #include "channel/pack.hpp"
 
-#include <unordered_map>
-
 #include "core/clone.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {
-namespace {
 
-constexpr std::uint64_t kCacheLine = 64;
-
-struct TieHash {
-  std::size_t operator()(const LazyTensor* tensor) const { return tie_hash(*tensor); }
-};
-struct Tied {
-  bool operator()(const LazyTensor* a, const LazyTensor* b) const {
-    return a == b || are_tied(*a, *b);
+Packing::Packing(Checkpoint source) : source_(std::move(source)) {
+  constexpr std::uint64_t kCacheLine = 64;
+  const std::vector<Entry>& entries = source_.entries();
+  parts_.reserve(entries.size());
+  indices_.reserve(entries.size());
+  ReadBudget budget;
+  for (const Entry& entry : entries) {
+    const TensorPtr& tensor = Internal::tensor(entry);
+    if (!indices_.try_emplace(tensor.get(), parts_.size()).second) continue;
+    budget.admit(entry.name(), *tensor);
+    parts_.push_back({entry.name(), tensor, bytes_});
+    bytes_ = (bytes_ + tensor->nbytes() + kCacheLine - 1) / kCacheLine * kCacheLine;
+    if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
   }
-};
+}
 
-struct Part {
-  std::string_view name;
-  TensorPtr source;
-  std::uint64_t offset;
-  std::shared_ptr<LazyTensor> copy = std::make_shared<LazyTensor>();
-};
+std::size_t Packing::index_of(const LazyTensor& tensor) const {
+  const auto found = indices_.find(&tensor);
+  if (found != indices_.end()) return found->second;
+  fail(ErrorKind::unsupported, "it has a tensor without a name, such as a dict's key");
+}
 
-class Packer {
- public:
-  explicit Packer(std::size_t tensors) : positions_(tensors) { parts_.reserve(tensors); }
-
-  // What the tensor's copy will be, once `fill` has run.
-  TensorPtr add(std::string_view name, const TensorPtr& tensor) {
-    const auto [found, is_new] = positions_.try_emplace(tensor.get(), parts_.size());
-    if (is_new) {
-      budget_.admit(name, *tensor);
-      parts_.push_back({name, tensor, bytes_});
-      const auto end = checked_add(bytes_, tensor->nbytes() + kCacheLine - 1);
-      if (!end) fail(ErrorKind::limit, "the tensors are too large for memory");
-      bytes_ = *end / kCacheLine * kCacheLine;
-    }
-    return parts_[found->second].copy;
+void Packing::copy_to(std::byte* block) const {
+  Transfer transfer;
+  for (const auto& [name, tensor, offset] : parts_) {
+    transfer.copy(name, tensor, {block + offset, tensor->dtype, tensor->shape});
   }
-
-  void fill(const Allocator& allocator) {
-    const std::shared_ptr<std::byte> block = allocator(bytes_);
-    Transfer transfer;
-    for (const Part& part : parts_) {
-      const LazyTensor& source = *part.source;
-      std::byte* const data = block.get() + part.offset;
-      transfer.copy(part.name, part.source, {data, source.dtype, source.shape});
-      *part.copy =
-          dense_tensor(memory_storage({block, data}, source.nbytes()), source.dtype, source.shape);
-    }
-    transfer.run();
-  }
-
- private:
-  ReadBudget budget_;
-  std::vector<Part> parts_;
-  std::unordered_map<const LazyTensor*, std::size_t, TieHash, Tied> positions_;
-  std::uint64_t bytes_ = 0;
-};
-
-}  // namespace
+  transfer.run();
+}
 
 Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& allocator) {
   const Subtree& subtree = Internal::subtree(source);
@@ -75,13 +45,15 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   tree->limits = subtree.tree->limits;
   tree->metadata = subtree.tree->metadata;
 
-  Packer packer(source.entries().size());
-  for (const Entry& entry : source.entries()) packer.add(entry.name(), Internal::tensor(entry));
-  // A tensor that serves as a dict's key is no entry.
+  const Packing packing(source);
+  const std::shared_ptr<std::byte> block = allocator(packing.bytes());
+  packing.copy_to(block.get());
+  const StoragePtr storage = memory_storage(block, packing.bytes());
   const Value* const root = clone(*subtree.root, *tree, [&](const TensorPtr& tensor) {
-    return packer.add("a tensor without a name", tensor);
+    const std::uint64_t offset = packing.parts()[packing.index_of(*tensor)].offset;
+    return std::make_shared<LazyTensor>(
+        dense_tensor(storage, tensor->dtype, tensor->shape, offset));
   });
-  packer.fill(allocator);
   return Internal::checkpoint(tree, root);
 }
 

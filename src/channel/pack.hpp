@@ -1,14 +1,55 @@
-// Copies a checkpoint's tensors into one block of memory, each row-major and tied ones once.
+// Lays a checkpoint's tensors out in one run of bytes, each row-major and tied ones once.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
+#include "core/lazy_tensor.hpp"
 #include "statedict/checkpoint.hpp"
 
 namespace statedict::detail {
+
+class Packing {
+ public:
+  struct Part {
+    std::string_view name;
+    TensorPtr tensor;
+    std::uint64_t offset;  ///< A multiple of a cache line.
+  };
+
+  /// Throws for a tensor that is unreadable or past the expansion limit.
+  explicit Packing(Checkpoint source);
+
+  [[nodiscard]] const Checkpoint& source() const { return source_; }
+  /// By rising offset.
+  [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  /// The place in `parts` of one of the source's tensors. Throws for one that has no name.
+  [[nodiscard]] std::size_t index_of(const LazyTensor& tensor) const;
+
+  /// Writes the tensors to `block`, which has `bytes()` and is aligned for any dtype.
+  void copy_to(std::byte* block) const;
+
+ private:
+  struct Hash {
+    std::size_t operator()(const LazyTensor* tensor) const { return tie_hash(*tensor); }
+  };
+  struct Tied {
+    bool operator()(const LazyTensor* a, const LazyTensor* b) const {
+      return a == b || are_tied(*a, *b);
+    }
+  };
+
+  Checkpoint source_;
+  std::vector<Part> parts_;
+  std::unordered_map<const LazyTensor*, std::size_t, Hash, Tied> indices_;
+  std::uint64_t bytes_ = 0;
+};
 
 /// Gives that many bytes, aligned for any dtype.
 using Allocator = std::function<std::shared_ptr<std::byte>(std::size_t bytes)>;

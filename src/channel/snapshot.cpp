@@ -1,5 +1,7 @@
 #include "statedict/snapshot.hpp"
 
+#include <system_error>
+
 #include "channel/pack.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
@@ -16,6 +18,27 @@ Checkpoint snapshot(const Field& model) {
   } catch (const Error& error) {
     rethrow_in("cannot take " + name, error);
   }
+}
+
+std::future<SaveReport> save_async(const std::filesystem::path& path, const Field& model,
+                                   SaveOptions options) {
+  std::promise<SaveReport> failure;
+  try {
+    // The working directory may change before the thread runs.
+    return std::async(std::launch::async,
+                      [path = std::filesystem::absolute(path), options = std::move(options),
+                       frozen = snapshot(model)]() mutable {
+                        // Moved out, so that the memory is freed when the save ends and not with
+                        // the future.
+                        return save(path, hold(std::move(frozen)), options);
+                      });
+  } catch (const Error&) {
+    failure.set_exception(std::current_exception());
+  } catch (const std::system_error& error) {
+    failure.set_exception(std::make_exception_ptr(
+        Error(ErrorKind::io, fmt::format("cannot start to save: {}", error.what()))));
+  }
+  return failure.get_future();
 }
 
 }  // namespace statedict::detail

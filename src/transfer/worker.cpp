@@ -13,6 +13,9 @@ constexpr std::size_t kRunBytes = std::size_t{256} << 10;
 // Reading across a gap this long costs about as much as a second system call.
 constexpr std::int64_t kGapBytes = 4096;
 
+// Each field may bring a `Device` of its own. A buffer is in use only until the next is asked for.
+constexpr std::size_t kMostStagingBuffers = 4;
+
 // Bools always pass through `convert`, because a byte other than 0 or 1 is undefined in C++.
 bool keeps_bits(const Piece& piece, DType rounded, DType dtype) {
   return piece.dtype == rounded && rounded == dtype && dtype != DType::bool_;
@@ -234,7 +237,8 @@ std::uint32_t Worker::checksum(const Storage& storage, std::uint64_t begin, std:
 std::span<std::byte> Worker::staging(Device& device) {
   auto found = std::ranges::find(staging_, &device, [](const auto& held) { return held.first; });
   if (found == staging_.end()) {
-    found = staging_.emplace(found, &device, allocate_staging(device, kScratchBytes));
+    if (staging_.size() == kMostStagingBuffers) staging_.erase(staging_.begin());
+    found = staging_.emplace(staging_.end(), &device, allocate_staging(device, kScratchBytes));
   }
   return {static_cast<std::byte*>(found->second.get()), kScratchBytes};
 }

@@ -1,10 +1,11 @@
-// What every channel promises, between the threads of one process.
+// What every channel promises, local or shared, between the threads of one process.
 #include <gmock/gmock.h>
 
 #include <atomic>
 #include <set>
 #include <thread>
 
+#include "channel/support.hpp"
 #include "support/errors.hpp"
 #include "support/tensors.hpp"
 #include "support/versioned.hpp"
@@ -14,14 +15,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class AnyChannel : public testing::Test {
+class AnyChannel : public testing::TestWithParam<bool> {
  protected:
-  Channel channel;
+  ChannelName name;
+  Channel channel = GetParam() ? Channel::shared(name.text) : Channel();
   Subscriber subscriber = channel.subscribe();
   Versioned model{99};
 };
 
-TEST_F(AnyChannel, GivesTheLatestVersionOnce) {
+INSTANTIATE_TEST_SUITE_P(, AnyChannel, testing::Bool(),
+                         [](const auto& shared) { return shared.param ? "Shared" : "Local"; });
+
+TEST_P(AnyChannel, GivesTheLatestVersionOnce) {
   EXPECT_EQ(channel.version(), std::nullopt);
   EXPECT_EQ(subscriber.update(model), std::nullopt);
   channel.publish(Versioned(0), 0);
@@ -39,7 +44,7 @@ TEST_F(AnyChannel, GivesTheLatestVersionOnce) {
   EXPECT_EQ(channel.subscribe().update(model), kLast);
 }
 
-TEST_F(AnyChannel, CopiesWhatItPublishes) {
+TEST_P(AnyChannel, CopiesWhatItPublishes) {
   Versioned learner(5);
   channel.publish(learner, 5);
   learner.set(6);
@@ -47,7 +52,7 @@ TEST_F(AnyChannel, CopiesWhatItPublishes) {
   EXPECT_TRUE(model.is(5));
 }
 
-TEST_F(AnyChannel, RefusesAVersionThatIsNotNewer) {
+TEST_P(AnyChannel, RefusesAVersionThatIsNotNewer) {
   channel.publish(Versioned(5), 5);
   EXPECT_ERROR(channel.publish(Versioned(6), 5), invalid_argument, "version 5", "not newer");
   EXPECT_ERROR(channel.publish(Versioned(4), 4), invalid_argument, "version 4", "version 5");
@@ -55,7 +60,7 @@ TEST_F(AnyChannel, RefusesAVersionThatIsNotNewer) {
   EXPECT_TRUE(model.is(5));
 }
 
-TEST_F(AnyChannel, LeavesAModelThatDoesNotFitAsItWas) {
+TEST_P(AnyChannel, LeavesAModelThatDoesNotFitAsItWas) {
   channel.publish(Versioned(1, 10), 1);
   EXPECT_ERROR(subscriber.update(model), mismatch, "version 1", "layers.0", "[4096]", "[10]");
   EXPECT_TRUE(model.is(99));
@@ -70,14 +75,41 @@ TEST_F(AnyChannel, LeavesAModelThatDoesNotFitAsItWas) {
   }
 }
 
-TEST_F(AnyChannel, TakesLoadOptions) {
+TEST_P(AnyChannel, TakesLoadOptions) {
   channel.publish({{"actor", iota({2})}, {"critic", iota({2}, 5)}}, 1);
   Tensor critic;
   subscriber.update(critic, {.top_level_key = "critic"});
   EXPECT_THAT(floats(critic), testing::ElementsAre(5, 6));
 }
 
-TEST_F(AnyChannel, WaitsForAVersionOrATimeout) {
+TEST_P(AnyChannel, CarriesPlainValuesTiesAndEveryShape) {
+  const Tensor table = iota({2, 3}, 0, DType::bfloat16);
+  channel.publish({{"in", table},
+                   {"out", table},
+                   {"none", Tensor()},
+                   {"scalar", iota({}, 7)},
+                   {"config", {{"rate", 0.5}, {"name", "a\xff"}, {3, std::nullopt}}}},
+                  1);
+  Checkpoint got;
+  subscriber.update(got);
+  EXPECT_EQ(got["in"].as<Tensor>().dtype(), DType::bfloat16);
+  EXPECT_EQ(floats(got["out"].as<Tensor>()), floats(table));
+  EXPECT_EQ(got["in"].as<TensorView>().data(), got["out"].as<TensorView>().data());
+  EXPECT_EQ(got["none"].as<Tensor>().shape(), Shape{0});
+  EXPECT_EQ(got["scalar"].as<int>(), 7);
+  EXPECT_EQ(got["config.rate"].as<double>(), 0.5);
+  EXPECT_EQ(got["config.name"].as<std::string>(), "a\xff");
+  EXPECT_EQ(got["config"][3].kind(), Checkpoint::Kind::none);
+}
+
+TEST_P(AnyChannel, CarriesACheckpointWithObjectsAndCycles) {
+  channel.publish(cyclic_checkpoint(), 1);
+  Tensor weight;
+  subscriber.update({{"thing.0", weight}});
+  EXPECT_THAT(floats(weight), testing::ElementsAre(0, 1));
+}
+
+TEST_P(AnyChannel, WaitsForAVersionOrATimeout) {
   const auto start = std::chrono::steady_clock::now();
   EXPECT_EQ(subscriber.wait(model, 20ms), std::nullopt);
   EXPECT_GE(std::chrono::steady_clock::now() - start, 20ms);
@@ -91,7 +123,7 @@ TEST_F(AnyChannel, WaitsForAVersionOrATimeout) {
   EXPECT_TRUE(model.is(3));
 }
 
-TEST_F(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
+TEST_P(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
   channel.publish(Versioned(1), 1);
   Checkpoint held;
   subscriber.update(held);
@@ -105,6 +137,7 @@ TEST_F(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
   }
   EXPECT_LE(blocks.size(), 3) << "memory is reused";
 
+  Channel::remove(name.text);
   channel = Channel();
   subscriber = channel.subscribe();
   load(model, held);
@@ -112,7 +145,7 @@ TEST_F(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
   EXPECT_EQ(views[2].values<std::uint64_t>().back(), 49);
 }
 
-TEST_F(AnyChannel, NoUpdateIsTornOrStaleUnderRacingPublishers) {
+TEST_P(AnyChannel, NoUpdateIsTornOrStaleUnderRacingPublishers) {
   constexpr std::uint64_t kLast = 1500;
   std::atomic<std::uint64_t> next = 1;
   const auto publish = [&] {

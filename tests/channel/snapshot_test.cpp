@@ -6,8 +6,9 @@
 #include <limits>
 #include <random>
 
-#include "core/internal.hpp"
+#include "channel/support.hpp"
 #include "support/errors.hpp"
+#include "support/files.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
 
@@ -49,16 +50,10 @@ TEST(Snapshot, KeepsTiesAndUndoesLayouts) {
 }
 
 TEST(Snapshot, CopiesObjectsAndCyclesAndLetsGoOfItsSource) {
-  using namespace detail;
-  auto tree = std::make_shared<Tree>();
-  const Tensor weight = iota({2});
-  Value* const root = tree->add(detail::Dict{});
-  const Value* const tensor = tree->add(lazy_tensor(Internal::borrow(weight)));
-  const Value* const object = tree->add(Object{"lib.Thing", {tensor, root}});
-  root->get<detail::Dict>()->items = {{tree->add(std::string("thing")), object}};
-  const std::weak_ptr<Tree> source = tree;
-
-  const Checkpoint frozen = snapshot(Internal::checkpoint(std::move(tree), root));
+  Checkpoint original = cyclic_checkpoint();
+  const std::weak_ptr source = detail::Internal::subtree(original).tree;
+  const Checkpoint frozen = snapshot(original);
+  original = {};
   EXPECT_TRUE(source.expired());
   EXPECT_EQ(frozen["thing"].class_name(), "lib.Thing");
   ASSERT_EQ(frozen.entries().size(), 1);
@@ -71,6 +66,27 @@ TEST(Snapshot, NamesATensorThatCannotBeRead) {
   const Checkpoint meta = Internal::checkpoint(
       tree, tree->add(unreadable_tensor(DType::float32, {2}, ErrorKind::unsupported, "no data")));
   EXPECT_ERROR(snapshot({{"bias", meta}}), unsupported, "snapshot", "bias", "no data");
+}
+
+TEST(SaveAsync, WritesTheModelAsItWasAtTheCall) {
+  const TempFolder folder;
+  Norm model;
+  std::promise<void> changed;
+  const std::future<void> gate = changed.get_future();
+  auto saving = save_async(folder / "a.pt", {{"model", model}},
+                           {.where = [&](const Entry&) { return gate.wait(), true; }});
+  model.weight.values<float>()[0] = 99;
+  changed.set_value();
+  EXPECT_THAT(saving.get().files, ElementsAre(folder / "a.pt"));
+  EXPECT_EQ(floats(load_tensor(folder / "a.pt", "model.weight")), floats(iota({2, 3})));
+}
+
+TEST(SaveAsync, DeliversEveryErrorThroughTheFuture) {
+  const TempFolder folder;
+  auto nowhere = save_async(folder / "absent/a.pt", Norm());
+  auto unreadable = save_async(folder / "a.pt", Buffer{nullptr, DType::float32, {2}});
+  EXPECT_ERROR(nowhere.get(), io, "absent");
+  EXPECT_ERROR(unreadable.get(), invalid_argument, "no data");
 }
 
 TEST(SoftUpdate, AveragesFloatsAndCopiesTheRest) {

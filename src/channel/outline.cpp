@@ -1,0 +1,76 @@
+#include "channel/outline.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/repr.hpp"
+#include "io/sources.hpp"
+#include "pickle/pickler.hpp"
+#include "pickle/unpickle.hpp"
+#include "plan/prepare.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Only a shortcut, which may say no to a deep tree: that is how it ends on a cycle.
+bool is_plain(const Value* value, int depth_left) {
+  if (value == nullptr) return true;
+  if (depth_left == 0 || value->is<Object>()) return false;
+  const auto plain = [&](const Value* child) { return is_plain(child, depth_left - 1); };
+  if (const auto* list = value->get<Sequence>()) return std::ranges::all_of(list->items, plain);
+  const auto* dict = value->get<Dict>();
+  return dict == nullptr ||
+         (plain(dict->metadata) && std::ranges::all_of(dict->items, plain, &Dict::Item::second));
+}
+
+LazyTensor tensor_of(const Value& id, const Locator& locate) {
+  const auto is_integer = [](const Value* item) { return item->is<std::int64_t>(); };
+  const auto* tuple = id.get<Sequence>();
+  if (tuple != nullptr && tuple->items.size() >= 2 && tuple->items[0]->is<std::string>() &&
+      std::all_of(tuple->items.begin() + 1, tuple->items.end(), is_integer)) {
+    const auto number = [&](std::size_t i) { return *tuple->items[i]->get<std::int64_t>(); };
+    Shape shape(tuple->items.size() - 2);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = number(axis + 2);
+    if (const std::optional<DType> dtype = parse_dtype(*tuple->items[0]->get<std::string>())) {
+      return locate(*dtype, std::move(shape), static_cast<std::uint64_t>(number(1)));
+    }
+  }
+  fail(ErrorKind::corrupt, "{} is no tensor that this release of statedict knows", repr(id));
+}
+
+}  // namespace
+
+Checkpoint as_plain_data(const Checkpoint& source) {
+  constexpr int kUsualDepth = 32;
+  if (is_plain(Internal::subtree(source).root, kUsualDepth)) return source;
+  std::vector<std::string> notes;
+  return prepare_save(hold(source), {}, notes);
+}
+
+std::string write_outline(const Packing& packing) {
+  Pickler pickler([&](Pickler& out, const TensorPtr& tensor) {
+    out.tuple([&] {
+      out.text(to_string(tensor->dtype));
+      out.integer(static_cast<std::int64_t>(packing.parts()[packing.index_of(*tensor)].offset));
+      for (const std::int64_t extent : tensor->shape) out.integer(extent);
+    });
+    out.opcode(Opcode::binpersid);
+  });
+  return std::move(pickler).dump(*Internal::subtree(packing.source()).root);
+}
+
+Checkpoint read_outline(std::string_view outline, std::string name, const Locator& locate) {
+  const auto tree = std::make_shared<Tree>();
+  tree->format = "memory";
+  tree->name = std::move(name);
+  const SourcePtr source = memory_source(borrowed(outline.data()), outline.size(), {});
+  const PickleHooks hooks{[&](const Value& id) { return tree->add(tensor_of(id, locate)); }};
+  try {
+    return Internal::checkpoint(tree, unpickle(*source, 0, *tree, hooks).root);
+  } catch (const Error& error) {
+    rethrow_in(tree->name, error);
+  }
+}
+
+}  // namespace statedict::detail
