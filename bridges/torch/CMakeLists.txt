@@ -4,7 +4,7 @@ if(NOT TARGET torch)
   return()
 endif()
 
-add_library(statedict_torch tensors.cpp)
+add_library(statedict_torch tensors.cpp training.cpp)
 statedict_configure_target(statedict_torch)
 target_link_libraries(statedict_torch PUBLIC statedict::statedict torch)
 statedict_add_component(torch Torch)

@@ -11,6 +11,7 @@
 #include "statedict/limits.hpp"
 #include "statedict/load.hpp"
 #include "statedict/open.hpp"
+#include "statedict/optimizer_state.hpp"
 #include "statedict/save.hpp"
 #include "statedict/snapshot.hpp"
 #include "statedict/strings.hpp"

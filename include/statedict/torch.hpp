@@ -1,12 +1,16 @@
-// Makes fields of LibTorch's tensors and modules. Link `statedict::torch`.
+// Makes fields of LibTorch's tensors, modules, optimizers, schedulers and random generators, each
+// in the layout that Python gives it. Link `statedict::torch`.
 //
 //   sd::load(net, "net.pt");
-//   sd::save("net.safetensors", net);
+//   sd::save("run.pt", {{"model", net}, {"optimizer", optimizer}, {"step", step}});
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 
 #include <concepts>
+#include <functional>
+#include <type_traits>
 
 #include "statedict/statedict.hpp"
 
@@ -16,6 +20,10 @@ class Module;
 template <class Contained>
 class ModuleHolder;
 }  // namespace torch::nn
+namespace torch::optim {
+class LRScheduler;
+class Optimizer;
+}  // namespace torch::optim
 
 namespace statedict {
 namespace detail {
@@ -33,6 +41,23 @@ struct OwnerType<T> {
 };
 
 STATEDICT_API void list_module(torch::nn::Module& module, FieldVisitor& field);
+
+template <class Optimizer>
+struct NamedOptimizer {
+  Optimizer* optimizer;
+  const torch::nn::Module* module;
+};
+
+// `names` may be null.
+STATEDICT_API Checkpoint describe_optimizer(const torch::optim::Optimizer& optimizer,
+                                            const torch::nn::Module* names);
+STATEDICT_API std::function<void()> stage_optimizer(torch::optim::Optimizer& optimizer,
+                                                    const torch::nn::Module* names,
+                                                    const Checkpoint& source,
+                                                    const LoadOptions& options);
+STATEDICT_API Checkpoint describe_scheduler(const torch::optim::LRScheduler& scheduler);
+STATEDICT_API std::function<void()> stage_scheduler(torch::optim::LRScheduler& scheduler,
+                                                    const Checkpoint& source);
 
 }  // namespace detail
 
@@ -67,6 +92,62 @@ struct FieldTraits<T> {
   static void statedict_fields(T& holder, FieldVisitor& field) {
     if (!holder.is_empty()) field({}, *holder);
   }
+};
+
+/// SGD, Adam, AdamW, RMSprop or Adagrad, as Python's `state_dict()`. A load replaces all state and
+/// options, or throws and changes nothing. Parameters pair by position.
+template <detail::TorchClass<torch::optim::Optimizer> T>
+struct FieldTraits<T> {
+  static Checkpoint describe(T& optimizer) {
+    return detail::describe_optimizer(optimizer, nullptr);
+  }
+  static auto stage(T& optimizer, const Checkpoint& source, const LoadOptions& options) {
+    return detail::stage_optimizer(optimizer, nullptr, source, options);
+  }
+};
+
+/// The optimizer as a field whose parameters have the names that `module` gives them: a save writes
+/// `param_names`, and a load pairs by them if the file has them. `module` may be a holder or a
+/// pointer. The result refers to both arguments.
+template <std::derived_from<torch::optim::Optimizer> Optimizer, class Module>
+[[nodiscard]] auto with_names(Optimizer& optimizer, const Module& module) {
+  if constexpr (std::derived_from<Module, torch::nn::Module>) {
+    return detail::NamedOptimizer<Optimizer>{&optimizer, &module};
+  } else {
+    return with_names(optimizer, *module);
+  }
+}
+
+template <class Optimizer>
+struct FieldTraits<detail::NamedOptimizer<Optimizer>> {
+  using Named = detail::NamedOptimizer<Optimizer>;
+  static constexpr bool is_view = !std::is_const_v<Optimizer>;
+  static Checkpoint describe(Named& named) {
+    return detail::describe_optimizer(*named.optimizer, named.module);
+  }
+  static auto stage(Named& named, const Checkpoint& source, const LoadOptions& options) {
+    auto& optimizer = const_cast<std::remove_const_t<Optimizer>&>(*named.optimizer);
+    return detail::stage_optimizer(optimizer, named.module, source, options);
+  }
+};
+
+/// A scheduler's position, as Python's `last_epoch`. Its settings stay as they were constructed.
+template <detail::TorchClass<torch::optim::LRScheduler> T>
+struct FieldTraits<T> {
+  static Checkpoint describe(T& scheduler) { return detail::describe_scheduler(scheduler); }
+  static auto stage(T& scheduler, const Checkpoint& source, const LoadOptions&) {
+    return detail::stage_scheduler(scheduler, source);
+  }
+};
+
+/// A random generator's state, as `torch.get_rng_state()` gives it. Dropout draws from
+/// `at::globalContext().defaultGenerator(device)`.
+template <>
+struct STATEDICT_API FieldTraits<at::Generator> {
+  static constexpr bool is_view = true;
+  static Checkpoint describe(at::Generator& generator);
+  static std::function<void()> stage(at::Generator& generator, const Checkpoint& source,
+                                     const LoadOptions& options);
 };
 
 }  // namespace statedict

@@ -15,7 +15,8 @@ namespace {
 constexpr std::array<std::string_view, 3> kWrappers = {"_orig_mod", "_fsdp_wrapped_module",
                                                        "_checkpoint_wrapped_module"};
 
-// `leading_module` also drops what DataParallel puts in front.
+}  // namespace
+
 std::string without_wrappers(std::string_view name, bool leading_module) {
   std::string out;
   for (std::size_t dot = 0; (dot = name.find('.')) != std::string_view::npos;
@@ -27,6 +28,8 @@ std::string without_wrappers(std::string_view name, bool leading_module) {
   }
   return out += name;
 }
+
+namespace {
 
 Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
   Attempt result{.items = std::move(items)};
