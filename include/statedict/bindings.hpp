@@ -45,9 +45,14 @@ class Bindings {
   Bindings(std::initializer_list<detail::Binding> fields) : fields_(fields.begin(), fields.end()) {}
 
   template <class T>
-  Bindings& add(std::string name, T&& field) {
+  Bindings& add(std::string name, T&& field) & {
     fields_.push_back({std::move(name), detail::hold(std::forward<T>(field))});
     return *this;
+  }
+  /// A temporary list stays a temporary, so that a list that it goes into takes it over.
+  template <class T>
+  Bindings add(std::string name, T&& field) && {
+    return std::move(add(std::move(name), std::forward<T>(field)));
   }
 
  private:
@@ -63,9 +68,13 @@ class Dict {
   Dict(std::initializer_list<detail::Binding> fields) : fields_(fields.begin(), fields.end()) {}
 
   template <class Key, class T = Dict>
-  Dict& add(Key&& key, T&& field) {
+  Dict& add(Key&& key, T&& field) & {
     fields_.push_back(detail::Binding(std::forward<Key>(key), std::forward<T>(field)));
     return *this;
+  }
+  template <class Key, class T = Dict>
+  Dict add(Key&& key, T&& field) && {
+    return std::move(add(std::forward<Key>(key), std::forward<T>(field)));
   }
 
  private:
@@ -77,9 +86,13 @@ class Dict {
 class List {
  public:
   template <class T = Dict>
-  List& add(T&& field) {
+  List& add(T&& field) & {
     fields_.push_back({std::to_string(fields_.size()), detail::hold(std::forward<T>(field))});
     return *this;
+  }
+  template <class T = Dict>
+  List add(T&& field) && {
+    return std::move(add(std::forward<T>(field)));
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "statedict/checkpoint.hpp"
+#include "statedict/error.hpp"
 #include "statedict/limits.hpp"
 
 namespace statedict {

@@ -1,0 +1,48 @@
+"""Saving a model that lies in memory to a new file. Our side is contenders/saving.cpp."""
+
+import os
+
+from contender import Result, measure
+from harness import INPUTS, MIB, Floor, Peer, Row, cpp, python
+from inputs import llama
+
+
+def peer_save(source: str, path: str) -> Result:
+    import torch
+    from safetensors.torch import save_file
+
+    model = torch.load(source)
+    save = save_file if path.endswith(".safetensors") else torch.save
+    return measure(lambda: save(model, path))
+
+
+def remove_outputs() -> None:
+    for path in INPUTS.glob("saved.*"):
+        path.unlink()
+    os.sync()
+
+
+def row(name: str, job: str, extension: str, speedup: float | None, *options: str) -> Row:
+    files = (llama("pt"), INPUTS / f"saved.{extension}")
+    peer = "torch.save" if extension == "pt" else "save_file"
+    durable = "durable" in options
+    return Row(
+        name,
+        job,
+        cpp("saving", "save", *files, *options),
+        [
+            Peer(peer + (" (not durable)" if durable else ""), python(peer_save, *files), speedup),
+            Floor(
+                "write and fsync" if durable else "write", cpp("saving", "floor", *files, *options)
+            ),
+        ],
+        memory_limit=lambda: 64 * MIB,
+        before_each=remove_outputs,
+    )
+
+
+ROWS = [
+    row("save-pt", "1 GB to a .pt, not durable", "pt", 2),
+    row("save-safetensors", "1 GB to a .safetensors with checksums, not durable", "safetensors", 1),
+    row("save-durable", "1 GB to a .pt, durable", "pt", None, "durable"),
+]

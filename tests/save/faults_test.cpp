@@ -1,0 +1,257 @@
+// Whatever goes wrong, the path holds the whole old checkpoint or the whole new one. This program
+// replaces the system calls that a save makes, to make each one in turn the last or a failing one.
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <set>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+
+namespace {
+
+enum class Fault { none, kill, no_room, short_writes, no_links };
+Fault fault = Fault::none;
+std::atomic<int> calls_left = 0;
+std::atomic<int> syncs = 0;
+
+// Whether this call fails.
+bool strikes() {
+  if ((fault != Fault::kill && fault != Fault::no_room) || calls_left-- != 0) return false;
+  if (fault == Fault::kill) raise(SIGKILL);
+  errno = ENOSPC;
+  return true;
+}
+
+}  // namespace
+
+extern "C" {
+
+ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
+  if (fault == Fault::short_writes) {
+    errno = EINTR;
+    if (calls_left++ % 3 == 0) return -1;
+    count = std::min<size_t>(count, 7);
+  }
+  return strikes() ? -1 : syscall(SYS_pwrite64, file, bytes, count, offset);
+}
+
+int fsync(int file) {
+  ++syncs;
+  return strikes() ? -1 : static_cast<int>(syscall(SYS_fsync, file));
+}
+
+int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) noexcept {
+  return strikes() ? -1
+                   : static_cast<int>(syscall(SYS_linkat, from_folder, from, to_folder, to, flags));
+}
+
+int link(const char* from, const char* to) noexcept {
+  errno = EPERM;
+  return fault == Fault::no_links ? -1 : linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int renameat2(int from_folder, const char* from, int to_folder, const char* to,
+              unsigned flags) noexcept {
+  return strikes()
+             ? -1
+             : static_cast<int>(syscall(SYS_renameat2, from_folder, from, to_folder, to, flags));
+}
+
+int rename(const char* from, const char* to) noexcept {
+  return renameat2(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+}  // extern "C"
+
+namespace statedict::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+
+// Every value of version `n` lies between 100 n and 100 n + 99.
+Dict version(float n) {
+  return {{"a", iota({4}, 100 * n)}, {"b", iota({4}, 100 * n + 4)}, {"c", iota({4}, 100 * n + 8)}};
+}
+
+// The version that is there, or -1 for a mixture.
+int version_at(const fs::path& path) {
+  const Checkpoint file = open(path);
+  std::vector<float> values;
+  for (const Entry& entry : file.entries()) {
+    for (const float value : floats(entry.read())) values.push_back(value);
+  }
+  return values == floats(iota({12}, values.at(0))) ? static_cast<int>(values[0]) / 100 : -1;
+}
+
+std::set<std::string> names_in(const TempFolder& folder) {
+  std::set<std::string> names;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder.path())) {
+    names.insert(file.path().filename());
+  }
+  return names;
+}
+
+struct Change {
+  const char* name;
+  std::uint64_t old_shard_size;
+  std::uint64_t new_shard_size;
+};
+
+constexpr std::array<Change, 7> kChanges = {{{"model.pt", 0, 0},
+                                             {"model.safetensors", 0, 0},
+                                             {"model.safetensors", 16, 16},
+                                             {"model.bin", 16, 16},
+                                             {"model.safetensors", 16, 32},
+                                             {"model.safetensors", 0, 16},
+                                             {"model.safetensors", 16, 0}}};
+
+// Saves in a child process, whose `call`th system call is struck. Returns its wait status.
+int struck_save(const fs::path& path, const Change& change, Fault kind, int call) {
+  const pid_t child = fork();
+  if (child == 0) {
+    fault = kind;
+    calls_left = call;
+    try {
+      save(path, version(2), {.max_shard_size = change.new_shard_size});
+    } catch (const Error& error) {
+      _exit(error.kind() == ErrorKind::io ? 1 : 3);
+    }
+    _exit(calls_left >= 0 ? 0 : 2);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+void strike_each_call(Fault kind) {
+  for (const Change& change : kChanges) {
+    std::set<int> seen;
+    int littered = 0;
+    for (int call = 0, status = -1; status != 0; ++call) {
+      SCOPED_TRACE(testing::Message() << change.name << " " << change.old_shard_size << " to "
+                                      << change.new_shard_size << ", call " << call);
+      const TempFolder folder;
+      const fs::path path = folder / change.name;
+      save(path, version(1), {.max_shard_size = change.old_shard_size, .durable = false});
+      const std::set<std::string> before = names_in(folder);
+      status = struck_save(path, change, kind, call);
+      ASSERT_TRUE(WIFSIGNALED(status) ? kind == Fault::kill : WEXITSTATUS(status) < 3);
+      const int found = version_at(path);
+      // A save that returned must have taken effect.
+      ASSERT_THAT(found, WIFEXITED(status) && WEXITSTATUS(status) != 1
+                             ? testing::AnyOfArray({2})
+                             : testing::AnyOfArray({1, 2}));
+      seen.insert(found);
+      littered += found == 1 && names_in(folder) != before ? 1 : 0;
+    }
+    EXPECT_THAT(seen, ElementsAre(1, 2));
+    // A single file leaves litter only if it is killed between being named and being renamed.
+    if (change.new_shard_size == 0) {
+      EXPECT_LE(littered, kind == Fault::kill ? 1 : 0);
+    }
+  }
+}
+
+TEST(Faults, AKillAtAnyCall) { strike_each_call(Fault::kill); }
+TEST(Faults, NoRoomAtAnyCall) { strike_each_call(Fault::no_room); }
+
+TEST(Faults, ShortAndInterruptedWrites) {
+  const TempFolder folder;
+  fault = Fault::short_writes;
+  save(folder / "net.pt", version(1));
+  fault = Fault::none;
+  EXPECT_EQ(read_file(folder / "net.pt"), to_bytes(version(1)));
+}
+
+TEST(Faults, AnExceptionLeavesTheOldFilesAndNoLitter) {
+  for (const Change& change : kChanges) {
+    const TempFolder folder;
+    save(folder / change.name, version(1), {.max_shard_size = change.old_shard_size});
+    const std::set<std::string> before = names_in(folder);
+    const auto cancel = [](std::uint64_t done, std::uint64_t total) {
+      if (done == total) throw std::logic_error("cancelled");
+    };
+    EXPECT_THROW(save(folder / change.name, version(2),
+                      {.max_shard_size = change.new_shard_size, .progress = cancel}),
+                 std::logic_error);
+    EXPECT_ERROR(save(folder / change.name, version(2),
+                      {.max_shard_size = change.new_shard_size, .overwrite = false}),
+                 io, "exists", "--force");
+    EXPECT_EQ(names_in(folder), before);
+    EXPECT_EQ(version_at(folder / change.name), 1);
+  }
+}
+
+TEST(Faults, ANewSaveLeavesOnlyItsOwnFilesAndOtherPeoples) {
+  for (const Change& change : kChanges) {
+    const TempFolder folder;
+    const TempFolder fresh;
+    for (const TempFolder* each : {&folder, &fresh}) write_file(*each / "model-notes.txt", "mine");
+    save(folder / change.name, version(1), {.max_shard_size = change.old_shard_size});
+    // The source is what is being replaced.
+    save(folder / change.name, open(folder / change.name),
+         {.max_shard_size = change.new_shard_size});
+    save(fresh / change.name, version(1), {.max_shard_size = change.new_shard_size});
+    ASSERT_EQ(names_in(folder), names_in(fresh));
+    for (const std::string& name : names_in(fresh))
+      EXPECT_EQ(read_file(folder / name), read_file(fresh / name));
+  }
+}
+
+TEST(Faults, ShardsWithoutHardLinksOrManyDescriptors) {
+  const TempFolder folder;
+  save(folder.path(), version(1), {.max_shard_size = 16});
+  fault = Fault::no_links;
+  save(folder.path(), version(2), {.max_shard_size = 16});
+  fault = Fault::none;
+  EXPECT_EQ(version_at(folder.path()), 2);
+  EXPECT_EQ(names_in(folder).size(), 4);
+
+  rlimit old{};
+  getrlimit(RLIMIT_NOFILE, &old);
+  const rlimit few{256, old.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  save(folder.path(), std::vector<Tensor>(400, iota({1})), {.max_shard_size = 4, .durable = false});
+  EXPECT_EQ(open(folder.path()).entries().size(), 400);
+  setrlimit(RLIMIT_NOFILE, &old);
+  EXPECT_EQ(names_in(folder).size(), 401);
+}
+
+TEST(Faults, OnlyADurableSaveWaitsForTheDisk) {
+  const TempFolder folder;
+  syncs = 0;
+  save(folder / "net.pt", version(1), {.durable = false});
+  EXPECT_EQ(syncs, 0);
+  save(folder / "net.pt", version(1));
+  EXPECT_EQ(syncs, 2);  // The file and its folder.
+}
+
+TEST(Faults, LinksPipesAndPermissions) {
+  const TempFolder folder;
+  save(folder / "blob.pt", version(1));
+  fs::permissions(folder / "blob.pt", fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink("blob.pt", folder / "link.pt");
+  save(folder / "link.pt", version(2));
+  EXPECT_EQ(version_at(folder / "blob.pt"), 1);
+  EXPECT_EQ(version_at(folder / "link.pt"), 2);
+  EXPECT_EQ(fs::status(folder / "link.pt").permissions(),
+            fs::status(folder / "blob.pt").permissions());
+
+  ASSERT_EQ(mkfifo((folder / "pipe.pt").c_str(), 0600), 0);
+  EXPECT_ERROR(save(folder / "pipe.pt", version(1)), io, "pipe");
+  EXPECT_ERROR(save(folder / "absent/net.pt", version(1)), io, "absent", "No such file");
+}
+
+}  // namespace
+}  // namespace statedict::test
