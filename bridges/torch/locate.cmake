@@ -41,3 +41,10 @@ endif()
 # Torch warns if it lacks this static library, which only goes into a variable that we don't use.
 set(kineto_LIBRARY unused)
 find_package(Torch QUIET)
+
+# Its targets name each other in generator expressions, which are evaluated where they are linked.
+get_directory_property(imported IMPORTED_TARGETS)
+list(FILTER imported INCLUDE REGEX "^(torch|c10)")
+if(imported)
+  set_target_properties(${imported} PROPERTIES IMPORTED_GLOBAL ON)
+endif()

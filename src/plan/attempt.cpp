@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "plan/pattern.hpp"
 #include "plan/rules.hpp"
 #include "plan/select.hpp"
 
@@ -31,6 +32,19 @@ std::string without_wrappers(std::string_view name, bool leading_module) {
 
 namespace {
 
+// A field that is excluded by name is not wanted, whether or not the file has it. After a renaming
+// the patterns no longer speak of the model's names.
+void skip_excluded(Match& match, const LoadOptions& options) {
+  if (match.missing.empty() || selection_of(options).renames()) return;
+  const std::vector<Pattern> exclude(options.exclude.begin(), options.exclude.end());
+  std::erase_if(match.missing, [&](const Missing& field) {
+    const auto matches = [&](const Pattern& pattern) { return pattern.matches(field.name); };
+    if (std::ranges::none_of(exclude, matches)) return false;
+    match.skipped.push_back(field.name);
+    return true;
+  });
+}
+
 Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
   Attempt result{.items = std::move(items)};
   apply_selection(result.items, selection_of(options));
@@ -42,6 +56,7 @@ Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
       {.find_owners = find_owners, .transfer = {options.verify_checksums, options.threads}});
   if (options.precision) apply_precision(result.items, *options.precision);
   result.match = match(model, result.items);
+  skip_excluded(result.match, options);
   return result;
 }
 

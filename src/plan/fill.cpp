@@ -39,6 +39,16 @@ bool same_memory(const Buffer& a, const Buffer& b) {
          validated_strides(a.shape, a.strides) == validated_strides(b.shape, b.strides);
 }
 
+// An expanded tensor would keep one of the values that land on each of its elements.
+void expect_distinct_elements(const Pairing& pairing) {
+  const Buffer& buffer = pairing.buffer;
+  for (std::size_t axis = 0; axis < buffer.strides.size(); ++axis) {
+    if (buffer.strides[axis] != 0 || buffer.shape[axis] == 1) continue;
+    fail(ErrorKind::invalid_argument, "{}: the field repeats its elements along axis {}; clone it",
+         printable(pairing.name), axis);
+  }
+}
+
 class Filler {
  public:
   Filler(Match& match, const LoadOptions& options, LoadReport& report)
@@ -112,6 +122,7 @@ class Filler {
     const LazyTensor& tensor = *pairing.tensor;
     if (tensor.pieces.empty()) return;
     lazy_tensor(pairing.buffer);  // Throws now for a buffer that could not be written later.
+    expect_distinct_elements(pairing);
     if (needs_range_check(tensor.dtype, step.dtype)) {
       step.first = first_.stream(pairing.name, pairing.tensor, step.dtype, [](const Chunk&) {});
     } else {
