@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "callables.hpp"
 #include "core/internal.hpp"
 #include "core/text.hpp"
 #include "outline.hpp"
@@ -130,6 +131,18 @@ std::string metadata_text(const Tree& tree, bool all) {
   return table_text(rows);
 }
 
+// None is left out, since a file could hide one behind many.
+std::string callables_text(const Tree& tree) {
+  std::string out;
+  for (const std::string& name : foreign_callables(tree)) {
+    out += "  " + paint(Style::warning, printable(name)) + "\n";
+  }
+  if (out.empty()) return out;
+  return paint(Style::strong, "foreign callables") +
+         paint(Style::faint, " (Python would import these; statedict runs none)") + "\n" + out +
+         "\n";
+}
+
 Row totals_row(Cell label, const Totals& totals) {
   // A space in place of the plural's ending keeps the numbers in line.
   const auto cell = [](std::uint64_t count, std::string_view noun) {
@@ -169,7 +182,7 @@ std::string inventory_text(const Inventory& inventory, const TextOptions& option
                   tree.format, class_name.empty() ? "" : ", ", class_name);
   if (!inventory.items.empty()) out += table_text(TreeRows(inventory, options).rows()) + "\n";
   if (!tree.metadata.empty()) out += metadata_text(tree, options.all_values) + "\n";
-  return out + totals_text(inventory);
+  return out + callables_text(tree) + totals_text(inventory);
 }
 
 }  // namespace statedict::cli

@@ -4,7 +4,10 @@
 #include <array>
 #include <optional>
 
+#include "core/fail.hpp"
+#include "formats/bundle.hpp"
 #include "formats/foreign.hpp"
+#include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/safetensors/read.hpp"
 #include "io/file.hpp"
@@ -25,7 +28,40 @@ constexpr auto kFormats = std::to_array<Format>({
     {"safetensors", read_safetensors},
     {"pytorch", read_pytorch_zip},
     {"pytorch-legacy", read_pytorch_legacy},
+    {"pytorch-tar", read_pytorch_tar},
+    {"npy", read_npy},
+    {"archive", read_bundle},
+    {"pickle", read_pickle},
 });
+
+class MeteredSource final : public DerivedSource {
+ public:
+  MeteredSource(const SourcePtr& source, std::weak_ptr<Reading*> reading)
+      : DerivedSource(source, source->size()), reading_(std::move(reading)) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    constexpr std::uint64_t kLeastCost = 512;  // Finding the place is work too.
+    if (const auto reading = reading_.lock()) (*reading)->count_inflated(kLeastCost + out.size());
+    parent().read(offset, out);
+  }
+
+ private:
+  std::weak_ptr<Reading*> reading_;
+};
+
+const Value* detect(const SourcePtr& source, Reading& reading, bool required) {
+  const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
+  std::optional<ZipArchive> zip;
+  // A safetensors file starts with a length, which may spell any magic number.
+  if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
+  const Candidate file{source, head, zip ? &*zip : nullptr};
+  for (const Format& format : kFormats) {
+    reading.tree.format = format.name;  // A reader may be more precise.
+    if (const Value* const root = format.read(file, reading)) return root;
+  }
+  if (required) fail_foreign(file);
+  return nullptr;
+}
 
 }  // namespace
 
@@ -35,19 +71,26 @@ SourcePtr Reading::open_file(const std::filesystem::path& path) {
   return source;
 }
 
+void Reading::count_inflated(std::uint64_t bytes) {
+  constexpr std::uint64_t kAllowedRatio = 32;  // Pickles and JSON compress about tenfold.
+  const std::uint64_t limit = std::max(tree.limits.inflated_bytes, kAllowedRatio * stored_bytes);
+  inflated_bytes = checked_add(inflated_bytes, bytes).value_or(-1);
+  if (inflated_bytes <= limit) return;
+  fail_limit(fmt::format("what must be decompressed to open it, {} bytes or more,", inflated_bytes),
+             "inflated_bytes", limit);
+}
+
+SourcePtr Reading::metered(const SourcePtr& source) {
+  if (!self) self = std::make_shared<Reading*>(this);
+  return std::make_shared<MeteredSource>(source, self);
+}
+
 const Value* read_source(const SourcePtr& source, Reading& reading) {
-  const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
-  std::optional<ZipArchive> zip;
-  // A safetensors file starts with a length, which may spell any magic number.
-  if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
-  const Candidate file{source, head, zip ? &*zip : nullptr};
-  for (const Format& format : kFormats) {
-    if (const Value* const root = format.read(file, reading)) {
-      reading.tree.format = format.name;
-      return root;
-    }
-  }
-  fail_foreign(file);
+  return detect(source, reading, true);
+}
+
+const Value* try_read_source(const SourcePtr& source, Reading& reading) {
+  return detect(source, reading, false);
 }
 
 }  // namespace statedict::detail

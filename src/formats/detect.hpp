@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 
 #include "core/source.hpp"
@@ -21,6 +22,15 @@ struct Reading {
 
   /// Opens a file, and counts its size.
   SourcePtr open_file(const std::filesystem::path& path);
+  /// Counts bytes that are parsed although the file does not store them one for one. Throws past
+  /// `Limits::inflated_bytes`.
+  void count_inflated(std::uint64_t bytes);
+  /// The same bytes, whose reads are counted like that for as long as this reading lasts.
+  SourcePtr metered(const SourcePtr& source);
+
+  int nesting = 0;  ///< Of the archives around the file that is being read.
+  std::uint64_t inflated_bytes = 0;
+  std::shared_ptr<Reading*> self = {};  ///< For metered sources to tell when it is over.
 };
 
 /// Bytes of a format that is not known yet.
@@ -36,5 +46,7 @@ using ReadFormat = const Value* (*)(const Candidate& file, Reading& reading);
 
 /// Reads one file of any format, and sets `Tree::format`. Throws, saying what the file is instead.
 const Value* read_source(const SourcePtr& source, Reading& reading);
+/// The same, but null for a file of no known format.
+const Value* try_read_source(const SourcePtr& source, Reading& reading);
 
 }  // namespace statedict::detail

@@ -26,20 +26,6 @@ constexpr auto kExtensions =
 constexpr auto kTrainerFiles = std::to_array<std::string_view>(
     {"training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state"});
 
-Names list_folder(const fs::path& folder) {
-  Names names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    // Hidden files include the "._" twins that macOS leaves on other file systems.
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
-  std::ranges::sort(names);
-  return names;
-}
-
 // A variant's name goes in the middle: model.safetensors.index.fp16.json.
 bool is_index(const std::string& name) {
   return name.ends_with(".json") && name.find(".index.") != std::string::npos;
@@ -84,6 +70,30 @@ Names candidates(const Names& names) {
 }
 
 }  // namespace
+
+Names list_folder(const fs::path& folder) {
+  Names names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::string name = entry->path().filename();
+    // Hidden files include the "._" twins that macOS leaves on other file systems.
+    if (!name.starts_with('.')) names.push_back(std::move(name));
+  }
+  if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
+  std::ranges::sort(names);
+  return names;
+}
+
+fs::path path_within(const fs::path& folder, std::string_view name) {
+  const fs::path relative(name);
+  if (name.empty() || name.find('\0') != std::string_view::npos || relative.has_root_path() ||
+      std::find(relative.begin(), relative.end(), "..") != relative.end()) {
+    fail(ErrorKind::corrupt, "the index names the shard '{}', which is outside its folder",
+         printable(name));
+  }
+  return folder / relative;
+}
 
 fs::path find_checkpoint(const fs::path& folder) {
   const Names names = list_folder(folder);

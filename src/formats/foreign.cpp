@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "formats/json.hpp"
+#include "io/tar.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -29,8 +30,6 @@ constexpr auto kOtherFormats = std::to_array<Signature>({
     {4, "ORTM", "an ONNX Runtime model"},
     {4, "PTMF", "a PyTorch Mobile flatbuffer"},
     {4, "ET12", "an ExecuTorch program"},
-    {0, "\x93NUMPY", "a NumPy array"},
-    {257, "ustar", "a tar archive"},
 });
 
 constexpr auto kCompressors = std::to_array<Signature>({
@@ -72,7 +71,7 @@ bool is_text(std::string_view head) {
 std::string describe_zip(const ZipArchive& zip) {
   std::vector<std::string> names;
   for (const ZipRecord& record : zip.records()) names.emplace_back(record.name);
-  return "it is a zip archive, but not one that torch.save wrote; it holds " +
+  return "it is a zip archive with no checkpoint inside; it holds " +
          (names.empty() ? "nothing" : list_text(names, 5));
 }
 
@@ -97,6 +96,7 @@ std::string describe_text(std::string_view head) {
 std::string describe(const Candidate& file) {
   const std::string_view head = file.head;
   if (file.zip != nullptr) return describe_zip(*file.zip);
+  if (is_tar(head)) return "it is a tar archive with no checkpoint inside";
   if (const auto format = is_onnx(head) ? "an ONNX model" : identify(head, kOtherFormats);
       !format.empty()) {
     return fmt::format(
@@ -110,9 +110,6 @@ std::string describe(const Candidate& file) {
   if (std::string text = describe_text(head); !text.empty()) return text;
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     return "it starts with nothing but zeros; a download or a copy probably never finished";
-  }
-  if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
-    return "it is a pickle, but not one that torch.save wrote, or it is truncated";
   }
   return fmt::format("it is not a checkpoint of a known format; it starts with '{}'",
                      printable(head.substr(0, 16)));

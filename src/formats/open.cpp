@@ -1,5 +1,6 @@
 #include "statedict/open.hpp"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -7,7 +8,9 @@
 #include "core/internal.hpp"
 #include "core/text.hpp"
 #include "formats/detect.hpp"
+#include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
+#include "formats/pytorch/read.hpp"
 #include "formats/sharded.hpp"
 #include "io/sources.hpp"
 
@@ -17,10 +20,26 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
+// Null unless all of the folder is one checkpoint.
+const Value* read_folder(const fs::path& folder, Reading& reading) {
+  for (const auto read : {read_distributed, read_distributed_safetensors, read_pytorch_folder}) {
+    if (const Value* const root = read(folder, reading)) return root;
+  }
+  return nullptr;
+}
+
 const Value* read_file(const fs::path& path, Reading& reading) {
+  const std::string name = path.filename();
+  refuse_distributed_part(name);
   const SourcePtr source = reading.open_file(path);
+  if (name == ".metadata" || name == "data.pkl") {
+    if (const Value* const root = read_folder(fs::absolute(path).parent_path(), reading))
+      return root;
+  }
   const Value* const sharded = read_sharded(*source, path.parent_path(), reading);
-  return sharded != nullptr ? sharded : read_source(source, reading);
+  const Value* const root = sharded != nullptr ? sharded : read_source(source, reading);
+  refuse_distributed_slices(name, reading.tree);
+  return root;
 }
 
 const Value* read_path(const fs::path& path, Reading& reading) {
@@ -30,6 +49,7 @@ const Value* read_path(const fs::path& path, Reading& reading) {
     return read_file(index_of(path), reading);
   }
   if (!fs::is_directory(path, ignored)) return read_file(path, reading);
+  if (const Value* const root = read_folder(path, reading)) return root;
   const fs::path file = find_checkpoint(path);
   try {
     return read_file(file, reading);
@@ -53,6 +73,9 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
     tree->values().clear();
     fail(ErrorKind::limit, "{}: there is not enough memory to open it", tree->name);
   }
+  std::vector<std::string>& callables = tree->callables;
+  std::ranges::sort(callables);
+  callables.erase(std::unique(callables.begin(), callables.end()), callables.end());
   tree->limit_expansion(reading.stored_bytes);
   Checkpoint checkpoint = Internal::checkpoint(tree, root);
   static_cast<void>(checkpoint.entries());  // Names that collide or pass a limit fail here.
@@ -64,7 +87,9 @@ Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
   const SourcePtr source = memory_source(std::move(data), size, "the checkpoint in memory");
   return open_with(source->name(), options, [&](Reading& reading) {
     reading.stored_bytes = size;
-    return read_source(source, reading);
+    const Value* const root = read_source(source, reading);
+    refuse_distributed_slices({}, reading.tree);
+    return root;
   });
 }
 

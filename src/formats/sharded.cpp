@@ -9,6 +9,7 @@
 #include "core/name_index.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
+#include "formats/folder.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
@@ -69,17 +70,6 @@ Index parse_index_file(const Source& index, const Limits& limits, simdjson::dom:
   return {std::move(placements), ids};
 }
 
-// Symbolic links are followed, because Hugging Face's cache is made of them.
-fs::path shard_path(const fs::path& folder, std::string_view shard) {
-  const fs::path relative(shard);
-  if (shard.empty() || shard.find('\0') != std::string_view::npos || relative.has_root_path() ||
-      std::find(relative.begin(), relative.end(), "..") != relative.end()) {
-    fail(ErrorKind::corrupt, "the index names the shard '{}', which is outside its folder",
-         printable(shard));
-  }
-  return folder / relative;
-}
-
 // Each shard once, in the order of their names.
 std::vector<std::string_view> distinct_shards(std::span<const Placement> placements) {
   std::vector<std::string_view> shards;
@@ -98,7 +88,7 @@ std::vector<std::string_view> list_shards(std::span<const Placement> placements,
   std::vector<std::string> missing;
   for (const std::string_view shard : shards) {
     std::error_code error;
-    if (!fs::exists(shard_path(folder, shard), error) && !error) missing.emplace_back(shard);
+    if (!fs::exists(path_within(folder, shard), error) && !error) missing.emplace_back(shard);
   }
   if (!missing.empty()) {
     fail(ErrorKind::io, "{} of {} {} missing: {}; is the download complete?", missing.size(),
@@ -125,7 +115,7 @@ const Dict& read_shard(const fs::path& folder, std::string_view shard, std::stri
                        Reading& reading) {
   try {
     const std::size_t first_item = reading.tree.metadata.size();
-    const Value* const root = read_source(reading.open_file(shard_path(folder, shard)), reading);
+    const Value* const root = read_source(reading.open_file(path_within(folder, shard)), reading);
     check_shard_id(reading.tree, first_item, known_ids);
     if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
     return *root->get<Dict>();

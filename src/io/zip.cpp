@@ -43,6 +43,14 @@ constexpr auto u64 = little_endian<std::uint64_t>;
   fail(ErrorKind::corrupt, "the zip archive is damaged or truncated: {}", what);
 }
 
+void check_crc(const ZipRecord& record, std::uint32_t crc) {
+  if (crc == record.crc) return;
+  fail(ErrorKind::checksum,
+       "the record {} fails its CRC-32 checksum: the file is damaged; to read it regardless, set "
+       "verify_checksums to false (--no-verify)",
+       printable(record.name));
+}
+
 struct Directory {
   std::uint64_t offset;
   std::uint64_t size;
@@ -249,13 +257,29 @@ SourcePtr ZipArchive::source(const ZipRecord& record) const {
 
 SourcePtr ZipArchive::load(const ZipRecord& record, bool verify) const {
   SourcePtr bytes = loaded_source(*source(record), 0, record.size);
-  if (verify && crc32_of({bytes->address(), bytes->size()}) != record.crc) {
-    fail(ErrorKind::checksum,
-         "the record {} fails its CRC-32 checksum: the file is damaged; to read it regardless, "
-         "set verify_checksums to false (--no-verify)",
-         printable(record.name));
-  }
+  if (verify) check_crc(record, crc32_of({bytes->address(), bytes->size()}));
   return bytes;
+}
+
+void ZipArchive::check(const ZipRecord& record) const {
+  const SourcePtr bytes = source(record);
+  std::vector<std::byte> buffer(std::min<std::uint64_t>(record.size, 1 << 20));
+  std::uint32_t crc = 0;
+  for (std::uint64_t offset = 0; offset < record.size; offset += buffer.size()) {
+    buffer.resize(std::min<std::uint64_t>(buffer.size(), record.size - offset));
+    bytes->read(offset, buffer);
+    crc = crc32_of(buffer, crc);
+  }
+  check_crc(record, crc);
+}
+
+void ZipArchive::check_name(const ZipRecord& record) const {
+  const std::string header =
+      read_string(*source_, record.header_offset, kLocalHeaderSize + record.name.size());
+  if (u16(header, 26) != record.name.size() || !header.ends_with(record.name)) {
+    fail_damaged(
+        fmt::format("the record {} has another name in its header", printable(record.name)));
+  }
 }
 
 StoragePtr ZipArchive::storage(const ZipRecord& record, bool verify, const char* cause) const {

@@ -20,6 +20,8 @@ struct ZipRecord {
   std::uint64_t size = 0;
   std::uint32_t crc = 0;
   std::uint16_t method = 0;
+
+  [[nodiscard]] bool is_compressed() const { return method != 0; }
 };
 
 /// Whether a file that starts with `head` is a zip archive.
@@ -45,6 +47,11 @@ class ZipArchive {
   /// A copy in memory of a record whose size the caller has bounded. Throws `ErrorKind::checksum`
   /// if `verify`.
   [[nodiscard]] SourcePtr load(const ZipRecord& record, bool verify) const;
+  /// Reads the record through, and throws `ErrorKind::checksum` unless its CRC is right.
+  void check(const ZipRecord& record) const;
+  /// No checksum covers a name, but its local header repeats it. Throws `ErrorKind::corrupt` if the
+  /// two differ.
+  void check_name(const ZipRecord& record) const;
   /// The record as a storage, which has its checksum if `verify`. `cause` is static text for
   /// `checksum_failure_cause`, or null for the usual one.
   [[nodiscard]] StoragePtr storage(const ZipRecord& record, bool verify,

@@ -11,8 +11,21 @@ void fail_pickle(std::string_view what) {
   fail(ErrorKind::corrupt, "the pickle is damaged: {}", what);
 }
 
-PickleInput::PickleInput(const Source& source, std::uint64_t offset, std::uint64_t most)
-    : source_(source), start_(offset), most_(most), window_end_(offset) {}
+void charge_copy(Tree& tree, std::uint64_t bytes) {
+  if (bytes > tree.copy_allowance) {
+    fail(
+        ErrorKind::limit,
+        "it uses the same values again and again, past the limit of what its size can account for");
+  }
+  tree.copy_allowance -= bytes;
+}
+
+PickleInput::PickleInput(const Source& source, std::uint64_t offset, const Tree& tree)
+    : source_(source),
+      start_(offset),
+      most_(tree.limits.pickle_bytes),
+      free_copies_(tree.copy_allowance),
+      window_end_(offset) {}
 
 std::string_view PickleInput::line() {
   std::size_t length = window_.find('\n');
@@ -40,12 +53,16 @@ void PickleInput::fetch(std::uint64_t count) {
   } else {
     // Tensors may follow the pickle, so read only a little past what is needed. Doubling keeps a
     // long line linear.
-    constexpr std::uint64_t kBlock = std::uint64_t{32} << 10;
-    size = std::min(size, std::max<std::uint64_t>({count, kBlock, 2 * window_.size()}));
-    const std::size_t kept = window_.size();
-    buffer_.erase(0, buffer_.size() - kept);
-    buffer_.resize(size);
-    source_.read(from + kept, std::as_writable_bytes(std::span(buffer_)).subspan(kept));
+    const std::uint64_t block = std::clamp<std::uint64_t>(consumed(), 512, 32 << 10);
+    size = std::min(size, std::max<std::uint64_t>({count, block, 2 * window_.size()}));
+    buffer_.erase(0, buffer_.size() - window_.size());
+    buffer_.reserve(size);
+    // A compressed source may refuse to go on, so memory is touched only as the bytes arrive.
+    constexpr std::uint64_t kStep = std::uint64_t{4} << 20;
+    for (std::size_t kept = buffer_.size(); kept < size; kept = buffer_.size()) {
+      buffer_.resize(std::min(size, kept + kStep));
+      source_.read(from + kept, std::as_writable_bytes(std::span(buffer_)).subspan(kept));
+    }
     window_ = buffer_;
   }
   window_end_ = from + size;

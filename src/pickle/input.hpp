@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/source.hpp"
+#include "core/value.hpp"
 #include "io/bytes.hpp"
 
 namespace statedict::detail {
@@ -14,11 +15,14 @@ namespace statedict::detail {
 /// Throws `ErrorKind::corrupt`.
 [[noreturn]] void fail_pickle(std::string_view what);
 
+/// Takes bytes that a reader copies out of existing values from `Tree::copy_allowance`, or throws
+/// `ErrorKind::limit`. Without it, a few opcodes that name one large value would cost its size.
+void charge_copy(Tree& tree, std::uint64_t bytes);
+
 /// A view that it returns lasts until the next call.
 class PickleInput {
  public:
-  /// `most` is `Limits::pickle_bytes`.
-  PickleInput(const Source& source, std::uint64_t offset, std::uint64_t most);
+  PickleInput(const Source& source, std::uint64_t offset, const Tree& tree);
 
   std::string_view take(std::uint64_t count) {
     if (count > window_.size()) fetch(count);
@@ -45,19 +49,24 @@ class PickleInput {
   /// value again and again, so this throws `ErrorKind::limit` unless the total stays linear.
   void charge(std::uint64_t bytes) {
     copied_ += bytes;
-    if (copied_ > kFreeCopies + kCopiesPerByte * consumed()) fail_copies();
+    if (copied_ > allowance()) fail_copies();
   }
+  /// What is left for `Tree::copy_allowance`, which all the pickles of a file share.
+  [[nodiscard]] std::uint64_t spare_copies() const { return allowance() - copied_; }
 
  private:
-  static constexpr std::uint64_t kFreeCopies = std::uint64_t{64} << 20;
   static constexpr std::uint64_t kCopiesPerByte = 32;
 
+  [[nodiscard]] std::uint64_t allowance() const {
+    return free_copies_ + kCopiesPerByte * consumed();
+  }
   void fetch(std::uint64_t count);
   [[noreturn]] void fail_copies() const;
 
   const Source& source_;
   std::uint64_t start_;
   std::uint64_t most_;
+  std::uint64_t free_copies_;
   std::string buffer_;
   std::string_view window_;
   std::uint64_t window_end_;

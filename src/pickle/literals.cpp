@@ -33,6 +33,8 @@ char take_char(std::string_view& text) {
   return first;
 }
 
+}  // namespace
+
 void append_utf8(std::string& out, std::uint32_t code) {
   if (code < 0x80) {
     out += static_cast<char>(code);
@@ -42,8 +44,6 @@ void append_utf8(std::string& out, std::uint32_t code) {
   out += static_cast<char>((0xff80U >> trailing) | (code >> (6 * trailing)));
   for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
 }
-
-}  // namespace
 
 Value binary_integer(std::string_view bytes) {
   if (bytes.empty()) return {std::int64_t{0}};

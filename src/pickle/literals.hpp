@@ -1,6 +1,7 @@
 // Decodes the numbers and strings of a pickle. Bad ones throw `ErrorKind::corrupt`.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,7 @@ Value python2_string(std::string_view bytes);
 std::string unquote(std::string_view literal);
 /// Python's "raw-unicode-escape" to UTF-8.
 std::string unescape_unicode(std::string_view text);
+void append_utf8(std::string& out, std::uint32_t code);
 /// UTF-8 to Latin-1. Nullopt if a character has no place there.
 std::optional<std::string> to_latin1(std::string_view text);
 

@@ -22,7 +22,7 @@ constexpr std::uint64_t kVisitsPerByte = 16;
 class Machine {
  public:
   Machine(const Source& source, std::uint64_t offset, Tree& tree, const PickleHooks& hooks)
-      : input_(source, offset, tree.limits.pickle_bytes), tree_(tree), hooks_(hooks) {
+      : input_(source, offset, tree), tree_(tree), hooks_(hooks) {
     if (hooks.shortcut && source.address() != nullptr) {
       memo_.keep_only_wanted(as_text({source.address(), source.size()}).substr(offset));
       takes_shortcuts_ = true;
@@ -37,6 +37,7 @@ class Machine {
     keyed_.erase(std::unique(keyed_.begin(), keyed_.end()), keyed_.end());
     for (std::vector<Dict::Item>* items : keyed_) merge_equal_keys(*items, input_);
     tree_.limits.visits = std::max(tree_.limits.visits, kVisitsPerByte * input_.consumed());
+    tree_.copy_allowance = input_.spare_copies();
 
     Unpickled result{pop(), input_.offset()};
     result.objects.reserve(completed_.size());
@@ -206,9 +207,7 @@ class Machine {
   void push_big_endian_real(u64 bits) {
     push(tree_.add(std::bit_cast<double>(__builtin_bswap64(bits))));
   }
-  void push_extension(u32 code) {
-    push(tree_.add(Global{fmt::format("copyreg.extension_{}", code)}));
-  }
+  void push_extension(u32 code) { push(add_global({fmt::format("copyreg.extension_{}", code)})); }
 
   // Values that never change are made once, which halves the values of a typical tensor.
   template <class T>
@@ -293,16 +292,21 @@ class Machine {
     pin();
   }
 
+  const Value* add_global(Global global) {
+    tree_.callables.push_back(global.name);
+    return tree_.add(std::move(global));
+  }
+
   const Value* global_lines() {
     const std::string module(input_.line());
-    return tree_.add(python_global(module, input_.line()));
+    return add_global(python_global(module, input_.line()));
   }
 
   void stack_global() {
     const auto& name = pop_as<std::string>("a name");
     const auto& module = pop_as<std::string>("a module's name");
     input_.charge(module.size() + name.size());
-    push(tree_.add(python_global(module, name)));
+    push(add_global(python_global(module, name)));
   }
 
   void push_call(Value result) {

@@ -6,7 +6,9 @@
 #include "core/fail.hpp"
 #include "core/repr.hpp"
 #include "core/text.hpp"
+#include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "io/sources.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -15,6 +17,11 @@ namespace {
 constexpr auto kLowerers = std::to_array<LowerObject>({
     lower_tensor,
     lower_tensor_property,
+    lower_quantized,
+    lower_sparse,
+    lower_numpy,
+    lower_type_tag,
+    lower_embedded_storage,
     lower_unknown_tensor,
 });
 
@@ -82,6 +89,11 @@ const Value* Lowering::run(FindStorage find_storage, bool big_endian) {
   return lower_all();
 }
 
+const Value* Lowering::run(const Source& pickle, std::function<const Value*(const Value&)> find) {
+  pickle_ = unpickle(pickle, 0, tree_, {.persistent_load = std::move(find)});
+  return lower_all();
+}
+
 const Value* Lowering::lower_all() {
   for (Value* const value : pickle_.objects) {
     if (std::optional<Value> lowered = lower_object(*value->get<Object>(), *this)) {
@@ -89,6 +101,7 @@ const Value* Lowering::lower_all() {
     }
   }
   lower_storages();
+  lower_modules(pickle_.objects, tree_);
   return pickle_.root;
 }
 
@@ -99,19 +112,64 @@ void Lowering::lower_storages() {
       tree_.share(unreadable_tensor(DType::uint8, {}, ErrorKind::unsupported,
                                     "it is the bare storage of another tensor; read that one"))};
   for (std::size_t i = 0; i < ids_.size(); ++i) {
-    const StorageId& id = ids_[i];
-    if (placeholders_[i].used) {
-      placeholders_[i].value->data = taken;
-      continue;
-    }
-    *placeholders_[i].value =
-        node(view(id, {.dtype = id.type != nullptr ? id.type->dtype : DType::bits8,
-                       .shape = {static_cast<std::int64_t>(id.view_size)},
-                       .strides = {1}}));
+    *placeholders_[i].value = placeholders_[i].used ? Value{taken} : node(whole(ids_[i]));
   }
 }
 
+LazyTensor Lowering::whole(const StorageId& id) const {
+  return view(id, {.dtype = id.type != nullptr ? id.type->dtype : DType::bits8,
+                   .shape = {static_cast<std::int64_t>(id.view_size)},
+                   .strides = {1}});
+}
+
+Value Lowering::storage_node(const StorageId& id) {
+  Value value = node(whole(id));
+  storage_nodes_.emplace(value.get<TensorValue>()->tensor.get(), id);
+  return value;
+}
+
+Value Lowering::copy(const Value& value) const {
+  const auto charge = [&](const auto&... parts) {
+    charge_copy(tree_, (std::span(parts).size_bytes() + ...));
+  };
+  const auto copy_data = [&]<class T>(const T& data) -> Value {
+    if constexpr (std::is_same_v<T, std::unique_ptr<Object>>) {
+      charge(data->class_name, data->arguments, data->keywords, data->elements, data->items);
+      return {std::make_unique<Object>(*data)};
+    } else {
+      if constexpr (requires { data.items; }) charge(data.items);
+      if constexpr (std::is_same_v<T, std::string>) charge(data);
+      if constexpr (std::is_same_v<T, Bytes>) charge(data.data);
+      if constexpr (std::is_same_v<T, BigInteger>) charge(data.bytes);
+      if constexpr (std::is_same_v<T, Global>) charge(data.name);
+      return {data};
+    }
+  };
+  return std::visit(copy_data, value.data);
+}
+
+SourcePtr Lowering::payload(const Value& value) {
+  // Python shares short strings between their users, and storage ids point into some.
+  constexpr std::size_t kLongestCopied = 1024;
+  if (const auto found = payloads_.find(&value); found != payloads_.end()) return found->second;
+  auto& own = const_cast<Value&>(value);  // It is in the tree that is being built.
+  std::string* const bytes = own.is<Bytes>() ? &own.get<Bytes>()->data : own.get<std::string>();
+  if (bytes == nullptr) return nullptr;
+  const bool moves = bytes->size() > kLongestCopied;
+  const auto owner = std::make_shared<std::string>(moves ? std::move(*bytes) : *bytes);
+  const std::shared_ptr<const void> data(owner, owner->data());
+  if (moves) {
+    own =
+        node(dense_tensor(memory_storage(data, owner->size()), DType::uint8, {std::ssize(*owner)}));
+  }
+  return payloads_[&value] = memory_source(data, owner->size(), tree_.name);
+}
+
 const StorageId* Lowering::use_storage(const Value& value) {
+  if (const auto* tensor = value.get<TensorValue>()) {
+    const auto found = storage_nodes_.find(tensor->tensor.get());
+    return found == storage_nodes_.end() ? nullptr : &found->second;
+  }
   const std::optional<std::uint64_t> index = as_count(value);
   if (!index || *index >= ids_.size() || placeholders_[*index].value != &value) return nullptr;
   placeholders_[*index].used = true;
@@ -128,7 +186,7 @@ LazyTensor Lowering::view(const StorageId& id, StorageView view) const {
   }
   StoragePtr storage;
   try {
-    storage = find_storage_(id);
+    storage = id.storage ? id.storage : find_storage_(id);
   } catch (const Error& error) {
     return refuse(error.kind(), error.what());
   }

@@ -6,10 +6,12 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "core/value.hpp"
 #include "formats/pytorch/storage_id.hpp"
+#include "pickle/input.hpp"
 #include "pickle/unpickle.hpp"
 
 namespace statedict::detail {
@@ -31,6 +33,8 @@ class Lowering {
  public:
   /// Reads the pickle at `offset`. Its values are fit for use only after `run`.
   Lowering(const Source& source, std::uint64_t offset, Tree& tree);
+  /// Reads nothing yet, for a format that describes its tensors outside the pickle.
+  explicit Lowering(Tree& tree) : tree_(tree) {}
 
   /// Reads a pickle whose storages can be found beforehand, and runs. It is much the quicker way if
   /// the pickle lies in memory, because most tensors are then lowered as they come.
@@ -44,6 +48,8 @@ class Lowering {
 
   /// Lowers every object, and each storage that no tensor uses to a tensor. Returns the root.
   const Value* run(FindStorage find_storage, bool big_endian);
+  /// Reads and lowers a pickle whose persistent ids stand for values that exist already.
+  const Value* run(const Source& pickle, std::function<const Value*(const Value& id)> find);
 
   // The rest is for `LowerObject` functions.
 
@@ -56,6 +62,14 @@ class Lowering {
   [[nodiscard]] Value node(LazyTensor tensor, const Value* parts = nullptr) const {
     return {TensorValue{tree_.share(std::move(tensor)), parts}};
   }
+  /// The lowered form of a storage that has its `StorageId::storage`: a tensor of rank 1, which
+  /// `use_storage` knows.
+  [[nodiscard]] Value storage_node(const StorageId& id);
+  /// A shallow copy, charged to the tree.
+  [[nodiscard]] Value copy(const Value& value) const;
+  /// The contents of bytes or of a Python 2 string, in memory that outlives the tree; null for any
+  /// other value. Large ones are moved rather than copied, and leave a tensor of uint8 behind.
+  SourcePtr payload(const Value& value);
 
  private:
   // Until the end of `run`, a storage's value is its position in `ids_`. Making a tensor of each
@@ -73,10 +87,13 @@ class Lowering {
   const Value* lower_all();
   const Value* load_persistent(const Value& id);
   void lower_storages();
+  [[nodiscard]] LazyTensor whole(const StorageId& id) const;
 
   Tree& tree_;
   std::vector<StorageId> ids_;
   std::vector<Placeholder> placeholders_;
+  std::unordered_map<const LazyTensor*, StorageId> storage_nodes_;
+  std::unordered_map<const Value*, SourcePtr> payloads_;
   Unpickled pickle_;
   FindStorage find_storage_;
   bool big_endian_ = false;

@@ -1,14 +1,31 @@
-// Reads the two containers that torch.save puts a pickle and its storages in.
+// Reads the containers that PyTorch puts a pickle and its storages in.
 #pragma once
+
+#include <filesystem>
 
 #include "formats/detect.hpp"
 
 namespace statedict::detail {
 
-/// A zip archive of `FOLDER/data.pkl` and `FOLDER/data/KEY`: the default since PyTorch 1.6.
+/// A zip archive of `FOLDER/data.pkl` and `FOLDER/data/KEY`: the default since PyTorch 1.6. With
+/// `FOLDER/constants.pkl` it is TorchScript.
 const Value* read_pytorch_zip(const Candidate& file, Reading& reading);
+
+/// The files of such an archive, unpacked. Null unless `folder` has them.
+const Value* read_pytorch_folder(const std::filesystem::path& folder, Reading& reading);
 
 /// Five pickles in a row, and then the storages.
 const Value* read_pytorch_legacy(const Candidate& file, Reading& reading);
+
+/// A tar archive of `storages`, `tensors` and `pickle`, as PyTorch 0.1 wrote.
+const Value* read_pytorch_tar(const Candidate& file, Reading& reading);
+
+bool is_pickle(std::string_view head);
+
+/// What `pickle.dump` writes.
+const Value* read_pickle(const Candidate& file, Reading& reading);
+
+/// A pickle that runs from `offset` to the end, and has no storages outside itself.
+const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& tree);
 
 }  // namespace statedict::detail

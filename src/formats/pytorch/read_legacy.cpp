@@ -6,7 +6,9 @@
 #include "core/repr.hpp"
 #include "core/text.hpp"
 #include "formats/pytorch/lowering.hpp"
+#include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/read.hpp"
+#include "formats/pytorch/tensors.hpp"
 #include "io/bytes.hpp"
 #include "io/sources.hpp"
 
@@ -85,6 +87,28 @@ class Storages {
 };
 
 }  // namespace
+
+// The inner pickle holds just the storage. It is never lowered, so that files cannot nest.
+std::optional<Value> lower_embedded_storage(const Object& object, Lowering& lowering) {
+  if (object.class_name != "torch.storage._load_from_bytes") return std::nullopt;
+  const SourcePtr file =
+      object.arguments.size() == 1 ? lowering.payload(*object.arguments[0]) : nullptr;
+  if (!file || !has_magic_number(as_text({file->address(), file->size()}))) {
+    return malformed(object, lowering);
+  }
+  Tree& tree = lowering.tree();
+  // Each reading adds to the allowance, so reading the same bytes again must take that away.
+  const std::uint64_t allowance = tree.copy_allowance;
+  const std::size_t values = tree.values().size();
+  const Lowering inner(*file, read_preamble(*file, tree), tree);
+  const Unpickled keys = unpickle(*file, inner.end(), tree);
+  tree.copy_allowance = std::min(allowance, tree.copy_allowance);
+  charge_copy(tree, keys.end + (tree.values().size() - values) * sizeof(Value));
+  if (inner.storage_ids().size() != 1) return malformed(object, lowering);
+  StorageId id = inner.storage_ids()[0];
+  id.storage = Storages(file, inner.storage_ids(), keys).find(id);
+  return lowering.storage_node(id);
+}
 
 const Value* read_pytorch_legacy(const Candidate& file, Reading& reading) {
   if (!has_magic_number(file.head)) return nullptr;

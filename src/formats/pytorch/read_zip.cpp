@@ -1,10 +1,14 @@
+#include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "formats/folder.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"
+#include "formats/pytorch/script.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
@@ -14,67 +18,133 @@ constexpr std::string_view kPickleName = "data.pkl";
 constexpr const char* kSkippedData =
     "the file was saved under torch.serialization.skip_data, and holds no values";
 
-// The folder is named after the file at the time it was saved, so it can be anything.
+// The folder is named after the file at the time it was saved, so it can be anything. Zipping the
+// files again may drop it, or put more around it.
 const ZipRecord* find_pickle(const ZipArchive& zip) {
-  if (const ZipRecord* const bare = zip.find(kPickleName)) return bare;
   const ZipRecord* found = nullptr;
   for (const ZipRecord& record : zip.records()) {
     if (!record.name.ends_with(kPickleName)) continue;
-    if (record.name.substr(record.name.find('/') + 1) != kPickleName) continue;
-    if (found != nullptr) return nullptr;
-    found = &record;
+    if (record.name.substr(record.name.rfind('/') + 1) != kPickleName) continue;
+    if (found != nullptr) {
+      fail(ErrorKind::unsupported,
+           "the zip archive holds several unpacked checkpoints ({} and {}); unpack it and open one "
+           "of their folders",
+           printable(found->name), printable(record.name));
+    }
+    const std::string folder(record.name.substr(0, record.name.size() - kPickleName.size()));
+    // Anybody may call a pickle that.
+    for (const char* const sibling : {"version", ".data/version", "data/0", "byteorder"}) {
+      if (zip.find(folder + sibling) != nullptr) found = &record;
+    }
   }
   return found;
 }
 
-bool is_big_endian(const ZipArchive& zip, const std::string& folder, bool verify) {
-  const ZipRecord* const record = zip.find(folder + "byteorder");
-  if (record == nullptr) return false;
-  const std::string order =
-      record->size > 16 ? "" : read_string(*zip.load(*record, verify), 0, record->size);
+bool is_big_endian(const Source& record) {
+  const std::string order = read_string(record, 0, std::min<std::uint64_t>(record.size(), 16));
   if (order != "little" && order != "big") {
     fail(ErrorKind::corrupt, "its byte order '{}' is neither little nor big", printable(order));
   }
   return order == "big";
 }
 
-SourcePtr load_pickle(const ZipArchive& zip, const ZipRecord& record, bool verify,
-                      const Limits& limits) {
-  if (record.size > limits.pickle_bytes) {
-    fail_limit(fmt::format("its pickle of {} bytes", record.size), "pickle_bytes",
-               limits.pickle_bytes);
+class Archive {
+ public:
+  // Without checksums every CRC is 0. Under skip_data only the storages' are, and those must fail.
+  Archive(const ZipArchive& zip, const ZipRecord& pickle, Reading& reading)
+      : zip_(zip),
+        reading_(reading),
+        folder_(pickle.name.substr(0, pickle.name.size() - kPickleName.size())),
+        verify_(reading.verify_checksums && pickle.crc != 0),
+        storages_(zip.records().size()) {
+    if (const ZipRecord* const order = find("byteorder"))
+      big_endian_ = is_big_endian(*load(*order));
+    // A damaged name would make an optional record vanish. A storage that is missing is noticed.
+    const std::string storages = folder_ + "data/";
+    for (const ZipRecord& record : zip.records()) {
+      if (!record.name.starts_with(storages)) zip.check_name(record);
+    }
   }
-  return zip.load(record, verify);
-}
+
+  [[nodiscard]] const ZipRecord* find(std::string_view name) const {
+    return zip_.find(folder_ + std::string(name));
+  }
+
+  // NAME.pkl, whose storages are NAME/KEY.
+  const Value* read(const ZipRecord& pickle) {
+    std::string name = std::string(pickle.name.substr(0, pickle.name.rfind('.'))) + '/';
+    const std::size_t key_offset = name.size();
+    const auto find_storage = [&](const StorageId& id) {
+      name.resize(key_offset);
+      return storage(name.append(id.key));
+    };
+    return Lowering::read(*load(pickle), reading_.tree, find_storage, big_endian_);
+  }
+
+ private:
+  SourcePtr load(const ZipRecord& record) {
+    const std::uint64_t most = reading_.tree.limits.pickle_bytes;
+    if (record.size > most) {
+      fail_limit(fmt::format("its pickle of {} bytes", record.size), "pickle_bytes", most);
+    }
+    if (record.is_compressed()) reading_.count_inflated(record.size);
+    return zip_.load(record, verify_);
+  }
+
+  StoragePtr storage(const std::string& name) {
+    const ZipRecord* const record = zip_.find(name);
+    if (record == nullptr) {
+      fail(ErrorKind::corrupt, "its storage is missing: the file has no record {}",
+           printable(name));
+    }
+    StoragePtr& made = storages_[static_cast<std::size_t>(record - zip_.records().data())];
+    if (!made) made = zip_.storage(*record, verify_, record->crc == 0 ? kSkippedData : nullptr);
+    return made;
+  }
+
+  const ZipArchive& zip_;
+  Reading& reading_;
+  std::string folder_;
+  bool verify_;
+  bool big_endian_ = false;
+  std::vector<StoragePtr> storages_;
+};
 
 }  // namespace
 
 const Value* read_pytorch_zip(const Candidate& file, Reading& reading) {
   const ZipRecord* const pickle = file.zip == nullptr ? nullptr : find_pickle(*file.zip);
   if (pickle == nullptr) return nullptr;
-  const ZipArchive& zip = *file.zip;
-  const std::string folder(pickle->name.substr(0, pickle->name.size() - kPickleName.size()));
-  if (zip.find(folder + "constants.pkl") != nullptr) return nullptr;  // TorchScript
+  Archive archive(*file.zip, *pickle, reading);
+  const Value* const root = archive.read(*pickle);
+  const ZipRecord* const constants = archive.find("constants.pkl");
+  if (constants == nullptr) return root;
+  Tree& tree = reading.tree;
+  tree.format = "torchscript";
+  return with_constants(with_python_optimizer_layout(root, tree),
+                        items_of(archive.read(*constants)), tree);
+}
 
-  // Without checksums every CRC is 0. Under skip_data only the storages' are, and those must fail.
-  const bool verify = reading.verify_checksums && pickle->crc != 0;
-  const SourcePtr bytes = load_pickle(zip, *pickle, verify, reading.tree.limits);
-
-  std::vector<StoragePtr> storages(zip.records().size());
-  std::string name = folder + "data/";
-  const std::size_t key_offset = name.size();
-  const auto find_storage = [&](const StorageId& id) {
-    name.resize(key_offset);
-    const ZipRecord* const record = zip.find(name.append(id.key));
-    if (record == nullptr) {
-      fail(ErrorKind::corrupt, "its storage is missing: the file has no record {}",
-           printable(name));
-    }
-    StoragePtr& storage = storages[static_cast<std::size_t>(record - zip.records().data())];
-    if (!storage) storage = zip.storage(*record, verify, record->crc == 0 ? kSkippedData : nullptr);
-    return storage;
+const Value* read_pytorch_folder(const std::filesystem::path& folder, Reading& reading) {
+  const auto has = [&](std::string_view name) {
+    std::error_code ignored;
+    return std::filesystem::exists(folder / name, ignored);
   };
-  return Lowering::read(*bytes, reading.tree, find_storage, is_big_endian(zip, folder, verify));
+  if (!has(kPickleName) || !has("data") || !(has("version") || has(".data"))) return nullptr;
+  if (has("constants.pkl")) {
+    fail(ErrorKind::unsupported, "it is an unpacked TorchScript archive; zip the folder again");
+  }
+  std::map<std::string, StoragePtr, std::less<>> storages;
+  const auto find_storage = [&](const StorageId& id) {
+    StoragePtr& storage = storages[std::string(id.key)];
+    if (storage) return storage;
+    const SourcePtr file = reading.open_file(path_within(folder / "data", id.key));
+    return storage = std::make_shared<SourceStorage>(file, 0, file->size());
+  };
+  reading.tree.format = "pytorch";
+  return Lowering::read(
+      *reading.open_file(folder / kPickleName), reading.tree, find_storage,
+      has("byteorder") && is_big_endian(*reading.open_file(folder / "byteorder")));
 }
 
 }  // namespace statedict::detail

@@ -18,6 +18,7 @@ struct StorageId {
   std::uint64_t size = 0;             ///< Of the stored storage. All three count elements.
   std::uint64_t view_offset = 0;      ///< Before PyTorch 0.4, a storage could be part of another.
   std::uint64_t view_size = 0;
+  StoragePtr storage = {};  ///< Set if the key is not needed to find it.
 };
 
 /// Reads ("storage", class, key, device, size[, view]), or the text that protocol 0 makes of it.

@@ -24,12 +24,6 @@ Value unreadable(Lowering& lowering, std::optional<DType> dtype, std::optional<S
                                          std::move(shape).value_or(Shape{}), kind, reason));
 }
 
-Value malformed(const Object& call, Lowering& lowering) {
-  return unreadable(
-      lowering, {}, {}, ErrorKind::corrupt,
-      fmt::format("{} has arguments that PyTorch never gives it", printable(call.class_name)));
-}
-
 // Returns the first flag that we do not know, which may change what the bytes mean.
 const Value* read_flags(const Value& metadata, StorageView& view) {
   if (metadata.is<None>()) return nullptr;
@@ -112,11 +106,7 @@ Value stateful_tensor(const Object& call, Lowering& lowering) {
   if (state.size() == 5) return same_tensor(state[0], call, lowering);
   if (state.size() != 4) return parameter(call, lowering);
   if (!state[0]->is<None>()) return strided(call, state, nullptr, nullptr, lowering);
-  // An empty tensor had no storage. Its class is named like its storage's.
-  const std::string_view name = call.class_name;
-  const StorageType* const type =
-      find_storage_type(std::string(name.substr(0, name.rfind("Tensor"))) + "Storage");
-  return lowering.node({.dtype = type != nullptr ? type->dtype : DType::float32, .shape = {0}});
+  return lowering.node(empty_tensor_of(call.class_name));
 }
 
 // (tensor, dtype, device, requires_grad)
@@ -126,6 +116,7 @@ Value device_tensor(const Object& call, Lowering& lowering) {
   const LazyTensor& tensor = *data.get<TensorValue>()->tensor;
   const std::optional<DType> dtype = as_dtype(*call.arguments[1]);
   if (tensor.failure || dtype == tensor.dtype) return data;
+  if (!stored_tensor(data)) return malformed(call, lowering);
   if (!dtype || !is_convertible(tensor.dtype, *dtype)) {
     return unreadable(lowering, dtype, tensor.shape, ErrorKind::unsupported,
                       fmt::format("it is stored as {}, which cannot become {}",
@@ -151,11 +142,15 @@ Value uninitialized(const Object& /*call*/, Lowering& lowering) {
 // (class, dtype, shape, ...)
 Value wrapper_subclass(const Object& call, Lowering& lowering) {
   if (call.arguments.size() < 3) return malformed(call, lowering);
-  return unreadable(lowering, as_dtype(*call.arguments[1]), as_shape(*call.arguments[2]),
-                    ErrorKind::unsupported,
-                    fmt::format("it is a {}, whose values only that class can work out; save a "
-                                "plain tensor in Python",
-                                repr(*call.arguments[0], 120)));
+  const std::string type = repr(*call.arguments[0], 120);
+  const bool is_shard = type.ends_with(".DTensor") || type.ends_with(".ShardedTensor");
+  return unreadable(
+      lowering, as_dtype(*call.arguments[1]), as_shape(*call.arguments[2]), ErrorKind::unsupported,
+      fmt::format("it is a {}, {}", type,
+                  is_shard ? "of which this file has only one rank's shard; save with "
+                             "torch.distributed.checkpoint, or gather the full tensor first"
+                           : "whose values only that class can work out; save a plain tensor in "
+                             "Python"));
 }
 
 // (function, class, the function's arguments, attributes)
@@ -252,6 +247,34 @@ std::optional<Value> lower_unknown_tensor(const Object& object, Lowering& loweri
       lowering, {}, third == nullptr ? std::nullopt : as_shape(*third), ErrorKind::unsupported,
       fmt::format("it is made by {}, which is not known; save a plain tensor in Python",
                   printable(name)));
+}
+
+Value malformed(const Object& call, Lowering& lowering) {
+  return unreadable(
+      lowering, {}, {}, ErrorKind::corrupt,
+      fmt::format("{} has arguments that PyTorch never gives it", printable(call.class_name)));
+}
+
+LazyTensor empty_tensor_of(std::string_view class_name) {
+  // The class is named like its storage's.
+  const std::string_view stem =
+      class_name.substr(0, std::min(class_name.rfind("Tensor"), kLongestTuple));
+  const StorageType* const type = find_storage_type(std::string(stem) + "Storage");
+  return {.dtype = type != nullptr ? type->dtype : DType::float32, .shape = {0}};
+}
+
+TensorPtr stored_tensor(const Value& value) {
+  const auto* node = value.get<TensorValue>();
+  if (node == nullptr || node->parts != nullptr || node->tensor->failure) return nullptr;
+  const auto is_stored = [&](const Piece& piece) {
+    return piece.dtype == node->tensor->dtype &&
+           (piece.storage->source() != nullptr || piece.storage->address() != nullptr);
+  };
+  return std::ranges::all_of(node->tensor->pieces, is_stored) ? node->tensor : nullptr;
+}
+
+const Value* number_tensor(const Value& number, DType dtype, Tree& tree) {
+  return tree.add(cast(*as_tensor(number), dtype));
 }
 
 std::optional<Shape> as_shape(const Value& value) {

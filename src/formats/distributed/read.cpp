@@ -1,0 +1,252 @@
+#include "formats/distributed/read.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/fail.hpp"
+#include "core/repr.hpp"
+#include "core/text.hpp"
+#include "formats/distributed/assemble.hpp"
+#include "formats/distributed/chunk.hpp"
+#include "formats/distributed/nesting.hpp"
+#include "formats/folder.hpp"
+#include "formats/pytorch/read.hpp"
+#include "formats/pytorch/tensors.hpp"
+#include "io/sources.hpp"
+
+namespace statedict::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_metadata(std::string_view what, const Value& found) {
+  fail(ErrorKind::corrupt, "the metadata is damaged: it lacks {} in {}", what, repr(found, 160));
+}
+
+// Null if it is absent or None. The classes of the metadata have a handful of fields each.
+const Value* find_field(const Value& value, std::string_view name) {
+  constexpr std::size_t kMostFields = 32;
+  const auto* object = value.get<Object>();
+  const Dict* const fields =
+      object == nullptr || object->state == nullptr ? nullptr : object->state->get<Dict>();
+  if (fields == nullptr || fields->items.size() > kMostFields) return nullptr;
+  const Value* const found = find_item(object->state, name);
+  return found == nullptr || found->is<None>() ? nullptr : found;
+}
+
+// `convert` gives a pointer or an optional.
+template <class Convert>
+auto field(const Value& value, std::string_view name, Convert convert) {
+  const Value* const found = find_field(value, name);
+  auto converted = found != nullptr ? convert(*found) : decltype(convert(value)){};
+  if (!converted) fail_metadata(name, value);
+  return *std::move(converted);
+}
+
+template <class T>
+const T& field(const Value& value, std::string_view name) {
+  const Value* const found = find_field(value, name);
+  if (found == nullptr || !found->is<T>()) fail_metadata(name, value);
+  return *found->get<T>();
+}
+
+// The state of `TensorProperties` is a tuple that starts with the dtype.
+std::optional<DType> dtype_in(const Value& properties) {
+  if (const Value* const dtype = find_field(properties, "dtype")) return as_dtype(*dtype);
+  const auto* object = properties.get<Object>();
+  const auto state = items_of(object != nullptr ? object->state : nullptr);
+  return state.empty() ? std::nullopt : as_dtype(*state[0]);
+}
+
+// One value of the checkpoint, gathered from the metadata of all ranks.
+struct SavedValue {
+  std::string name;
+  std::vector<Nesting::Step> path;
+  const Value* value = nullptr;  // Null for a tensor.
+  DType dtype = DType::bits8;
+  Shape shape = {};
+  std::vector<SavedBox> boxes = {};
+};
+
+class Folder {
+ public:
+  Folder(const fs::path& path, Reading& reading) : path_(path), reading_(reading) {}
+
+  // The metadata is far larger than what is kept of it, so it gets a tree of its own.
+  void read_metadata(const std::string& name) {
+    Tree metadata;
+    metadata.limits = reading_.tree.limits;
+    metadata_ = &metadata;
+    const Value& root = *read_bare_pickle(*reading_.open_file(path_ / name), 0, metadata);
+    std::ranges::move(metadata.callables, std::back_inserter(reading_.tree.callables));
+    index(root);
+    for (const auto& [key, description] : field<Dict>(root, "state_dict_metadata").items) {
+      if (!key->is<std::string>()) fail_metadata("a name", *key);
+      try {
+        add(*key->get<std::string>(), *description);
+      } catch (const Error& error) {
+        rethrow_in(printable(*key->get<std::string>()), error);
+      }
+    }
+    metadata_ = nullptr;
+  }
+
+  const Value* root() {
+    Tree& tree = reading_.tree;
+    Nesting nesting(tree);
+    for (SavedValue& saved : values_) {
+      if (saved.value == nullptr) {
+        saved.value = tree.add(assemble(saved.dtype, saved.shape, std::move(saved.boxes)));
+      }
+      try {
+        nesting.insert(saved.path, saved.value);
+      } catch (const Error& error) {
+        rethrow_in(printable(saved.name), error);
+      }
+    }
+    return nesting.finish();
+  }
+
+ private:
+  // The `index` of a chunk is only a hint, so its name and origin identify it.
+  std::string key_of(const std::string& name, const Shape& origin) {
+    charge_copy(*metadata_, name.size() + std::span(origin).size_bytes() + sizeof(SavedBox));
+    return shape_text(origin) + name;
+  }
+
+  void index(const Value& root) {
+    locations_.clear();
+    paths_.clear();
+    for (const auto& [key, location] : field<Dict>(root, "storage_data").items) {
+      const Shape origin =
+          find_field(*key, "offset") != nullptr ? field(*key, "offset", as_shape) : Shape();
+      locations_[key_of(field<std::string>(*key, "fqn"), origin)] = location;
+    }
+    const Value* const paths = find_field(root, "planner_data");
+    if (paths == nullptr || !paths->is<Dict>()) return;
+    for (const auto& [key, path] : paths->get<Dict>()->items) {
+      if (const auto* name = key->get<std::string>()) paths_[*name] = path;
+    }
+  }
+
+  // Keys may have dots of their own, so only the planner's record tells where a name splits.
+  std::vector<Nesting::Step> path_of(const std::string& name) {
+    const auto found = paths_.find(name);
+    std::vector<Nesting::Step> path;
+    for (const Value* step : items_of(found != paths_.end() ? found->second : nullptr)) {
+      const auto* key = step->get<std::string>();
+      const auto* position = step->get<std::int64_t>();
+      if (key == nullptr && position == nullptr) return {name};
+      charge_copy(*metadata_, 2 * sizeof(Value) + (key != nullptr ? key->size() : 0));
+      path.push_back(key != nullptr ? Nesting::Step(*key) : Nesting::Step(*position));
+    }
+    if (path.empty()) path.emplace_back(name);
+    return path;
+  }
+
+  SourcePtr item(const std::string& name, const Shape& origin) {
+    const auto found = locations_.find(key_of(name, origin));
+    if (found == locations_.end()) {
+      fail(ErrorKind::corrupt, "the metadata gives no file for its chunk at {}",
+           shape_text(origin));
+    }
+    const Value& location = *found->second;
+    const Value* const transforms = find_field(location, "transform_descriptors");
+    if (!items_of(transforms).empty()) {
+      fail(ErrorKind::unsupported,
+           "it was saved through the extensions {}, which statedict does not undo; save it without",
+           repr(*transforms, 120));
+    }
+    const auto& relative = field<std::string>(location, "relative_path");
+    charge_copy(*metadata_, relative.size());
+    try {
+      SourcePtr& file = files_[relative];
+      if (!file) file = reading_.open_file(path_within(path_, relative));
+      return slice_source(file, field(location, "offset", as_count),
+                          field(location, "length", as_count));
+    } catch (const Error& error) {
+      rethrow_in(printable(relative), error);
+    }
+  }
+
+  void add(const std::string& name, const Value& description) {
+    const auto [position, is_new] = positions_.try_emplace(name, values_.size());
+    if (is_new) values_.push_back({name, path_of(name)});
+    SavedValue& saved = values_[position->second];
+    if (find_field(description, "chunks") == nullptr) {
+      // Many names could point at one large item.
+      if (is_new) saved.value = read_item(reading_.metered(item(name, {})), reading_);
+      return;
+    }
+    const DType dtype = field(description, "properties", dtype_in);
+    const Shape shape = field(description, "size", as_shape);
+    if (!is_new && (dtype != saved.dtype || shape != saved.shape)) {
+      fail(ErrorKind::corrupt, "the ranks disagree on its dtype or shape");
+    }
+    saved.dtype = dtype;
+    saved.shape = shape;
+    for (const Value* chunk : field<Sequence>(description, "chunks").items) {
+      const Shape origin = field(*chunk, "offsets", as_shape);
+      const Shape extents = field(*chunk, "sizes", as_shape);
+      charge_copy(*metadata_, std::span(origin).size_bytes() + std::span(extents).size_bytes());
+      if (checked_numel(extents) == 0) continue;
+      saved.boxes.push_back({origin, lazy_chunk(item(name, origin), dtype, extents, reading_)});
+    }
+  }
+
+  const fs::path& path_;
+  Reading& reading_;
+  std::unordered_map<std::string, SourcePtr> files_;
+  std::unordered_map<std::string, std::size_t> positions_;
+  std::vector<SavedValue> values_;
+  // Of the metadata file that is being read.
+  Tree* metadata_ = nullptr;
+  std::unordered_map<std::string, const Value*> locations_;
+  std::unordered_map<std::string_view, const Value*> paths_;
+};
+
+std::vector<std::string> metadata_files(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / ".metadata", ignored)) return {".metadata"};
+  const std::vector<std::string> names = list_folder(folder);
+  const auto ending_in = [&](std::string_view end) {
+    return static_cast<std::size_t>(std::ranges::count_if(names, [&](const std::string& name) {
+      return name.starts_with("__") && name.ends_with(end);
+    }));
+  };
+  std::vector<std::string> files(ending_in(".metadata"));
+  if (files.empty() && ending_in(".distcp") > 0) {
+    fail(ErrorKind::io,
+         "the folder has .distcp files but no .metadata, which is written last; the save did not "
+         "finish, or a copy left out hidden files");
+  }
+  for (std::size_t rank = 0; rank < files.size(); ++rank) {
+    files[rank] = fmt::format("__{}.metadata", rank);
+  }
+  return files;
+}
+
+}  // namespace
+
+const Value* read_distributed(const fs::path& folder, Reading& reading) {
+  const std::vector<std::string> files = metadata_files(folder);
+  if (files.empty()) return nullptr;
+  Folder checkpoint(folder, reading);
+  for (const std::string& name : files) {
+    try {
+      checkpoint.read_metadata(name);
+    } catch (const Error& error) {
+      rethrow_in(name, error);
+    }
+  }
+  reading.tree.format = "pytorch-distributed";
+  return checkpoint.root();
+}
+
+void refuse_distributed_part(std::string_view name) {
+  if (!name.ends_with(".distcp")) return;
+  fail(ErrorKind::unsupported,
+       "it is one rank's part of a distributed checkpoint; open the folder that it lies in");
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,24 @@
+// Reads the folders of torch.distributed.checkpoint, in which each rank saves its own boxes of each
+// tensor. They become whole tensors, of which no byte is read until it is asked for.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "formats/detect.hpp"
+
+namespace statedict::detail {
+
+/// `.metadata`, or one `__RANK.metadata` for each rank, and `.distcp` files. Null unless `folder`
+/// has them.
+const Value* read_distributed(const std::filesystem::path& folder, Reading& reading);
+
+/// The `shard-*.safetensors` files of its Hugging Face writer. Null unless `folder` has them.
+const Value* read_distributed_safetensors(const std::filesystem::path& folder, Reading& reading);
+
+/// Throws if the file of that name is one rank's part, which would pass for a checkpoint.
+void refuse_distributed_part(std::string_view name);
+/// The same, for a safetensors file that has been read into `tree`. `name` may be empty.
+void refuse_distributed_slices(std::string_view name, const Tree& tree);
+
+}  // namespace statedict::detail

@@ -1,0 +1,97 @@
+#include <simdjson.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "formats/distributed/assemble.hpp"
+#include "formats/distributed/read.hpp"
+#include "formats/folder.hpp"
+
+namespace statedict::detail {
+namespace {
+
+using Origins = std::map<std::string, Shape>;
+
+constexpr std::string_view kShardingKey = "DCP_SHARDING_INFO";
+
+bool is_rank_file(std::string_view name) {
+  return name.starts_with("shard-") && name.ends_with(".safetensors");
+}
+
+// The metadata's text is {NAME: {"saved_offsets": [...]}, ...}.
+std::optional<Origins> origins_in(const Tree& tree) {
+  const auto found = std::ranges::find_if(
+      tree.metadata, [](const auto& pair) { return pair.first == kShardingKey; });
+  if (found == tree.metadata.end()) return std::nullopt;
+  const auto expect = [](simdjson::error_code error) {
+    if (error != simdjson::SUCCESS) fail(ErrorKind::corrupt, "its {} is damaged", kShardingKey);
+  };
+  simdjson::dom::parser parser;
+  simdjson::dom::object tensors;
+  expect(parser.parse(found->second).get(tensors));
+  Origins origins;
+  for (const auto [name, description] : tensors) {
+    simdjson::dom::array offsets;
+    expect(description["saved_offsets"].get(offsets));
+    Shape& origin = origins[std::string(name)];
+    for (const auto offset : offsets) expect(offset.get(origin.emplace_back()));
+  }
+  return origins;
+}
+
+// The files do not record the whole shape, so it is the one that just holds the boxes.
+LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
+  const DType dtype = boxes.front().tensor.dtype;
+  Shape shape(boxes.front().tensor.shape.size());
+  for (const auto& [origin, part] : boxes) {
+    for (std::size_t i = 0; i < std::min({shape.size(), origin.size(), part.shape.size()}); ++i) {
+      shape[i] = std::max(shape[i], checked_add(origin[i], part.shape[i]).value_or(0));
+    }
+  }
+  return assemble(dtype, shape, std::move(boxes));
+}
+
+}  // namespace
+
+const Value* read_distributed_safetensors(const std::filesystem::path& folder, Reading& reading) {
+  Tree& tree = reading.tree;
+  std::map<std::string, std::vector<SavedBox>> boxes;
+  for (const std::string& file : list_folder(folder)) {
+    if (!is_rank_file(file)) continue;
+    try {
+      const Value& root = *read_source(reading.open_file(folder / file), reading);
+      std::optional<Origins> origins = origins_in(tree);
+      tree.metadata.clear();
+      if (!origins && boxes.empty()) return nullptr;
+      if (!origins) fail(ErrorKind::corrupt, "it lacks the {} of the other files", kShardingKey);
+      for (const auto& [name, value] : children(root)) {
+        const auto* node = value->get<TensorValue>();
+        if (node != nullptr) boxes[name].push_back({(*origins)[name], *node->tensor});
+      }
+    } catch (const Error& error) {
+      rethrow_in(printable(file), error);
+    }
+  }
+  if (boxes.empty()) return nullptr;
+  Dict whole;
+  for (auto& [name, own] : boxes) {
+    whole.items.emplace_back(tree.add(name), tree.add(assemble_tightly(std::move(own))));
+  }
+  tree.format = "pytorch-distributed";
+  return tree.add(std::move(whole));
+}
+
+// The first rank's boxes all start at zero, as whole tensors do, so only its name gives it away.
+void refuse_distributed_slices(std::string_view name, const Tree& tree) {
+  const std::optional<Origins> origins = origins_in(tree);
+  const auto is_shifted = [](const auto& pair) { return pair.second != Shape(pair.second.size()); };
+  if (!origins || (!is_rank_file(name) && std::ranges::none_of(*origins, is_shifted))) return;
+  fail(ErrorKind::unsupported,
+       "it holds one rank's slices of the tensors of a distributed checkpoint; open the folder "
+       "that it lies in");
+}
+
+}  // namespace statedict::detail
