@@ -256,20 +256,21 @@ Transfer::Job Transfer::stream(std::string_view name, TensorPtr source, DType dt
   return job;
 }
 
-Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPtr b, DType dtype,
+Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPtr b,
                                     std::function<void(const Chunk& a, const Chunk& b)> consume) {
-  state_->admit(name, *a, dtype);
-  state_->admit(name, *b, dtype);
+  state_->admit(name, *a, a->dtype);
+  state_->admit(name, *b, b->dtype);
   const Job job = state_->open_job(name, a);
-  const LazyTensor& first = *a;
-  state_->add_chunks(first, dtype,
-                     [a = std::move(a), b = std::move(b), dtype, consume = std::move(consume)](
+  const LazyTensor& pacer = reads_whole(*b) ? *b : *a;
+  const DType wider = element_size(a->dtype) < element_size(b->dtype) ? b->dtype : a->dtype;
+  state_->add_chunks(pacer, wider,
+                     [a = std::move(a), b = std::move(b), consume = std::move(consume)](
                          Worker& worker, std::int64_t begin, std::int64_t end) {
                        const std::int64_t count = end - begin;
                        Scratch for_a(worker.pool());
                        Scratch for_b(worker.pool());
-                       consume({begin, count, worker.read(*a, begin, count, dtype, for_a)},
-                               {begin, count, worker.read(*b, begin, count, dtype, for_b)});
+                       consume({begin, count, worker.read(*a, begin, count, a->dtype, for_a)},
+                               {begin, count, worker.read(*b, begin, count, b->dtype, for_b)});
                      });
   return job;
 }

@@ -50,8 +50,9 @@ class Transfer {
   /// once.
   Job stream(std::string_view name, TensorPtr source, DType dtype,
              std::function<void(const Chunk&)> consume);
-  /// Like `stream`, for matching chunks of two tensors that have equally many elements.
-  Job stream_pair(std::string_view name, TensorPtr a, TensorPtr b, DType dtype,
+  /// Like `stream`, for matching chunks of two tensors that have equally many elements. Each comes
+  /// in its own dtype, and the chunks' bounds do not depend on the threads.
+  Job stream_pair(std::string_view name, TensorPtr a, TensorPtr b,
                   std::function<void(const Chunk& a, const Chunk& b)> consume);
   /// Finds whatever would make `copy` fail because of the bytes, and moves none: it checks
   /// checksums and computes what is computed. Its cost follows the stored size, not the expanded

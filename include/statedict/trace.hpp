@@ -1,0 +1,94 @@
+// Checks a port against what Python's `statedict.record` saved, and finds the first wrong layer.
+//
+//   sd::Trace trace("reference.pt");
+//   auto x = trace.input<Eigen::MatrixXf>();
+//   x = net.fc1.forward(x);
+//   trace.check("fc1", x);
+//   std::cout << trace.report();
+//
+// A layer has the name of its PyTorch module, and the model itself has the name "". The second call
+// of "relu" is "relu#2". A name that was not recorded throws `ErrorKind::not_found`.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "statedict/compare.hpp"
+
+namespace statedict {
+
+/// Plain data, in which layers come in the order that PyTorch ran them. `EXPECT_TRUE(report)` and
+/// `REQUIRE(report)` print it when they fail.
+struct STATEDICT_API TraceReport : detail::Verdict<TraceReport> {
+  struct Check {
+    std::string layer;
+    /// The norm of the error over that of the recorded values. Infinite if the shapes differ.
+    double error = 0;
+    Difference difference;
+  };
+
+  /// Whether something was checked, and all of it is close.
+  bool passed = false;
+  std::vector<Check> checks;
+  std::optional<std::string> first_bad;
+  std::optional<std::string> last_good;  ///< Before `first_bad`, if there is one.
+  std::vector<std::string> unchecked;    ///< Layers of which no output was checked.
+
+  /// The errors as bars, and the verdict.
+  [[nodiscard]] std::string text() const;
+};
+
+/// It keeps the file open, and no value that it was given. Use it on one thread at a time.
+class STATEDICT_API Trace {
+ public:
+  /// Errors add up from layer to layer, so unless set, `rtol` is 1e-4 for float32 and `atol` is
+  /// that share of a typical recorded element. Throws `Error` if the file is no recording.
+  explicit Trace(const std::filesystem::path& recording, const Tolerance& tolerance = {});
+  explicit Trace(const Checkpoint& recording, const Tolerance& tolerance = {});
+  Trace(Trace&&) noexcept;
+  Trace& operator=(Trace&&) noexcept;
+  ~Trace();
+
+  /// An argument of a layer, by its name in `forward`; by default the first that holds a tensor.
+  /// `T` is any field. If it has fewer axes, the leading ones are merged.
+  template <class T = Tensor>
+  [[nodiscard]] T input(std::string_view layer = {}, std::string_view argument = {}) const {
+    T value{};
+    read(layer, ":input", argument, detail::refer_to(value));
+    return value;
+  }
+  /// The same for what a layer returned. `part` is a dotted path into a tuple or dict.
+  template <class T = Tensor>
+  [[nodiscard]] T output(std::string_view layer = {}, std::string_view part = {}) const {
+    T value{};
+    read(layer, ":output", part, detail::refer_to(value));
+    return value;
+  }
+
+  /// Compares a layer's output, notes the result and returns whether it is close. Each check of a
+  /// reused layer takes its next call. One tensor stands for the first that was returned, and may
+  /// have neighbouring axes merged; a tuple or `Dict` is compared part by part. "fc2:input" checks
+  /// an argument, and "lstm:output.1.0" a part.
+  template <class T = Dict>
+  bool check(std::string_view layer, const T& actual,
+             const std::optional<Tolerance>& tolerance = {}) {
+    return check_field(layer, detail::operand(actual), tolerance);
+  }
+
+  [[nodiscard]] TraceReport report() const;
+
+ private:
+  struct State;
+  void read(std::string_view layer, std::string_view side, std::string_view part,
+            const detail::Field& into) const;
+  bool check_field(std::string_view layer, const detail::Field& actual,
+                   const std::optional<Tolerance>& tolerance);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace statedict

@@ -1,0 +1,223 @@
+#include "compare/judge.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/repr.hpp"
+#include "core/text.hpp"
+#include "core/views.hpp"
+
+namespace statedict::detail {
+namespace {
+
+using Kind = Difference::Kind;
+
+std::string value_text(const Value* value) {
+  if (value == nullptr) return {};
+  const auto* node = value->get<TensorValue>();
+  if (node == nullptr) return repr(*value, 60);
+  const Extents shape = node->tensor->shape;
+  return fmt::format("{} {}", to_string(node->tensor->dtype),
+                     shape_text(shape.first(std::min(shape.size(), kMaxRank))));
+}
+
+// Null where `as_tensor` would round an integer of more than 64 bits.
+TensorPtr exact_tensor(const Value& value) {
+  TensorPtr tensor = as_tensor(value);
+  if (!tensor || tensor->dtype != DType::float64) return tensor;
+  const auto* list = value.get<Sequence>();
+  const bool rounded =
+      value.is<BigInteger>() ||
+      (list != nullptr && std::ranges::any_of(list->items, &Value::is<BigInteger>));
+  return rounded ? nullptr : tensor;
+}
+
+// For leaves that are no tensors, which nest no deeper than a list of numbers.
+bool same_plain(const Value& a, const Value& b) {
+  if (a.data.index() != b.data.index()) return false;
+  if (a.is<std::string>()) return *a.get<std::string>() == *b.get<std::string>();
+  if (a.is<Bytes>()) return a.get<Bytes>()->data == b.get<Bytes>()->data;
+  if (a.is<BigInteger>()) return a.get<BigInteger>()->bytes == b.get<BigInteger>()->bytes;
+  if (!a.is<Sequence>()) return repr(a) == repr(b);
+  return std::ranges::equal(a.get<Sequence>()->items, b.get<Sequence>()->items,
+                            [](const Value* x, const Value* y) { return same_plain(*x, *y); });
+}
+
+// Whether `few` is `many` with neighbouring axes merged, leaving aside axes of extent 1.
+bool merges(Extents few, Extents many) {
+  std::size_t next = 0;
+  for (const std::int64_t extent : few) {
+    std::int64_t product = 1;
+    while (product < extent && next < many.size()) product *= many[next++];
+    if (product != extent) return false;
+  }
+  return numel(many.subspan(next)) == 1;
+}
+
+TensorPtr expanded(const LazyTensor& tensor, const Shape& shape) {
+  Shape aligned(shape.size() - tensor.shape.size(), 1);
+  aligned.insert(aligned.end(), tensor.shape.begin(), tensor.shape.end());
+  auto result = std::make_shared<LazyTensor>(reshape(tensor, aligned));
+  result->shape = shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (aligned[axis] == shape[axis]) continue;
+    for (Piece& piece : result->pieces) {
+      piece.strides[axis] = 0;
+      if (!piece.extents.empty()) piece.extents[axis] = shape[axis];
+    }
+  }
+  return result;
+}
+
+Bounds default_bounds(DType dtype) {
+  switch (component_type(dtype)) {
+    case DType::float16:
+      return {1e-3, 1e-5};
+    case DType::bfloat16:
+      return {1.6e-2, 1e-5};
+    case DType::float32:
+      return {1.3e-6, 1e-5};
+    case DType::float64:
+      return {1e-7, 1e-7};
+    default:
+      return {};
+  }
+}
+
+bool comparable(DType a, DType b) {
+  return a == b || (category(a) != Category::opaque && category(b) != Category::opaque);
+}
+
+Difference::Extreme extreme_of(const Tally::Peak& peak, const Pair& pair) {
+  if (peak.error == 0) return {};
+  const Shape& shape = pair.expected->shape;
+  Shape index(shape.size());
+  std::int64_t rest = peak.index;
+  for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
+    index[axis] = rest % shape[axis];
+  }
+  return {peak.error, std::move(index), element_text(peak.actual.data(), pair.actual->dtype),
+          element_text(peak.expected.data(), pair.expected->dtype)};
+}
+
+void conclude(Pair& pair) {
+  Difference& difference = pair.difference;
+  if (!comparable(pair.actual->dtype, pair.expected->dtype)) {
+    difference.kind = Kind::type;
+  } else if (pair.actual->shape != pair.expected->shape) {
+    difference.kind = Kind::shape;
+  } else {
+    difference.kind = pair.tally.mismatches > 0 ? Kind::values : Kind::none;
+    difference.elements = static_cast<std::uint64_t>(pair.expected->numel());
+    difference.mismatches = pair.tally.mismatches;
+    difference.rtol = pair.bounds.rtol;
+    difference.atol = pair.bounds.atol;
+    difference.absolute = extreme_of(pair.tally.absolute, pair);
+    difference.relative = extreme_of(pair.tally.relative, pair);
+  }
+}
+
+}  // namespace
+
+Pair::Pair(std::string name, const Value* actual_value, const Value* expected_value) {
+  difference.name = std::move(name);
+  difference.actual = value_text(actual_value);
+  difference.expected = value_text(expected_value);
+  if (actual_value == nullptr || expected_value == nullptr) {
+    difference.kind = actual_value == nullptr ? Kind::only_expected : Kind::only_actual;
+    return;
+  }
+  actual = exact_tensor(*actual_value);
+  expected = exact_tensor(*expected_value);
+  if (actual && expected) return;
+  actual = expected = nullptr;
+  if (actual_value->is<TensorValue>() || expected_value->is<TensorValue>()) {
+    difference.kind = Kind::type;
+  } else if (!same_plain(*actual_value, *expected_value)) {
+    difference.kind = Kind::values;
+  }
+}
+
+void Pair::fit_merged_axes() {
+  if (!actual || actual->failure || expected->failure) return;
+  const Shape& a = actual->shape;
+  const Shape& e = expected->shape;
+  if (a.size() != e.size() && (a.size() < e.size() ? merges(a, e) : merges(e, a))) {
+    actual = std::make_shared<LazyTensor>(reshape(*actual, e));
+  }
+}
+
+void Pair::broadcast() {
+  if (!actual || actual->failure || expected->failure || actual->shape == expected->shape) return;
+  const bool longer = actual->shape.size() > expected->shape.size();
+  Shape shape = longer ? actual->shape : expected->shape;
+  const Shape& other = longer ? expected->shape : actual->shape;
+  for (std::size_t i = 0; i < other.size(); ++i) {
+    std::int64_t& extent = shape[shape.size() - other.size() + i];
+    if (extent != 1 && other[i] != 1 && extent != other[i]) return;
+    if (extent == 1) extent = other[i];
+  }
+  // An output that was left empty must not pass for any one number.
+  if (checked_numel(shape).value_or(0) == 0) return;
+  actual = expanded(*actual, shape);
+  expected = expanded(*expected, shape);
+}
+
+Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults) {
+  const Bounds bounds{tolerance.rtol.value_or(defaults.rtol),
+                      tolerance.atol.value_or(defaults.atol), tolerance.equal_nan};
+  for (const auto& [name, bound] : {std::pair("rtol", bounds.rtol), {"atol", bounds.atol}}) {
+    if (bound >= 0 && std::isfinite(bound)) continue;
+    fail(ErrorKind::invalid_argument, "{} is {}; it must be finite and not negative", name, bound);
+  }
+  return bounds;
+}
+
+Bounds default_bounds(DType actual, DType expected) {
+  const Bounds a = default_bounds(actual);
+  const Bounds b = default_bounds(expected);
+  return {std::max(a.rtol, b.rtol), std::max(a.atol, b.atol)};
+}
+
+void judge(std::span<Pair> pairs, const TransferOptions& options) {
+  // Chunks end in any order. Each waits for those before it, so that sums round the same way.
+  std::mutex mutex;
+  std::map<std::pair<const Pair*, std::int64_t>, std::pair<std::int64_t, Tally>> waiting;
+  std::vector<std::int64_t> added(pairs.size());
+
+  Transfer transfer(options);
+  for (Pair& pair : pairs) {
+    if (!pair.actual) continue;
+    const std::string& name = pair.difference.name;
+    // Equal counts in different shapes are measured too, for the diagnosis.
+    if (pair.actual->numel() != pair.expected->numel() ||
+        !comparable(pair.actual->dtype, pair.expected->dtype)) {
+      for (const TensorPtr& side : {pair.actual, pair.expected}) {
+        if (side->failure) transfer.check(name, side);
+      }
+      continue;
+    }
+    std::int64_t& next = added[&pair - pairs.data()];
+    const auto consume = [&](const Chunk& actual, const Chunk& expected) {
+      const Measure measure{pair.actual->dtype, pair.expected->dtype, pair.bounds};
+      const Tally tally = measure(actual, expected);
+      const std::lock_guard lock(mutex);
+      waiting[{&pair, actual.first}] = {actual.count, tally};
+      while (const auto ready = waiting.extract({&pair, next})) {
+        next += ready.mapped().first;
+        pair.tally += ready.mapped().second;
+      }
+    };
+    transfer.stream_pair(name, pair.actual, pair.expected, consume);
+  }
+  transfer.run();
+  for (Pair& pair : pairs) {
+    if (pair.actual) conclude(pair);
+  }
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,42 @@
+// Turns pairs of values into differences: once, for allclose, compare, diff and traces.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compare/tally.hpp"
+#include "core/value.hpp"
+#include "statedict/compare.hpp"
+
+namespace statedict::detail {
+
+/// The two values of one name, and what came of comparing them.
+struct Pair {
+  /// Either value may be null. The memory of a model's tensors must outlive the pair.
+  Pair(std::string name, const Value* actual_value, const Value* expected_value);
+
+  /// Reshapes `actual` to `expected`, if one is the other with neighbouring axes merged.
+  void fit_merged_axes();
+  /// Expands both to one shape, if they broadcast.
+  void broadcast();
+
+  Difference difference;
+  /// Both are null unless both values are tensors or numbers.
+  TensorPtr actual;
+  TensorPtr expected;
+  Bounds bounds;
+  Tally tally;
+};
+
+/// Takes what is unset from `defaults`. Throws `ErrorKind::invalid_argument` for a tolerance that
+/// is negative or not finite.
+Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults);
+/// Those of `torch.testing.assert_close`.
+Bounds default_bounds(DType actual, DType expected);
+
+/// Reads the tensors, all in one transfer, and fills in each tally and difference but for the
+/// diagnosis. Throws for a tensor that cannot be read.
+void judge(std::span<Pair> pairs, const TransferOptions& options);
+
+}  // namespace statedict::detail

@@ -1,0 +1,48 @@
+// The inner loop of a comparison, vectorized for the CPU that runs it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace statedict::detail {
+
+/// A `Tolerance` with nothing unset.
+struct Bounds {
+  double rtol = 0;
+  double atol = 0;
+  bool equal_nan = false;
+};
+
+/// Sums over elements, where `d` is actual minus expected and `e` is expected.
+struct Sums {
+  double d = 0;
+  double dd = 0;
+  double e = 0;
+  double ee = 0;
+  double de = 0;
+
+  Sums& operator+=(const Sums& other) {
+    d += other.d;
+    dd += other.dd;
+    e += other.e;
+    ee += other.ee;
+    de += other.de;
+    return *this;
+  }
+};
+
+struct BlockErrors {
+  std::uint64_t mismatches = 0;
+  double absolute = 0;  ///< The largest.
+  double relative = 0;  ///< The largest.
+  Sums sums = {};
+};
+
+inline constexpr std::size_t kCompareLanes = 8;
+
+/// `count` is a multiple of `kCompareLanes`. The result holds only if `sums.dd` and `sums.ee` are
+/// finite, which they are not if any element isn't.
+BlockErrors block_errors(const double* actual, const double* expected, std::size_t count,
+                         const Bounds& bounds);
+
+}  // namespace statedict::detail

@@ -1,0 +1,227 @@
+#include "compare/tally.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <optional>
+
+#include "core/dtype.hpp"
+#include "core/repr.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Both sides of a block, as doubles, fit the first-level cache.
+constexpr std::size_t kBlock = 1024;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// Sums of squares below this prove that a double holds each integer exactly.
+constexpr double kExactSquares = 0x1p104;
+
+static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold any 64-bit integer");
+
+template <class T>
+T load_as(const std::byte* bytes) {
+  T value{};
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+// One side of a chunk, a block at a time.
+class Side {
+ public:
+  Side(const Chunk& chunk, DType dtype, DType widened)
+      : bytes_(chunk.bytes.data()), size_(element_size(dtype)), dtype_(dtype), widened_(widened) {}
+
+  [[nodiscard]] const std::byte* element(std::size_t at) const { return bytes_ + at * size_; }
+  [[nodiscard]] bool is_wide_integer() const { return is_integral(dtype_) && size_ == 8; }
+
+  void widen(std::size_t first, std::size_t count) {
+    convert(element(first), dtype_, values.data(), widened_, count);
+  }
+
+  // The element at `at`, which `widen` has made `rounded`.
+  [[nodiscard]] long double exact(std::size_t at, double rounded) const {
+    if (dtype_ == DType::int64) return load_as<std::int64_t>(element(at));
+    if (dtype_ == DType::uint64) return load_as<std::uint64_t>(element(at));
+    return rounded;
+  }
+
+  void copy(std::size_t at, std::array<std::byte, 16>& out) const {
+    std::memcpy(out.data(), element(at), size_);
+  }
+
+  alignas(64) std::array<double, 2 * kBlock> values;  // Room for complex numbers.
+
+ private:
+  const std::byte* bytes_;
+  std::size_t size_;
+  DType dtype_;
+  DType widened_;
+};
+
+class Scan {
+ public:
+  Scan(const Measure& measure, const Chunk& actual, const Chunk& expected)
+      : measure_(measure),
+        complex_(is_complex(measure.actual) || is_complex(measure.expected)),
+        actual_(actual, measure.actual, complex_ ? DType::complex128 : DType::float64),
+        expected_(expected, measure.expected, complex_ ? DType::complex128 : DType::float64),
+        wide_(!measure.adjust && (actual_.is_wide_integer() || expected_.is_wide_integer())),
+        first_(actual.first),
+        count_(static_cast<std::size_t>(actual.count)) {}
+
+  // The kernel only tells which blocks hold the peaks, and those are searched at the end.
+  Tally numbers() {
+    Tally tally;
+    std::size_t absolute_block = 0;
+    std::size_t relative_block = 0;
+    for (std::size_t block = 0; block < count_; block += kBlock) {
+      const std::size_t size = widen(block);
+      const std::optional<Tally> quick = vectorized(size);
+      const Tally part = quick ? *quick : one_by_one(block, size);
+      if (part.absolute.error > tally.absolute.error) absolute_block = block;
+      if (part.relative.error > tally.relative.error) relative_block = block;
+      tally += part;
+    }
+    if (tally.absolute.error == 0) return tally;
+    const Tally found = one_by_one(absolute_block, widen(absolute_block));
+    tally.absolute = found.absolute;
+    tally.relative = relative_block == absolute_block
+                         ? found.relative
+                         : one_by_one(relative_block, widen(relative_block)).relative;
+    return tally;
+  }
+
+  Tally bits() {
+    Tally tally;
+    const std::size_t size = element_size(measure_.actual);
+    if (std::memcmp(actual_.element(0), expected_.element(0), count_ * size) == 0) return tally;
+    for (std::size_t at = 0; at < count_; ++at) {
+      if (std::memcmp(actual_.element(at), expected_.element(at), size) == 0) continue;
+      ++tally.mismatches;
+      note_errors(tally, at, kInfinity, kInfinity);
+    }
+    return tally;
+  }
+
+ private:
+  std::size_t widen(std::size_t block) {
+    const std::size_t size = std::min(kBlock, count_ - block);
+    actual_.widen(block, size);
+    expected_.widen(block, size);
+    for (std::size_t i = 0; measure_.adjust && i < size; ++i) {
+      measure_.adjust(actual_.values[i], expected_.values[i]);
+    }
+    return size;
+  }
+
+  // Nullopt for a block that needs more care than the kernel takes.
+  std::optional<Tally> vectorized(std::size_t size) {
+    if (complex_) return std::nullopt;
+    std::size_t padded = size;
+    for (; padded % kCompareLanes != 0; ++padded) {
+      actual_.values[padded] = expected_.values[padded] = 0;
+    }
+    const BlockErrors errors =
+        block_errors(actual_.values.data(), expected_.values.data(), padded, measure_.bounds);
+    if (!(errors.sums.dd + errors.sums.ee < (wide_ ? kExactSquares : kInfinity))) return {};
+    return Tally{.mismatches = errors.mismatches,
+                 .finite = size,
+                 .absolute = {errors.absolute},
+                 .relative = {errors.relative},
+                 .sums = errors.sums};
+  }
+
+  [[nodiscard]] Tally one_by_one(std::size_t block, std::size_t size) const {
+    Tally tally;
+    const std::size_t step = complex_ ? 2 : 1;
+    for (std::size_t i = 0; i < size; ++i) {
+      const std::size_t at = block + i;
+      const double a = actual_.values[i * step];
+      const double e = expected_.values[i * step];
+      const double a_imag = complex_ ? actual_.values[i * step + 1] : 0;
+      const double e_imag = complex_ ? expected_.values[i * step + 1] : 0;
+      if (std::isfinite(a) && std::isfinite(e) && std::isfinite(a_imag) && std::isfinite(e_imag)) {
+        const double d =
+            wide_ ? static_cast<double>(actual_.exact(at, a) - expected_.exact(at, e)) : a - e;
+        const double error = complex_ ? std::hypot(d, a_imag - e_imag) : std::abs(d);
+        const double magnitude = complex_ ? std::hypot(e, e_imag) : std::abs(e);
+        const Bounds& bounds = measure_.bounds;
+        tally.mismatches += std::isinf(error) || error > bounds.atol + bounds.rtol * magnitude;
+        ++tally.finite;
+        tally.sums += {d, error * error, e, magnitude * magnitude, d * e};
+        if (error > 0) note_errors(tally, at, error, error / magnitude);
+        continue;
+      }
+      const bool a_nan = std::isnan(a) || std::isnan(a_imag);
+      const bool e_nan = std::isnan(e) || std::isnan(e_imag);
+      if ((a == e && a_imag == e_imag) || (measure_.bounds.equal_nan && a_nan && e_nan)) continue;
+      ++tally.mismatches;
+      ++(a_nan || e_nan ? tally.nan : tally.infinite);
+      note_errors(tally, at, kInfinity, kInfinity);
+    }
+    return tally;
+  }
+
+  void note_errors(Tally& tally, std::size_t at, double absolute, double relative) const {
+    for (const auto& [peak, error] :
+         {std::pair(&tally.absolute, absolute), std::pair(&tally.relative, relative)}) {
+      if (!(error > peak->error)) continue;
+      peak->error = error;
+      peak->index = first_ + static_cast<std::int64_t>(at);
+      actual_.copy(at, peak->actual);
+      expected_.copy(at, peak->expected);
+    }
+  }
+
+  const Measure& measure_;
+  bool complex_;
+  Side actual_;
+  Side expected_;
+  bool wide_;
+  std::int64_t first_;
+  std::size_t count_;
+};
+
+}  // namespace
+
+Tally& Tally::operator+=(const Tally& later) {
+  mismatches += later.mismatches;
+  nan += later.nan;
+  infinite += later.infinite;
+  finite += later.finite;
+  if (later.absolute.error > absolute.error) absolute = later.absolute;
+  if (later.relative.error > relative.error) relative = later.relative;
+  sums += later.sums;
+  return *this;
+}
+
+Tally Measure::operator()(const Chunk& actual_chunk, const Chunk& expected_chunk) const {
+  Scan scan(*this, actual_chunk, expected_chunk);
+  return category(actual) == Category::opaque ? scan.bits() : scan.numbers();
+}
+
+std::string element_text(const std::byte* element, DType dtype) {
+  const auto as = [&](auto value) {
+    convert(element, dtype, &value, dtype_of<decltype(value)>, 1);
+    return value;
+  };
+  if (is_complex(dtype)) {
+    const DType part = component_type(dtype);
+    const std::string imag = element_text(element + element_size(part), part);
+    return element_text(element, part) + (imag.starts_with('-') ? "" : "+") + imag + "j";
+  }
+  if (category(dtype) == Category::opaque) {
+    return fmt::format("{:#x}", element_size(dtype) == 1 ? load_as<std::uint8_t>(element)
+                                                         : load_as<std::uint16_t>(element));
+  }
+  if (dtype == DType::bool_) return as(bool{}) ? "True" : "False";
+  if (dtype == DType::uint64) return std::to_string(as(std::uint64_t{}));
+  if (is_integral(dtype)) return std::to_string(as(std::int64_t{}));
+  return dtype == DType::float64 ? real_text(as(double{})) : fmt::format("{}", as(float{}));
+}
+
+}  // namespace statedict::detail
