@@ -44,6 +44,26 @@ struct ConvertArguments {
 };
 int convert(const ConvertArguments& arguments);
 
+struct DiffArguments {
+  std::string actual = {};
+  std::string expected = {};
+  InputArguments input = {};
+  std::optional<std::string> expected_key = {};
+  std::optional<double> rtol = {};
+  std::optional<double> atol = {};
+  bool no_equal_nan = false;
+  bool json = false;
+  bool all = false;
+};
+int diff(const DiffArguments& arguments);
+
+struct ScaffoldArguments {
+  std::string file = {};
+  InputArguments input = {};
+  std::string name = "Model";
+};
+int scaffold(const ScaffoldArguments& arguments);
+
 struct VerifyArguments {
   std::string file = {};
   InputArguments input = {};

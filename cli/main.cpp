@@ -155,6 +155,38 @@ void add_convert(Program& program) {
   add_input_options(*command, arguments->input);
 }
 
+void add_diff(Program& program) {
+  const auto [command, arguments] =
+      program.add("diff", diff, "Compare the values of A with those of B, the reference",
+                  "  statedict diff port.safetensors reference.pt --atol 1e-4\n"
+                  "  statedict diff run.ckpt model.safetensors --key model\n"
+                  "  statedict diff run.ckpt run.ckpt --key ema --key-b model");
+  add_file(*command, "A", arguments->actual);
+  add_file(*command, "B", arguments->expected);
+  command->add_option("--rtol", arguments->rtol, "Relative tolerance; by default the dtype's")
+      ->type_name("R");
+  command->add_option("--atol", arguments->atol, "Absolute tolerance; by default the dtype's")
+      ->type_name("A");
+  command->add_flag("--no-equal-nan", arguments->no_equal_nan, "NaN on both sides is a difference");
+  const auto take_key = [&key = arguments->expected_key](const std::string& word) { key = word; };
+  command->add_option_function<std::string>("--key-b", take_key, "B's key; --key is then only A's")
+      ->type_name("KEY");
+  command->add_flag("--json", arguments->json, "Print one JSON object");
+  command->add_flag("--all", arguments->all, "List more than the first 20 differences");
+  add_input_options(*command, arguments->input);
+}
+
+void add_scaffold(Program& program) {
+  const auto [command, arguments] =
+      program.add("scaffold", scaffold, "Print C++ structs that load the checkpoint",
+                  "  statedict scaffold model.safetensors > model.hpp\n"
+                  "  statedict scaffold run.ckpt --key model --name Net");
+  add_file(*command, "FILE", arguments->file);
+  command->add_option("--name", arguments->name, "Of the outermost struct (default Model)")
+      ->type_name("TYPE");
+  add_input_options(*command, arguments->input);
+}
+
 void add_verify(Program& program) {
   const auto [command, arguments] =
       program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
@@ -190,11 +222,13 @@ int run(int argc, char** argv) {
       "  statedict inspect model.pt\n"
       "  statedict show model.pt fc1.weight\n"
       "  statedict inspect --help\n\n"
-      "Exit status: 0 on success, 2 on any error.");
+      "Exit status: 0 on success, 1 if diff found a difference, 2 on any error.");
   add_inspect(program);
   add_show(program);
   add_convert(program);
+  add_diff(program);
   add_verify(program);
+  add_scaffold(program);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -1,0 +1,108 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "commands.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "json.hpp"
+#include "statedict/compare.hpp"
+
+namespace statedict::cli {
+namespace {
+
+constexpr int kDifferentStatus = 1;
+
+// In the order of the enumerations.
+constexpr std::array kKinds = {"none", "values", "shape", "type", "only_actual", "only_expected"};
+constexpr std::array kDiagnoses = {"none",     "nan",      "zeros",  "rounding", "transposed",
+                                   "permuted", "reshaped", "scaled", "shifted",  "rectified"};
+static_assert(kKinds.size() == static_cast<std::size_t>(Difference::Kind::only_expected) + 1);
+static_assert(kDiagnoses.size() == static_cast<std::size_t>(Difference::Diagnosis::rectified) + 1);
+
+void write_extreme(Json& json, const Difference::Extreme& extreme) {
+  json.begin_object().key("error").real(extreme.error);
+  if (extreme.error > 0) {
+    json.key("index").begin_array();
+    for (const std::int64_t position : extreme.index) json.integer(position);
+    json.end().key("actual").text(extreme.actual).key("expected").text(extreme.expected);
+  }
+  json.end();
+}
+
+void write_difference(Json& json, const Difference& difference) {
+  json.begin_object().key("name").text(difference.name);
+  json.key("difference").text(kKinds[static_cast<std::size_t>(difference.kind)]);
+  if (!difference.actual.empty()) json.key("actual").text(difference.actual);
+  if (!difference.expected.empty()) json.key("expected").text(difference.expected);
+  if (difference.elements > 0) {
+    json.key("elements").integer(difference.elements);
+    json.key("mismatches").integer(difference.mismatches);
+    json.key("rtol").real(difference.rtol).key("atol").real(difference.atol);
+    write_extreme(json.key("absolute"), difference.absolute);
+    write_extreme(json.key("relative"), difference.relative);
+  }
+  if (difference.diagnosis != Difference::Diagnosis::none) {
+    json.key("diagnosis").text(kDiagnoses[static_cast<std::size_t>(difference.diagnosis)]);
+    json.key("explanation").text(difference.explanation);
+  }
+  json.end();
+}
+
+std::string json_text(const Comparison& result) {
+  Json json;
+  json.begin_object().key("equal").boolean(result.passed).key("values").begin_array();
+  for (const Difference& difference : result.values) write_difference(json, difference);
+  return json.end().end().str();
+}
+
+Comparison compare_inputs(const Checkpoint& actual, const Checkpoint& expected,
+                          const DiffArguments& arguments) {
+  const InputArguments& input = arguments.input;
+  ProgressBar progress("comparing");
+  return statedict::compare(actual, expected,
+                            {.rtol = arguments.rtol,
+                             .atol = arguments.atol,
+                             .equal_nan = !arguments.no_equal_nan,
+                             .top_level_key = arguments.expected_key ? std::nullopt : input.key,
+                             .include = input.include,
+                             .exclude = input.exclude,
+                             .remap = input.remap,
+                             .verify_checksums = !input.no_verify,
+                             .progress = progress.callback()});
+}
+
+}  // namespace
+
+int diff(const DiffArguments& arguments) {
+  // Filters and remaps need both sides' names, so they are left to the comparison.
+  const InputArguments& input = arguments.input;
+  const auto open_side = [&](const std::string& path, const std::optional<std::string>& key) {
+    return open_input(path, {.key = key, .limits = input.limits, .no_verify = input.no_verify});
+  };
+  const Checkpoint actual =
+      open_side(arguments.actual, arguments.expected_key ? input.key : std::nullopt);
+  const Checkpoint expected = open_side(arguments.expected, arguments.expected_key);
+  const std::string actual_name = detail::Internal::subtree(actual).description();
+  const std::string expected_name = detail::Internal::subtree(expected).description();
+
+  const Comparison result = compare_inputs(actual, expected, arguments);
+  if (result.values.empty()) {
+    const bool filtered = !input.include.empty() || !input.exclude.empty();
+    detail::fail(ErrorKind::not_found, "{} and {} have nothing to compare{}", actual_name,
+                 expected_name, filtered ? "; the filters leave no name" : "");
+  }
+  if (arguments.json) {
+    print(json_text(result));
+  } else {
+    const std::string text = arguments.all ? result.text(result.values.size()) : result.text();
+    const std::size_t summary = std::min(text.find('\n'), text.size());
+    print(fmt::format("{} (actual) against {} (expected)\n{}{}\n", actual_name, expected_name,
+                      paint(result ? Style::good : Style::bad, text.substr(0, summary)),
+                      text.substr(summary)));
+  }
+  return result ? 0 : kDifferentStatus;
+}
+
+}  // namespace statedict::cli
