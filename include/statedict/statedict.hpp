@@ -5,6 +5,7 @@
 #include "statedict/buffer.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/checkpoint.hpp"
+#include "statedict/compare.hpp"
 #include "statedict/dtype.hpp"
 #include "statedict/error.hpp"
 #include "statedict/fields.hpp"
@@ -16,4 +17,5 @@
 #include "statedict/snapshot.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/tensor.hpp"
+#include "statedict/trace.hpp"
 #include "statedict/transform.hpp"

@@ -33,10 +33,12 @@ std::string values_text(const Difference& difference) {
 std::string summary_of_pass(const std::vector<Difference>& values) {
   const Difference& worst = *std::ranges::max_element(
       values, {}, [](const Difference& value) { return value.absolute.error; });
-  const std::string count = count_text(values.size(), "name");
+  const bool one_tensor = values.size() == 1 && worst.elements > 0;
+  const std::string count =
+      one_tensor ? count_text(worst.elements, "element") : count_text(values.size(), "name");
   if (worst.absolute.error == 0) return count + " compared, all equal";
-  return fmt::format("{} compared, all close; the largest error is {:.3g}, in {}", count,
-                     worst.absolute.error, printable(worst.name));
+  return fmt::format("{} compared, all close; the largest error is {:.3g}{}", count,
+                     worst.absolute.error, one_tensor ? "" : ", in " + printable(worst.name));
 }
 
 // A bar spans the errors from 1e-8 to 1, so that rounding, drift and a slip differ at a glance.

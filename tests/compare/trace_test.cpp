@@ -1,0 +1,103 @@
+#include "statedict/trace.hpp"
+
+#include <gmock/gmock.h>
+
+#include <tuple>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+
+namespace statedict {
+namespace {
+
+using test::fixture;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Tensor nudged(Tensor tensor, float amount) {
+  tensor.values<float>()[0] += amount;
+  return tensor;
+}
+
+class Awkward : public testing::Test {
+ protected:
+  Trace trace{fixture("compare/awkward.pt")};
+};
+
+TEST_F(Awkward, GivesArgumentsAndParts) {
+  EXPECT_EQ(trace.input().shape(), (Shape{2, 3, 4}));
+  EXPECT_EQ(trace.input<std::vector<double>>("lstm").size(), 24U);
+  EXPECT_EQ(trace.input<float>("", "scale"), 2.5F);
+  EXPECT_THAT(trace.input<std::vector<int>>("", "ids"), ElementsAre(30000, 30001));
+  EXPECT_THAT(trace.input<Checkpoint>().keys(), ElementsAre("x", "scale", "ids"));
+  EXPECT_EQ(trace.output("lstm").shape(), (Shape{2, 3, 5}));
+  EXPECT_EQ(trace.output("lstm", "1.0").shape(), (Shape{1, 2, 5}));
+  EXPECT_ERROR(trace.input("", "mask"), not_found, "no key 'mask'", "x, scale, ids");
+  EXPECT_ERROR(trace.check("lsmt", Tensor()), not_found, "awkward.pt", "did you mean lstm?");
+  EXPECT_ERROR(Trace(fixture("compare/convnet.pt")), unsupported, "statedict.record");
+}
+
+TEST_F(Awkward, TakesTheCallsOfAReusedLayerInTurn) {
+  const Tensor first = trace.output("tanh");
+  const Tensor second = trace.output("tanh#2");
+  for (int pass = 0; pass < 2; ++pass) {
+    EXPECT_TRUE(trace.check("tanh", first));
+    EXPECT_TRUE(trace.check("tanh", second));
+  }
+  EXPECT_TRUE(trace.report());
+  EXPECT_FALSE(trace.check("tanh#2", first));
+  EXPECT_TRUE(trace.check("tanh#2", second));
+  EXPECT_TRUE(trace.check("tanh#1", first));
+  EXPECT_EQ(trace.report().first_bad, "tanh#2");
+}
+
+TEST_F(Awkward, ChecksNestedOutputsPartByPart) {
+  const Tensor y = trace.output("lstm");
+  const Tensor h = trace.output("lstm", "1.0");
+  EXPECT_TRUE(trace.check("lstm:output.1.0", h));
+  EXPECT_FALSE(trace.check("lstm", std::tuple(y, std::pair(h, h))));
+  EXPECT_EQ(trace.report().first_bad, "lstm:output.1.1");
+  EXPECT_TRUE(trace.check("", {{"ids", std::vector<float>{30000, 30001}}}));
+  EXPECT_FALSE(trace.check("", {{"ids", std::vector<float>{30000, 30002}}}));
+  EXPECT_FALSE(trace.check("", {{"absent", y}}));
+  EXPECT_FALSE(trace.check("", Dict()));
+}
+
+TEST_F(Awkward, ScalesItsToleranceToTheLayer) {
+  EXPECT_TRUE(trace.check("masked", nudged(trace.output("masked"), 1e-5F)));
+  EXPECT_FALSE(trace.check("masked", nudged(trace.output("masked"), 1e-2F)));
+  EXPECT_FALSE(trace.check("tiny", nudged(trace.output("tiny"), 1e-10F)));
+  EXPECT_TRUE(trace.check("tiny", nudged(trace.output("tiny"), 1e-10F), Tolerance{.atol = 1e-9}));
+}
+
+TEST_F(Awkward, ReportsInExecutionOrder) {
+  EXPECT_FALSE(trace.report());
+  EXPECT_THAT(trace.report().text(), HasSubstr("nothing was checked"));
+  trace.check("", Tensor(DType::float32, {2, 3, 5}));
+  trace.check("tanh", Tensor(DType::float32, {2, 3, 5}));
+  trace.check("lstm", trace.output("lstm"));
+  const TraceReport report = trace.report();
+  EXPECT_FALSE(report);
+  EXPECT_THAT(report.unchecked, ElementsAre("tanh#2", "masked", "tiny"));
+  EXPECT_THAT(report.text(),
+              testing::StartsWith("layer      error  1e-8      1e-4         1\n"
+                                  "lstm     0.0e+00  ························\n"
+                                  "tanh     1.0e+00  ████████████████████████  <- first bad\n"
+                                  "(model)  1.0e+00  ████████████████████████  bad\n\n"
+                                  "last good: lstm\nfirst bad: tanh: 30 of 30 elements differ"));
+  EXPECT_THAT(report.text(), HasSubstr("all zeros"));
+}
+
+TEST_F(Awkward, TellsDriftFromAJump) {
+  const auto report_for = [&](float error) {
+    Trace fresh(fixture("compare/awkward.pt"), {.rtol = 0, .atol = 1e-4});
+    fresh.check("lstm", nudged(trace.output("lstm"), 8e-5F));
+    fresh.check("tanh", nudged(trace.output("tanh"), error));
+    return fresh.report().text();
+  };
+  EXPECT_THAT(report_for(2e-4F), HasSubstr("built up"));
+  EXPECT_THAT(report_for(2e-2F), HasSubstr("jumps here"));
+}
+
+}  // namespace
+}  // namespace statedict
