@@ -1,10 +1,10 @@
 #include "input.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/named_limits.hpp"
 #include "core/text.hpp"
 #include "plan/select.hpp"
 #include "statedict/open.hpp"
@@ -14,29 +14,12 @@ namespace {
 
 using namespace detail;
 
-struct NamedLimit {
-  std::string_view name;
-  std::uint64_t Limits::*member;
-};
-
-constexpr std::array<NamedLimit, 8> kLimits = {{
-    {"depth", &Limits::depth},
-    {"names", &Limits::names},
-    {"name_bytes", &Limits::name_bytes},
-    {"visits", &Limits::visits},
-    {"header_bytes", &Limits::header_bytes},
-    {"pickle_bytes", &Limits::pickle_bytes},
-    {"expanded_bytes", &Limits::expanded_bytes},
-    {"inflated_bytes", &Limits::inflated_bytes},
-}};
-static_assert(sizeof(Limits) == kLimits.size() * sizeof(std::uint64_t), "list the new limit above");
-
 void set_limit(Limits& limits, std::string_view setting) {
   const std::size_t equals = setting.find('=');
-  const auto limit = std::ranges::find(kLimits, setting.substr(0, equals), &NamedLimit::name);
+  const auto limit = std::ranges::find(kNamedLimits, setting.substr(0, equals), &NamedLimit::name);
   const std::optional<std::uint64_t> value =
       equals == std::string_view::npos ? std::nullopt : parse_index(setting.substr(equals + 1));
-  if (limit == kLimits.end() || !value) {
+  if (limit == kNamedLimits.end() || !value) {
     fail(ErrorKind::invalid_argument,
          "--limit {}: expected NAME=N, with a whole number and one of the names {}",
          printable(setting), limit_names());
@@ -45,13 +28,6 @@ void set_limit(Limits& limits, std::string_view setting) {
 }
 
 }  // namespace
-
-std::string limit_names() {
-  std::vector<std::string> names;
-  names.reserve(kLimits.size());
-  for (const NamedLimit& limit : kLimits) names.emplace_back(limit.name);
-  return list_text(names, names.size());
-}
 
 Checkpoint open_input(const std::string& path, const InputArguments& arguments) {
   OpenOptions options{.verify_checksums = !arguments.no_verify};

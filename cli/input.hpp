@@ -31,7 +31,4 @@ detail::TransferOptions transfer_options(const InputArguments& arguments, Progre
 /// Runs `report`, and puts the checkpoint's name before the message of an error that lacks it.
 std::string naming_input(const Checkpoint& checkpoint, const std::function<std::string()>& report);
 
-/// "depth, names, ...": what `--limit` takes.
-std::string limit_names();
-
 }  // namespace statedict::cli

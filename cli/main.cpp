@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "core/named_limits.hpp"
 #include "core/text.hpp"
 
 namespace statedict::cli {
@@ -55,7 +56,7 @@ void add_input_options(CLI::App& command, InputArguments& input) {
                ->type_name("RE TO"),
            command.add_flag("--no-verify", input.no_verify, "Ignore the file's checksums"),
            add_list(command, "--limit", input.limits,
-                    "Change a bound on what a file may cost:\n" + limit_names())
+                    "Change a bound on what a file may cost:\n" + detail::limit_names())
                ->type_name("NAME=N"),
        }) {
     option->group("Input");

@@ -15,13 +15,6 @@
 namespace statedict::detail {
 namespace {
 
-// Step 1001 is 1000 in bfloat16, and step 70000 is infinite in float16.
-bool is_step_counter(const Item& item) {
-  const std::string_view last =
-      std::string_view(item.name).substr(item.name.find_last_of("._") + 1);
-  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
-}
-
 // The structs of a type, by their names below `key`.
 Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
   Owners all{&type};
@@ -93,6 +86,12 @@ void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std
 }
 
 }  // namespace
+
+bool is_step_counter(const Item& item) {
+  const std::string_view last =
+      std::string_view(item.name).substr(item.name.find_last_of("._") + 1);
+  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
+}
 
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
                         std::vector<std::string>& notes) {

@@ -4,9 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "plan/items.hpp"
 #include "statedict/save.hpp"
 
 namespace statedict::detail {
+
+/// A precision spares these: step 1001 is 1000 in bfloat16, and step 70000 infinite in float16.
+bool is_step_counter(const Item& item);
 
 /// What `options` make of `model`, without objects or cycles, ready for formats/write.hpp. It
 /// points into the model. Adds to `notes` what was changed on the way.
