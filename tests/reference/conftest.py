@@ -3,11 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("STATEDICT_BUILD", ROOT / "build" / "release")).resolve()
+sys.path.insert(0, str(BUILD / "python"))  # The package that was built there.
 
 
 class Command:
@@ -45,7 +48,7 @@ class Command:
 @pytest.fixture(scope="session")
 def build():
     """The build folder."""
-    return Path(os.environ.get("STATEDICT_BUILD", ROOT / "build" / "release")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,46 @@
+# The Python package. scikit-build-core makes a wheel of it; in a developer's build it is laid out
+# in this folder of the build, where pytest finds it.
+
+if(NOT SKBUILD)
+  set(Python_EXECUTABLE "${STATEDICT_PYTHON}")
+endif()
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The Python package needs nanobind and Python's headers (python3-dev)")
+  endif()
+  message(NOTICE "statedict: the Python package is left out; it needs nanobind and Python's headers")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(statedict_python NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
+statedict_configure_target(statedict_python)
+target_link_libraries(statedict_python PRIVATE statedict_internal)
+target_compile_definitions(statedict_python PRIVATE "STATEDICT_VERSION=\"${PROJECT_VERSION}\"")
+# Another extension in the process may have a statedict of its own.
+target_link_options(statedict_python PRIVATE LINKER:--exclude-libs,ALL)
+set(package "${CMAKE_CURRENT_BINARY_DIR}/statedict")
+set_target_properties(statedict_python PROPERTIES OUTPUT_NAME _native
+                                                  LIBRARY_OUTPUT_DIRECTORY "${package}")
+
+if(SKBUILD)
+  install(TARGETS statedict_python DESTINATION statedict)
+  install(TARGETS statedict_cli DESTINATION statedict/bin)
+else()
+  file(MAKE_DIRECTORY "${package}/bin")
+  file(CREATE_LINK "${PROJECT_BINARY_DIR}/statedict" "${package}/bin/statedict" SYMBOLIC)
+  file(GLOB modules CONFIGURE_DEPENDS statedict/*.py)
+  foreach(module IN LISTS modules)
+    cmake_path(GET module FILENAME name)
+    file(CREATE_LINK "${module}" "${package}/${name}" SYMBOLIC)
+  endforeach()
+  if(TARGET benchmarks)
+    add_dependencies(benchmarks statedict_python)
+  endif()
+endif()

@@ -1,0 +1,189 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <unordered_map>
+
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "trees.hpp"
+
+namespace statedict::python {
+namespace {
+
+using namespace detail;
+using namespace nb::literals;
+
+// Knows Python's built-in types, and asks statedict/_lowering.py about all others.
+class Describer {
+ public:
+  Describer(Tree& tree, std::vector<nb::object>& owners) : tree_(tree), owners_(owners) {}
+
+  const Value* describe(nb::handle object) {
+    PyObject* const raw = object.ptr();
+    if (object.is_none()) return tree_.add(None{});
+    if (PyBool_Check(raw)) return tree_.add(raw == Py_True);
+    if (PyLong_Check(raw)) return integer(object);
+    if (PyFloat_Check(raw)) return tree_.add(PyFloat_AsDouble(raw));
+    if (PyUnicode_Check(raw)) return tree_.add(text(object));
+    if (PyBytes_Check(raw)) return tree_.add(Bytes{bytes(object)});
+    if (const auto known = made_.find(raw); known != made_.end()) return known->second;
+    if (++depth_ > tree_.limits.depth) {
+      fail(ErrorKind::limit, "the object is nested more than {} deep", tree_.limits.depth);
+    }
+    // Holding it also keeps its address from being given to another.
+    owners_.push_back(nb::borrow(object));
+    Value& value = *tree_.add(None{});
+    made_.emplace(raw, &value);
+    const Value* const result = fill(value, object);
+    --depth_;
+    return made_[raw] = result;
+  }
+
+ private:
+  static std::string text(nb::handle object) {
+    return bytes(checked(PyUnicode_AsUTF8String(object.ptr())));
+  }
+
+  static std::string bytes(nb::handle object) {
+    const auto held = nb::borrow<nb::bytes>(object);
+    return {held.c_str(), held.size()};
+  }
+
+  const Value* integer(nb::handle object) {
+    int overflow = 0;
+    const std::int64_t small = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow == 0) return tree_.add(small);
+    const std::size_t length = nb::cast<std::size_t>(object.attr("bit_length")()) / 8 + 1;
+    return tree_.add(
+        BigInteger{bytes(object.attr("to_bytes")(length, "little", "signed"_a = true))});
+  }
+
+  // Returns `value`, or the root of a checkpoint that `object` stands for.
+  const Value* fill(Value& value, nb::handle object) {
+    if (fill_container(value, object)) return &value;
+    const nb::object lowered = lower(object);
+    owners_.push_back(lowered);
+    if (nb::isinstance<Checkpoint>(lowered)) {
+      const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(lowered));
+      tree_.keep_alive(subtree.tree);
+      if (depth_ == 1) tree_.metadata = subtree.tree->metadata;
+      return subtree.root;
+    }
+    if (nb::isinstance(lowered, memory_)) {
+      value.data = TensorValue{tree_.share(tensor(lowered))};
+    } else if (nb::isinstance(lowered, global_)) {
+      value.data = Global{text(lowered.attr("name"))};
+    } else if (nb::isinstance(lowered, object_)) {
+      const nb::object state = lowered.attr("state");
+      value.data = std::make_unique<Object>(
+          Object{text(lowered.attr("class_name")), elements(lowered.attr("args")),
+                 items(lowered.attr("kwargs")), state.is_none() ? nullptr : describe(state),
+                 elements(lowered.attr("elements")), items(lowered.attr("items"))});
+    } else if (!fill_container(value, lowered)) {
+      return describe(lowered);
+    }
+    return &value;
+  }
+
+  bool fill_container(Value& value, nb::handle object) {
+    PyObject* const raw = object.ptr();
+    if (PyDict_Check(raw)) {
+      const bool ordered = PyODict_Check(raw);
+      const nb::object metadata =
+          ordered ? nb::getattr(object, "_metadata", nb::none()) : nb::none();
+      value.data =
+          detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata), ordered};
+    } else if (PyList_Check(raw) || PyTuple_Check(raw) || PyAnySet_Check(raw)) {
+      using enum Sequence::Type;
+      value.data = Sequence{PyList_Check(raw)    ? list
+                            : PyTuple_Check(raw) ? tuple
+                                                 : set,
+                            elements(object)};
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  nb::object lower(nb::handle object) {
+    try {
+      return lower_(object);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(unsupported_)) throw;
+      std::string name;
+      for (const Value* key : path_) name = join_name(name, key_text(*key));
+      fail(ErrorKind::unsupported, "{} is {}", name.empty() ? "the object" : printable(name),
+           nb::str(error.value()).c_str());
+    }
+  }
+
+  const Value* child(const Value& key, nb::handle object) {
+    path_.push_back(&key);
+    const Value* const value = describe(object);
+    path_.pop_back();
+    return value;
+  }
+
+  std::vector<const Value*> elements(nb::handle iterable) {
+    std::vector<const Value*> values;
+    for (const nb::handle element : iterable) {
+      values.push_back(child({static_cast<std::int64_t>(values.size())}, element));
+    }
+    return values;
+  }
+
+  std::vector<detail::Dict::Item> items(nb::handle mapping) {
+    std::vector<detail::Dict::Item> pairs;
+    const nb::object view = mapping.attr("items")();
+    for (const nb::handle pair : view) {
+      const Value* const key = describe(nb::object(pair[0]));
+      pairs.emplace_back(key, child(*key, nb::object(pair[1])));
+    }
+    return pairs;
+  }
+
+  LazyTensor tensor(nb::handle memory) {
+    const auto name = nb::cast<std::string>(memory.attr("dtype"));
+    const std::optional<DType> dtype = parse_dtype(name);
+    if (!dtype) fail(ErrorKind::unsupported, "the dtype {} is not known", name);
+    const auto address = nb::cast<std::uintptr_t>(memory.attr("address"));
+    LazyTensor tensor = lazy_tensor(Buffer{reinterpret_cast<void*>(address), *dtype,
+                                           nb::cast<Shape>(memory.attr("shape")),
+                                           nb::cast<Shape>(memory.attr("strides"))});
+    for (Piece& piece : tensor.pieces) {
+      // Tensors are tied only if their storage is one object.
+      const std::pair range(address, piece.storage->size());
+      piece.storage = storages_.try_emplace(range, piece.storage).first->second;
+      piece.encoding = {.conjugated = nb::cast<bool>(memory.attr("conjugated")),
+                        .negated = nb::cast<bool>(memory.attr("negated"))};
+    }
+    return tensor;
+  }
+
+  Tree& tree_;
+  std::vector<nb::object>& owners_;
+  nb::module_ lowering_ = nb::module_::import_("statedict._lowering");
+  nb::object lower_ = lowering_.attr("Lowering")();
+  nb::object memory_ = lowering_.attr("Memory");
+  nb::object unsupported_ = lowering_.attr("Unsupported");
+  nb::object global_ = lowering_.attr("Global");
+  nb::object object_ = lowering_.attr("Object");
+  std::unordered_map<PyObject*, const Value*> made_;
+  std::map<std::pair<std::uintptr_t, std::uint64_t>, StoragePtr> storages_;
+  std::vector<const Value*> path_;  // The keys that lead here.
+  std::uint64_t depth_ = 0;
+};
+
+}  // namespace
+
+Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners) {
+  const auto tree = std::make_shared<Tree>();
+  tree->format = "memory";
+  tree->name = "the object";
+  return Internal::checkpoint(tree, Describer(*tree, owners).describe(root));
+}
+
+}  // namespace statedict::python

@@ -1,0 +1,206 @@
+#include "tensors.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <span>
+#include <tuple>
+#include <unordered_set>
+
+#include "core/dtype.hpp"
+#include "core/internal.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "plan/prepare.hpp"
+#include "plan/rules.hpp"
+#include "transfer/read.hpp"
+
+namespace statedict::python {
+namespace {
+
+using namespace detail;
+
+// Names serve only for messages here, so a file cannot make them long.
+constexpr std::size_t kLongestName = 400;
+
+// Unlike `entries()`, it visits each value once, keys too, and minds no two tensors of one name.
+class Finder {
+ public:
+  std::vector<View*> run(const Value& root, Tensors& tensors) {
+    std::vector<View*> found;
+    add(&root, std::string(root.is<TensorValue>() ? kBareTensorName : ""), "");
+    for (; !pending_.empty(); pending_.pop_front()) {
+      const auto& [value, name] = pending_.front();
+      if (const auto* node = value->get<TensorValue>()) {
+        found.push_back(&(tensors.views[value] = {name, node->tensor}));
+      } else if (const auto* sequence = value->get<Sequence>()) {
+        add_all(sequence->items, name);
+      } else if (const auto* dict = value->get<detail::Dict>()) {
+        add_all(dict->items, name);
+        add(dict->metadata, name, "_metadata");
+      } else if (const auto* object = value->get<Object>()) {
+        add_all(object->arguments, name);
+        add_all(object->keywords, name);
+        add(object->state, name, "");
+        add_all(object->elements, name);
+        add_all(object->items, name);
+      }
+    }
+    return found;
+  }
+
+ private:
+  void add(const Value* value, const std::string& parent, std::string_view segment) {
+    if (value == nullptr || (!is_container(*value) && !value->is<TensorValue>())) return;
+    if (!seen_.insert(value).second) return;
+    std::string name = join_name(parent, segment.substr(0, kLongestName));
+    if (name.size() > kLongestName) name.replace(0, name.size() - kLongestName, "...");
+    pending_.emplace_back(value, std::move(name));
+  }
+
+  void add_all(const std::vector<const Value*>& values, const std::string& parent) {
+    for (std::size_t i = 0; i < values.size(); ++i) add(values[i], parent, std::to_string(i));
+  }
+
+  void add_all(const std::vector<detail::Dict::Item>& items, const std::string& parent) {
+    for (const auto& [key, value] : items) {
+      add(key, parent, "(a key)");
+      if (const auto* text = key->get<std::string>()) {
+        add(value, parent, *text);
+      } else {
+        add(value, parent, is_number(*key) ? key_text(*key) : "?");
+      }
+    }
+  }
+
+  std::deque<std::pair<const Value*, std::string>> pending_;
+  std::unordered_set<const Value*> seen_;
+};
+
+void round_to(DType precision, std::span<View* const> views) {
+  Items items;
+  for (const View* view : views) items.push_back({view->name, view->tensor, nullptr});
+  apply_precision(items, precision, [](const Item& item) { return !is_step_counter(item); });
+  for (std::size_t i = 0; i < views.size(); ++i) views[i]->tensor = std::move(items[i].tensor);
+}
+
+// A tensor of one piece, as the stored elements [begin, end) that it reaches over.
+struct Reach {
+  View* view;
+  const Piece* piece;
+  std::uint64_t width;
+  std::int64_t begin;
+  std::int64_t end;
+
+  // Equal where the same stored element has the same value.
+  [[nodiscard]] auto kind() const {
+    const Encoding& encoding = piece->encoding;
+    return std::tuple(reinterpret_cast<std::uintptr_t>(piece->storage.get()), piece->dtype,
+                      view->tensor->dtype, piece->offset % width, encoding.big_endian,
+                      encoding.conjugated, encoding.negated);
+  }
+};
+
+class Reader {
+ public:
+  explicit Reader(Tensors& tensors) : tensors_(tensors) {}
+
+  void plan(std::span<View* const> views) {
+    std::vector<Reach> reaches;
+    for (View* const view : views) {
+      const LazyTensor& tensor = *view->tensor;
+      if (tensor.failure || tensor.pieces.size() != 1) {
+        gather(*view);
+        continue;
+      }
+      const Piece& piece = tensor.pieces[0];
+      const std::uint64_t width = element_size(piece.dtype);
+      const auto begin = static_cast<std::int64_t>(piece.offset / width);
+      const std::int64_t span = checked_span(tensor.shape, piece.strides).value_or(0);
+      reaches.push_back({view, &piece, width, begin, begin + span});
+    }
+    std::ranges::stable_sort(
+        reaches, {}, [](const Reach& reach) { return std::pair(reach.kind(), reach.begin); });
+    for (auto first = reaches.begin(), last = first; first != reaches.end(); first = last) {
+      std::int64_t end = first->end;
+      for (++last; last != reaches.end() && last->begin < end && last->kind() == first->kind();
+           ++last) {
+        end = std::max(end, last->end);
+      }
+      // A lone column of a large matrix would otherwise bring all the matrix along.
+      if (last == first + 1 && end - first->begin > first->view->tensor->numel()) {
+        gather(*first->view);
+      } else {
+        share({first, last}, end - first->begin);
+      }
+    }
+  }
+
+  void read(const TransferOptions& options) {
+    ReadBudget budget;
+    for (const Block& block : blocks_) budget.admit(block.name, *block.source);
+    Transfer transfer(options);
+    tensors_.blocks.reserve(blocks_.size());
+    for (const auto& [name, source] : blocks_) {
+      tensors_.blocks.push_back(Internal::uninitialized(source->dtype, source->shape));
+      transfer.copy(name, source, buffer_of(tensors_.blocks.back()));
+    }
+    transfer.run();
+    for (Transfer::Job job = 0; job < blocks_.size(); ++job) {
+      if (transfer.losses(job).overflowed > 0) tensors_.overflowed.emplace_back(blocks_[job].name);
+    }
+  }
+
+ private:
+  struct Block {
+    std::string_view name;
+    TensorPtr source;
+  };
+
+  // Gives the tensor a row-major block, which only the tensors that are tied to it share.
+  void gather(View& view) {
+    const LazyTensor& tensor = *view.tensor;
+    if (!tensor.failure) view.strides = row_major_strides(tensor.shape);
+    const std::size_t hash = tie_hash(tensor);
+    for (auto [known, end] = gathered_.equal_range(hash); known != end; ++known) {
+      view.block = known->second;
+      if (are_tied(*blocks_[view.block].source, tensor)) return;
+    }
+    view.block = blocks_.size();
+    gathered_.emplace(hash, view.block);
+    blocks_.push_back({view.name, view.tensor});
+  }
+
+  // Reads `count` elements as they lie, and leaves each tensor its strides.
+  void share(std::span<const Reach> reaches, std::int64_t count) {
+    const Reach& first = reaches.front();
+    for (const Reach& reach : reaches) {
+      reach.view->block = blocks_.size();
+      reach.view->offset = reach.begin - first.begin;
+      reach.view->strides = reach.piece->strides;
+    }
+    LazyTensor run = dense_tensor(first.piece->storage, first.piece->dtype, {count},
+                                  first.piece->offset, first.piece->encoding);
+    run.dtype = first.view->tensor->dtype;
+    run.expansion_limit = first.view->tensor->expansion_limit;
+    blocks_.push_back({first.view->name, std::make_shared<LazyTensor>(std::move(run))});
+  }
+
+  Tensors& tensors_;
+  std::vector<Block> blocks_;
+  std::unordered_multimap<std::size_t, std::size_t> gathered_;
+};
+
+}  // namespace
+
+Tensors read_tensors(const Value& root, std::optional<DType> precision,
+                     const TransferOptions& options) {
+  Tensors tensors;
+  const std::vector<View*> views = Finder().run(root, tensors);
+  if (precision) round_to(*precision, views);
+  Reader reader(tensors);
+  reader.plan(views);
+  reader.read(options);
+  return tensors;
+}
+
+}  // namespace statedict::python

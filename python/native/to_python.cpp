@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/internal.hpp"
+#include "core/repr.hpp"
+#include "trees.hpp"
+
+namespace statedict::python {
+namespace {
+
+using namespace detail;
+using namespace nb::literals;
+
+// Whatever the limit, the recursion must fit a thread's stack.
+constexpr std::uint64_t kDeepest = 4000;
+// Python hashes a key part by part, and shared references can make the parts exponentially many.
+constexpr int kMostKeyParts = 4096;
+
+class Converter {
+ public:
+  Converter(const Subtree& subtree, Tensors& tensors, nb::handle framework)
+      : subtree_(subtree),
+        tensors_(tensors),
+        framework_(framework),
+        flats_(tensors.blocks.size()) {}
+
+  nb::object convert(const Value& value) {
+    if (value.is<None>()) return nb::none();
+    if (const auto* flag = value.get<bool>()) return nb::bool_(*flag);
+    if (const auto* integer = value.get<std::int64_t>()) return nb::int_(*integer);
+    if (const auto* real = value.get<double>()) return nb::float_(*real);
+    if (const auto known = made_.find(&value); known != made_.end()) return known->second;
+    descend();
+    const nb::object made = make(value);
+    --depth_;
+    // A tuple that contains itself, by way of a list, was finished further down.
+    return remember(value, made);
+  }
+
+ private:
+  void descend() {
+    const std::uint64_t most = std::min(subtree_.tree->limits.depth, kDeepest);
+    if (depth_++ > most) fail_limit(subtree_.description() + ": the nesting", "depth", most);
+  }
+
+  nb::object remember(const Value& value, const nb::object& made) {
+    return made_.try_emplace(&value, made).first->second;
+  }
+
+  nb::object make(const Value& value) {
+    if (const auto* text = value.get<std::string>()) return text_to_python(*text);
+    if (value.is<TensorValue>()) return tensor(tensors_.views.at(&value));
+    if (const auto* bytes = value.get<Bytes>()) {
+      return nb::bytes(bytes->data.data(), bytes->data.size());
+    }
+    if (const auto* big = value.get<BigInteger>()) {
+      const nb::bytes digits(big->bytes.data(), big->bytes.size());
+      return nb::int_(0).attr("from_bytes")(digits, "little", "signed"_a = true);
+    }
+    if (const auto* global = value.get<Global>()) {
+      return framework_.attr("reference")(text_to_python(global->name));
+    }
+    if (const auto* items = value.get<Sequence>()) return sequence(value, *items);
+    if (const auto* items = value.get<detail::Dict>()) return dict(value, *items);
+    return object(value, *value.get<Object>());
+  }
+
+  nb::object tensor(const View& view) {
+    const DType dtype = view.tensor->dtype;
+    nb::object& type = dtypes_[static_cast<std::size_t>(dtype)];
+    if (!type.is_valid()) {
+      type = framework_.attr("dtype")(text_to_python(to_string(dtype)), text_to_python(view.name));
+    }
+    const nb::object shape = shape_to_python(view.tensor->shape);
+    if (view.tensor->numel() == 0) return framework_.attr("empty")(shape, type);
+    nb::object& flat = flats_[view.block];
+    if (!flat.is_valid()) flat = flat_(Block{std::move(tensors_.blocks[view.block])}, type);
+    return view_(flat, shape, shape_to_python(view.strides), view.offset);
+  }
+
+  nb::object sequence(const Value& value, const Sequence& sequence) {
+    nb::list items;
+    if (sequence.type == Sequence::Type::set) {
+      for (const Value* item : sequence.items) items.append(key(*item));
+      return checked(PySet_New(items.ptr()));
+    }
+    if (sequence.type == Sequence::Type::list) remember(value, items);
+    extend(items, sequence.items);
+    if (sequence.type == Sequence::Type::list) return items;
+    return nb::tuple(items);
+  }
+
+  nb::object dict(const Value& value, const detail::Dict& dict) {
+    nb::object made = dict.ordered || dict.metadata != nullptr ? ordered_dict_() : nb::dict();
+    update(remember(value, made), dict.items);
+    if (dict.metadata != nullptr) made.attr("_metadata") = convert(*dict.metadata);
+    return made;
+  }
+
+  nb::object object(const Value& value, const Object& object) {
+    const auto& arguments = object.arguments;
+    if (object.class_name == "builtins.complex" && arguments.size() == 2 &&
+        arguments[0]->is<double>() && arguments[1]->is<double>()) {
+      return checked(
+          PyComplex_FromDoubles(*arguments[0]->get<double>(), *arguments[1]->get<double>()));
+    }
+    nb::object made = remember(value, object_(text_to_python(object.class_name)));
+    extend(made.attr("args"), arguments);
+    update(made.attr("kwargs"), object.keywords);
+    if (object.state != nullptr) made.attr("state") = convert(*object.state);
+    extend(made.attr("elements"), object.elements);
+    update(made.attr("items"), object.items);
+    return made;
+  }
+
+  void extend(const nb::object& list, const std::vector<const Value*>& values) {
+    for (const Value* value : values) nb::borrow<nb::list>(list).append(convert(*value));
+  }
+
+  void update(const nb::object& mapping, const std::vector<detail::Dict::Item>& items) {
+    for (const auto& [name, value] : items) {
+      const nb::object made = key(*name);
+      mapping[made] = convert(*value);
+    }
+  }
+
+  nb::object key(const Value& value) {
+    int parts_left = kMostKeyParts;
+    return key(value, parts_left);
+  }
+
+  // A set can only have been a frozenset here.
+  nb::object key(const Value& value, int& parts_left) {
+    const auto* sequence = value.get<Sequence>();
+    if (--parts_left < 0) {
+      fail(ErrorKind::unsupported, "{} has a key of more than {} parts", subtree_.description(),
+           kMostKeyParts);
+    }
+    if (value.is<detail::Dict>() || (sequence && sequence->type == Sequence::Type::list)) {
+      fail(ErrorKind::corrupt, "{} has the key {}, which Python cannot hash",
+           subtree_.description(), repr(value, 80));
+    }
+    if (sequence == nullptr) return convert(value);
+    nb::list items;
+    descend();
+    for (const Value* item : sequence->items) items.append(key(*item, parts_left));
+    --depth_;
+    if (sequence->type == Sequence::Type::set) return checked(PyFrozenSet_New(items.ptr()));
+    return nb::tuple(items);
+  }
+
+  const Subtree& subtree_;
+  Tensors& tensors_;
+  nb::handle framework_;
+  std::vector<nb::object> flats_;
+  nb::object flat_ = framework_.attr("flat");
+  nb::object view_ = framework_.attr("view");
+  nb::object object_ = nb::module_::import_("statedict._data").attr("Object");
+  nb::object ordered_dict_ = nb::module_::import_("collections").attr("OrderedDict");
+  std::array<nb::object, kDTypeCount> dtypes_;
+  std::unordered_map<const Value*, nb::object> made_;
+  std::uint64_t depth_ = 0;
+};
+
+}  // namespace
+
+nb::object to_python(const Checkpoint& checkpoint, Tensors& tensors, nb::handle framework) {
+  const Subtree& subtree = Internal::subtree(checkpoint);
+  return Converter(subtree, tensors, framework).convert(*subtree.root);
+}
+
+nb::object text_to_python(std::string_view text) {
+  if (PyObject* const made = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass")) {
+    return nb::steal(made);
+  }
+  PyErr_Clear();
+  return nb::bytes(text.data(), text.size());
+}
+
+nb::object shape_to_python(const Shape& shape) {
+  nb::list extents;
+  for (const std::int64_t extent : shape) extents.append(extent);
+  return nb::tuple(extents);
+}
+
+}  // namespace statedict::python

@@ -1,0 +1,36 @@
+// Turns our trees into Python's values, and back. Both need the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <vector>
+
+#include "statedict/checkpoint.hpp"
+#include "tensors.hpp"
+
+namespace statedict::python {
+
+namespace nb = nanobind;
+
+/// The memory of tensors, which Python reaches through the buffer protocol.
+struct Block {
+  Tensor values;
+};
+
+/// Takes the blocks of `tensors` over. `framework` is one of statedict/_frameworks.py.
+nb::object to_python(const Checkpoint& checkpoint, Tensors& tensors, nb::handle framework);
+
+/// A checkpoint whose tensors lie in Python's memory. It is valid while `owners` holds them.
+Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners);
+
+/// Takes a new reference from Python's C API, or throws the error that null stands for.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// A `str`, or `bytes` for what is not UTF-8.
+nb::object text_to_python(std::string_view text);
+nb::object shape_to_python(const Shape& shape);
+
+}  // namespace statedict::python

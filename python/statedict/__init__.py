@@ -1,0 +1,25 @@
+"""Loads and saves PyTorch checkpoints quickly, with checksums, and never runs code from a file."""
+
+from . import _native
+from ._channel import Channel, Subscriber
+from ._checkpoint import Checkpoint
+from ._data import Entry, Error, Global, Object
+from ._files import load, open, save
+from ._record import Recording, record
+
+__version__: str = _native.version
+
+__all__ = [
+    "Channel",
+    "Checkpoint",
+    "Entry",
+    "Error",
+    "Global",
+    "Object",
+    "Recording",
+    "Subscriber",
+    "load",
+    "open",
+    "record",
+    "save",
+]

@@ -1,0 +1,59 @@
+"""Sends a learner's newest weights to the threads and processes that use them."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from . import _native
+from ._checkpoint import Checkpoint
+from ._files import load
+from ._frameworks import Framework
+
+_LONGEST_SLEEP = 0.1  # Python handles Ctrl-C only between two sleeps.
+
+
+class Subscriber:
+    """One reader's place in a channel. One thread uses it at a time."""
+
+    def __init__(self, native: _native.Subscriber) -> None:
+        self._native = native
+
+    def update(
+        self, framework: Framework = "torch", *, timeout: float = 0
+    ) -> tuple[int, Any] | None:
+        """The latest version's number and a copy of its tree, or None if it has had that one.
+
+        It waits up to `timeout` seconds for a new one. After an error, the version is still new.
+        """
+        deadline = time.monotonic() + timeout
+        moved = self._native.copy()
+        while True:
+            left = deadline - time.monotonic()
+            version, latest = moved.wait(min(left, _LONGEST_SLEEP))
+            if version is not None:
+                tree = load(Checkpoint(latest, None), framework)
+                self._native = moved
+                return version, tree
+            if not left > _LONGEST_SLEEP:
+                return None
+
+
+class Channel:
+    """Holds the latest version of a model, for this process. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._native = _native.Channel()
+
+    def publish(self, obj: object, version: int) -> None:
+        """Copies whatever `save` takes into the channel. `version` must be above the latest."""
+        self._native.publish(obj, version)
+
+    @property
+    def version(self) -> int | None:
+        """The latest version. A publisher that restarts goes on from here."""
+        return self._native.version()
+
+    def subscribe(self) -> Subscriber:
+        """A subscriber to which the latest version is new."""
+        return Subscriber(self._native.subscribe())

@@ -1,0 +1,144 @@
+"""open, load and save. The options mean what they do in C++."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from . import _native
+from ._checkpoint import Checkpoint, entry_of
+from ._data import Entry, make_error
+from ._frameworks import Framework, framework_named
+
+Source = str | os.PathLike[str] | bytes
+Strings = str | Iterable[str]
+Remap = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+def open(
+    source: Source, *, verify_checksums: bool = True, limits: Mapping[str, int] | None = None
+) -> Checkpoint:
+    """Opens a file, a folder, the index of shards, or a file's bytes. It reads no tensor."""
+    options = {"source": source, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
+    return Checkpoint(_native.open(options), source)
+
+
+def load(
+    source: Source | Checkpoint,
+    framework: Framework = "torch",
+    *,
+    top_level_key: str | None = None,
+    include: Strings = (),
+    names: Strings = (),
+    where: Callable[[Entry], bool] | None = None,
+    exclude: Strings = (),
+    remap: Remap = (),
+    compact_indices: bool = False,
+    precision: object = None,
+    verify_checksums: bool = True,
+    threads: int = 0,
+) -> Any:
+    """The tree that `torch.load` would give, with its tensors in new, writable host memory.
+
+    No code from the file runs: an instance of an unknown class comes back as an `Object`.
+    `precision` is a dtype or its name, to which floating-point tensors are rounded.
+    """
+    tensors = framework_named(framework)
+    if not isinstance(source, Checkpoint):
+        source = open(source, verify_checksums=verify_checksums)
+    options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
+    options.update(precision=_dtype_name(precision), threads=threads)
+    options.update(verify_checksums=verify_checksums)
+    tree, overflowed = _native.load(source._native, tensors, options)
+    _warn(overflowed, options["precision"])
+    return tree
+
+
+def save(
+    obj: object,
+    path: str | os.PathLike[str],
+    *,
+    top_level_key: str | None = None,
+    include: Strings = (),
+    names: Strings = (),
+    where: Callable[[Entry], bool] | None = None,
+    exclude: Strings = (),
+    remap: Remap = (),
+    compact_indices: bool = False,
+    precision: object = None,
+    keep_precision: Strings = (),
+    format: Literal["pytorch", "safetensors", "npz", "npy"] | None = None,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: int = 0,
+    overwrite: bool = True,
+    durable: bool = True,
+    threads: int = 0,
+) -> list[Path]:
+    """Writes `obj` atomically, in the format of the path's extension, and returns the files.
+
+    Warns of what the format could not keep as it was. No other thread may change the tensors
+    meanwhile.
+    """
+    formats = _native.Format.__members__
+    if format is not None and format not in formats:
+        raise make_error("invalid_argument", f"{format!r} is none of {', '.join(formats)}")
+    options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
+    options.update(
+        path=path,
+        precision=_dtype_name(precision),
+        keep_precision=_strings(keep_precision),
+        format=formats[format] if format else None,
+        metadata=dict(metadata or {}),
+        max_shard_size=max_shard_size,
+        overwrite=overwrite,
+        durable=durable,
+        threads=threads,
+    )
+    files, overflowed, notes = _native.save(obj, options)
+    _warn(overflowed, options["precision"], notes)
+    return files
+
+
+def _strings(strings: Strings) -> list[str]:
+    return [strings] if isinstance(strings, str) else list(strings)
+
+
+def _selection(
+    top_level_key: str | None,
+    include: Strings,
+    names: Strings,
+    where: Callable[[Entry], bool] | None,
+    exclude: Strings,
+    remap: Remap,
+    compact_indices: bool,
+) -> dict[str, Any]:
+    rules = list(remap.items() if isinstance(remap, Mapping) else remap)
+    if any(isinstance(rule, str) for rule in rules):
+        raise TypeError("remap is a dict, or pairs of a pattern and its replacement")
+    return {
+        "top_level_key": top_level_key,
+        "include": _strings(include),
+        "names": _strings(names),
+        "where": None if where is None else lambda entry: where(entry_of(entry)),
+        "exclude": _strings(exclude),
+        "remap": rules,
+        "compact_indices": compact_indices,
+    }
+
+
+def _dtype_name(dtype: object) -> str | None:
+    if dtype is None:
+        return None
+    if dtype is float:
+        return "float64"  # As in PyTorch and NumPy, where the name "float" differs.
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def _warn(overflowed: str, precision: str | None, notes: Iterable[str] = ()) -> None:
+    if overflowed:
+        warnings.warn(f"values are beyond the range of {precision} in {overflowed}", stacklevel=3)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
