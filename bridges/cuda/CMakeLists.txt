@@ -1,0 +1,10 @@
+find_package(CUDAToolkit QUIET)
+if(NOT CUDAToolkit_FOUND)
+  message(NOTICE "statedict: statedict::cuda is left out; it needs the CUDA toolkit")
+  return()
+endif()
+
+add_library(statedict_cuda device.cpp)
+statedict_configure_target(statedict_cuda)
+target_link_libraries(statedict_cuda PUBLIC statedict::statedict CUDA::cudart)
+statedict_add_component(cuda CUDAToolkit)

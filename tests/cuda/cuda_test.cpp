@@ -1,0 +1,70 @@
+#include "statedict/cuda.hpp"
+
+#include <gmock/gmock.h>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/tensors.hpp"
+
+namespace statedict::test {
+namespace {
+
+TEST(CudaErrors, HostMemoryOrNoDriverIsADeviceError) {
+  float host = 0;
+  EXPECT_ERROR(cuda::buffer(&host, {1}), device);
+}
+
+class Cuda : public testing::Test {
+ protected:
+  static constexpr std::int64_t kRows = 2000;
+  static constexpr std::int64_t kColumns = 1501;
+
+  void SetUp() override {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) GTEST_SKIP() << "there is no GPU";
+    ASSERT_EQ(cudaMalloc(&memory, values.nbytes()), cudaSuccess);
+    ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
+  }
+  void TearDown() override {
+    if (stream != nullptr) cudaStreamDestroy(stream);
+    if (memory != nullptr) cudaFree(memory);
+  }
+
+  Buffer field() { return cuda::buffer(static_cast<float*>(memory), {kRows, kColumns}, stream); }
+
+  Tensor values{DType::float32, {kRows, kColumns}};
+  void* memory = nullptr;
+  cudaStream_t stream = nullptr;
+};
+
+TEST_F(Cuda, LoadsSavesAndSnapshots) {
+  const TempFolder folder;
+  values = iota({kRows, kColumns});
+  save(folder / "in.pt", values);
+  load(field(), folder / "in.pt");
+  std::vector<float> host(values.numel());
+  ASSERT_EQ(cudaMemcpy(host.data(), memory, values.nbytes(), cudaMemcpyDeviceToHost), cudaSuccess);
+  EXPECT_TRUE(host == floats(values));
+  EXPECT_TRUE(snapshot(field()).as<std::vector<float>>() == host);
+  save(folder / "out.pt", field());
+  EXPECT_TRUE(read_file(folder / "out.pt") == read_file(folder / "in.pt"));
+}
+
+TEST_F(Cuda, FollowsTheWorkOnItsStream) {
+  for (int byte = 20; byte >= 0; --byte) {
+    ASSERT_EQ(cudaMemsetAsync(memory, byte, values.nbytes(), stream), cudaSuccess);
+  }
+  EXPECT_TRUE(snapshot(field()).as<std::vector<float>>() == floats(values));
+}
+
+TEST_F(Cuda, ConvertsTransposesAndAverages) {
+  const Tensor other = iota({kColumns, kRows}, 0, DType::float64);
+  load(transposed(field()), snapshot(other));
+  soft_update(field(), values, 0.5);
+  const auto halved = snapshot(transposed(field())).as<std::vector<float>>();
+  EXPECT_EQ(halved[2], 1);
+  EXPECT_EQ(halved.back(), (kRows * kColumns - 1) / 2.0);
+}
+
+}  // namespace
+}  // namespace statedict::test
