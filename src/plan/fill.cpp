@@ -86,7 +86,7 @@ class Filler {
   void prepare(Step& step) {
     const Pairing& pairing = *step.pairing;
     const FieldType& type = *pairing.field.type;
-    if (type.kind == FieldKind::text) return;
+    if (type.kind == FieldKind::text || pairing.written) return;
     const LazyTensor& tensor = *pairing.tensor;
     const bool keeps_dtype = type.kind == FieldKind::view || (pairing.empty && type.dynamic);
     step.dtype = keeps_dtype ? tensor.dtype : pairing.buffer.dtype;

@@ -22,6 +22,7 @@ struct Pairing {
   bool empty = false;  ///< The field takes its shape from the file.
   /// If set, a sized field is written with this, once `tensor` has passed its checks.
   TensorPtr substitute = {};
+  bool written = false;  ///< The sized field has its values already.
 };
 
 /// A container or optional that replaces a field, once everything in it is filled.

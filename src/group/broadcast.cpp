@@ -1,0 +1,130 @@
+// Sends one rank's model to all. The outline goes first, so that every rank can match it before a
+// weight moves. The packed tensors follow in pieces: while one travels, the root gathers the next
+// and the others scatter the last.
+#include <algorithm>
+#include <array>
+
+#include "channel/outline.hpp"
+#include "core/fail.hpp"
+#include "core/memory.hpp"
+#include "core/views.hpp"
+#include "group/inbox.hpp"
+#include "group/team.hpp"
+#include "plan/describe.hpp"
+#include "plan/load.hpp"
+#include "transfer/transfer.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Two of them stay in the cache, and the agreement before each costs little beside it.
+constexpr std::uint64_t kPieceBytes = std::uint64_t{4} << 20;
+
+using Step = std::function<void(std::uint64_t start, std::span<std::byte> piece)>;
+
+// Moves `bytes` from the root, whose `step` fills each piece, to the others, whose `step` takes it.
+void pipeline(Team& team, int root, std::uint64_t bytes, const Step& step) {
+  Group& group = team.group();
+  const bool sends = group.rank() == root;
+  // Zeroed, as the gaps between tensors travel too.
+  const Memory buffers = allocate_zeroed(std::min(bytes, 2 * kPieceBytes));
+  const auto piece_at = [&](std::uint64_t start) {
+    return std::span(buffers.get() + start % (2 * kPieceBytes),
+                     std::min(kPieceBytes, bytes - start));
+  };
+  std::uint64_t start = 0;
+  try {
+    for (; start < bytes; start += kPieceBytes) {
+      if (sends) step(start, piece_at(start));
+      team.agree();
+      group.finish_broadcast();
+      group.start_broadcast(piece_at(start).data(), piece_at(start).size(), root);
+      if (!sends && start > 0) step(start - kPieceBytes, piece_at(start - kPieceBytes));
+    }
+  } catch (...) {
+    group.finish_broadcast();  // Every rank has started it, and it uses the buffers.
+    throw;
+  }
+  group.finish_broadcast();
+  if (!sends && start > 0) step(start - kPieceBytes, piece_at(start - kPieceBytes));
+}
+
+void gather(const Packing& packing, std::uint64_t start, std::span<std::byte> piece) {
+  Transfer transfer({.threads = 1});  // The other CPUs have ranks of their own.
+  const std::vector<Packing::Part>& parts = packing.parts();
+  auto next = std::ranges::upper_bound(parts, start, {}, &Packing::Part::offset) - 1;
+  for (; next != parts.end() && next->offset < start + piece.size(); ++next) {
+    const LazyTensor& tensor = *next->tensor;
+    const Overlap part = overlap(tensor.dtype, next->offset, tensor.nbytes(), start, piece.size());
+    if (part.count == 0) continue;
+    auto values = std::make_shared<LazyTensor>(
+        slice(reshape(tensor, {tensor.numel()}), 0, part.first, part.first + part.count));
+    transfer.copy(next->name, std::move(values),
+                  {&piece[part.position], tensor.dtype, {part.count}});
+  }
+  transfer.run();
+}
+
+void send(Team& team, const Field& model, int root) {
+  const Packing packing(as_plain_data(describe(model)));
+  // A damaged file must show before any rank's weights change.
+  Transfer checks;
+  for (const Packing::Part& part : packing.parts()) {
+    if (!file_of(*part.tensor).empty()) checks.check(part.name, part.tensor);
+  }
+  checks.run();
+
+  const std::string outline = write_outline(packing);
+  pipeline(team, root, team.value_of(root, outline.size()),
+           [&](std::uint64_t start, std::span<std::byte> piece) {
+             outline.copy(reinterpret_cast<char*>(piece.data()), piece.size(), start);
+           });
+  pipeline(team, root, team.value_of(root, packing.bytes()),
+           [&](std::uint64_t start, std::span<std::byte> piece) { gather(packing, start, piece); });
+}
+
+LoadReport receive(Team& team, const Field& model, int root) {
+  std::string outline;
+  pipeline(team, root, team.value_of(root, 0), [&](std::uint64_t, std::span<std::byte> piece) {
+    outline.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+  });
+  Inbox inbox;
+  const Checkpoint coming = read_outline(outline, fmt::format("the model of rank {}", root),
+                                         std::bind_front(&Inbox::expect, &inbox));
+  bool written = false;
+  try {
+    LoadReport report = load(model, coming, {}, [&](Match& match) {
+      inbox.route(match);
+      pipeline(team, root, team.value_of(root, 0),
+               [&](std::uint64_t start, std::span<std::byte> piece) {
+                 written = inbox.writes_fields();
+                 inbox.deliver(start, piece);
+               });
+    });
+    report.overflowed.insert(inbox.overflowed().begin(), inbox.overflowed().end());
+    return report;
+  } catch (const Error& error) {
+    if (!written) throw;
+    fail(error.kind(), "{}; the model is partly written", error.what());
+  }
+}
+
+}  // namespace
+
+LoadReport broadcast(Group& group, const Field& model, int root) {
+  Team team(group);
+  LoadReport report;
+  team.run([&] {
+    if (!team.agree(root) || root < 0 || root >= group.size()) {
+      fail(ErrorKind::invalid_argument,
+           "every rank must name the same root, from 0 to {}; rank {} names {}", group.size() - 1,
+           group.rank(), root);
+    }
+    if (group.size() == 1) return;
+    if (group.rank() == root) return send(team, model, root);
+    report = receive(team, model, root);
+  });
+  return report;
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,160 @@
+#include "group/inbox.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/dtype.hpp"
+#include "core/memory.hpp"
+#include "core/views.hpp"
+#include "transfer/box.hpp"
+#include "transfer/read.hpp"
+
+namespace statedict::detail {
+
+// One tensor of the packing.
+class Inbox::Arrival final : public Storage {
+ public:
+  // A field, with its axes in the order in which the elements arrive.
+  struct Target {
+    std::string name;
+    Buffer buffer;
+  };
+
+  Arrival(DType type, std::uint64_t bytes) : Storage(bytes), dtype(type) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext&) const override {
+    std::memcpy(out.data(), kept.get() + offset, out.size());
+  }
+  [[nodiscard]] const std::byte* address() const override { return kept.get(); }
+  [[nodiscard]] std::shared_ptr<const std::byte> map() const override { return kept; }
+
+  DType dtype;
+  std::size_t unserved = 0;  // Its names in the checkpoint that no target stands for.
+  std::vector<Target> targets;
+  std::shared_ptr<std::byte> kept;
+};
+
+namespace {
+
+// Whether the load could still refuse the values once they are here. Nothing may then be written
+// before it has seen them all. Plain numbers are here already, and are checked at once.
+bool may_be_refused(const Match& match) {
+  if (!match.states.empty()) return true;
+  std::unordered_map<const void*, const LazyTensor*> by_memory;
+  for (const Pairing& pairing : match.pairings) {
+    if (!pairing.tensor || pairing.tensor->pieces.empty()) continue;
+    const LazyTensor& tensor = *pairing.tensor;
+    const FieldType& type = *pairing.field.type;
+    if (type.buffer == nullptr || (pairing.empty && type.dynamic)) continue;
+    if (needs_range_check(tensor.dtype, pairing.buffer.dtype)) {
+      if (tensor.pieces[0].storage->address() == nullptr) return true;
+      read_tensor(pairing.name, pairing.tensor, pairing.buffer.dtype);
+    }
+    if (pairing.buffer.data == nullptr) continue;
+    const auto [twin, is_new] = by_memory.emplace(pairing.buffer.data, &tensor);
+    if (!is_new && !are_tied(*twin->second, tensor)) return true;
+  }
+  return false;
+}
+
+// The field with its axes in the order of its tensor's storage, if it takes just that storage.
+std::optional<Buffer> in_arriving_order(const Pairing& pairing) {
+  const LazyTensor& tensor = *pairing.tensor;
+  const FieldType& type = *pairing.field.type;
+  if (type.buffer == nullptr || type.scatter != nullptr || pairing.empty) return std::nullopt;
+  const Piece& piece = tensor.pieces[0];
+  const Shape order = memory_order(piece.strides);
+  const LazyTensor arriving = permute(tensor, order);
+  if (tensor.nbytes() != piece.storage->size() ||
+      !is_row_major(arriving.shape, arriving.pieces[0].strides)) {
+    return std::nullopt;
+  }
+  Buffer buffer = pairing.buffer;
+  buffer.strides = permute(lazy_tensor(buffer), order).pieces[0].strides;
+  buffer.shape = arriving.shape;
+  return buffer;
+}
+
+}  // namespace
+
+Overlap overlap(DType dtype, std::uint64_t offset, std::uint64_t bytes, std::uint64_t start,
+                std::size_t piece_bytes) {
+  const std::uint64_t begin = std::max(offset, start);
+  const std::uint64_t end = std::max(begin, std::min(offset + bytes, start + piece_bytes));
+  const std::size_t size = element_size(dtype);
+  return {static_cast<std::int64_t>((begin - offset) / size),
+          static_cast<std::int64_t>((end - begin) / size), begin - start};
+}
+
+LazyTensor Inbox::expect(DType dtype, Shape shape, std::uint64_t offset) {
+  const std::uint64_t bytes = checked_numel(shape).value_or(0) * element_size(dtype);
+  if (bytes == 0) return dense_tensor(nullptr, dtype, std::move(shape));
+  std::shared_ptr<Arrival>& arrival = arrivals_[offset];
+  if (!arrival) arrival = std::make_shared<Arrival>(dtype, bytes);
+  ++arrival->unserved;
+  return dense_tensor(arrival, dtype, std::move(shape));
+}
+
+void Inbox::route(Match& match) {
+  std::unordered_map<const Storage*, Arrival*> known;
+  for (const auto& [offset, arrival] : arrivals_) known.emplace(arrival.get(), arrival.get());
+  for (Pairing& pairing :
+       may_be_refused(match) ? std::span<Pairing>() : std::span(match.pairings)) {
+    if (!pairing.tensor || pairing.tensor->pieces.empty()) continue;
+    const auto found = known.find(pairing.tensor->pieces[0].storage.get());
+    std::optional<Buffer> buffer = found != known.end() ? in_arriving_order(pairing) : std::nullopt;
+    if (!buffer) continue;
+    Arrival& arrival = *found->second;
+    const bool is_tied = std::ranges::any_of(arrival.targets, [&](const Arrival::Target& target) {
+      return target.buffer.data == buffer->data;
+    });
+    if (!is_tied) arrival.targets.push_back({pairing.name, *std::move(buffer)});
+    --arrival.unserved;
+    pairing.written = writes_fields_ = true;
+  }
+  for (const auto& [offset, arrival] : arrivals_) {
+    if (arrival->unserved > 0) arrival->kept = allocate(arrival->size());
+  }
+}
+
+void Inbox::deliver(std::uint64_t start, std::span<const std::byte> piece) {
+  const StoragePtr storage = memory_storage(borrowed(piece.data()), piece.size());
+  Transfer transfer({.threads = 1});  // The other CPUs have ranks of their own.
+  std::vector<const std::string*> names;
+  auto next = arrivals_.upper_bound(start);
+  if (next != arrivals_.begin()) --next;
+  for (; next != arrivals_.end() && next->first < start + piece.size(); ++next) {
+    const Arrival& arrival = *next->second;
+    const std::size_t size = element_size(arrival.dtype);
+    const Overlap part = overlap(arrival.dtype, next->first, arrival.size(), start, piece.size());
+    if (arrival.kept && part.count > 0) {
+      std::memcpy(arrival.kept.get() + part.first * size, &piece[part.position], part.count * size);
+    }
+    for (const Arrival::Target& target : arrival.targets) {
+      std::uint64_t position = part.position;
+      for_each_box(
+          target.buffer.shape, part.first, part.count, [&](Extents origin, Extents extents) {
+            Buffer box = target.buffer;
+            box.shape.assign(extents.begin(), extents.end());
+            const std::int64_t skipped = std::inner_product(origin.begin(), origin.end(),
+                                                            box.strides.begin(), std::int64_t{0});
+            box.data = static_cast<std::byte*>(box.data) + skipped * element_size(box.dtype);
+            auto values = std::make_shared<LazyTensor>(
+                dense_tensor(storage, arrival.dtype, box.shape, position));
+            position += values->nbytes();
+            transfer.copy(target.name, std::move(values), std::move(box));
+            names.push_back(&target.name);
+          });
+    }
+  }
+  transfer.run();
+  for (Transfer::Job job = 0; job < names.size(); ++job) {
+    if (const std::uint64_t count = transfer.losses(job).overflowed) {
+      overflowed_[*names[job]] += count;
+    }
+  }
+}
+
+}  // namespace statedict::detail

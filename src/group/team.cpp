@@ -1,0 +1,69 @@
+#include "group/team.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace statedict::detail {
+namespace {
+
+constexpr std::size_t kLongestMessage = std::size_t{64} << 10;
+
+// A user's callback may throw anything.
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorKind::limit, "out of memory"};
+  } catch (const std::exception& error) {
+    return {ErrorKind::io, error.what()};
+  } catch (...) {
+    return {ErrorKind::io, "an unknown exception"};
+  }
+}
+
+}  // namespace
+
+void Team::run(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    const Error own = current_error();
+    if (!ended_) vote(&own, 0);
+    throw;
+  }
+  agree();
+}
+
+bool Team::agree(std::uint64_t value) {
+  if (std::optional<Error> error = vote(nullptr, value)) throw *std::move(error);
+  return std::ranges::all_of(votes_, [&](const Vote& other) { return other.value == value; });
+}
+
+std::uint64_t Team::value_of(int root, std::uint64_t value) {
+  agree(value);
+  return votes_[root].value;
+}
+
+std::optional<Error> Team::vote(const Error* own, std::uint64_t value) {
+  std::string message = own != nullptr ? own->what() : "";
+  const Vote vote = own != nullptr ? Vote{std::min(message.size(), kLongestMessage),
+                                          static_cast<std::int64_t>(own->kind())}
+                                   : Vote{value, -1};
+  group_.all_gather(&vote, votes_.data(), sizeof vote);
+  const auto failed =
+      std::ranges::find_if(votes_, [](const Vote& other) { return other.failure >= 0; });
+  if (failed == votes_.end()) return std::nullopt;
+
+  ended_ = true;
+  const auto rank = static_cast<int>(failed - votes_.begin());
+  message.resize(failed->value);
+  group_.start_broadcast(message.data(), message.size(), rank);
+  group_.finish_broadcast();
+  return Error(static_cast<ErrorKind>(failed->failure),
+               fmt::format("rank {} failed: {}", rank, message));
+}
+
+}  // namespace statedict::detail
