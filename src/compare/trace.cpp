@@ -58,25 +58,32 @@ double allowance(DType dtype) {
   }
 }
 
-// About the standard deviation, for normal values. It goes by the lower quartile of a sample, since
-// a mean would follow masked elements such as -1e9, and then let anything pass.
+// The root mean square of a sample, without its zeros. Masked elements such as -1e9 would let
+// anything pass, so huge ones are left out too, where a gap sets them apart from the rest.
 double typical_magnitude(const std::string& name, const LazyTensor& tensor) {
   constexpr std::int64_t kSamples = 4096;
-  constexpr double kDeviationsPerQuartile = 3;
+  constexpr double kLeastMasked = 5e3;  // The mildest of the usual masks adds -1e4.
+  constexpr double kGap = 10;
   if (tensor.numel() == 0 || tensor.failure || category(tensor.dtype) == Category::opaque) return 0;
   const auto sample = std::make_shared<LazyTensor>(
       slice(reshape(tensor, {-1}), 0, 0, tensor.numel(), tensor.numel() / kSamples | 1));
   const DType wide = is_complex(tensor.dtype) ? DType::complex128 : DType::float64;
   const Tensor values = read_tensor(name, sample, wide, {.verify_checksums = false});
-  std::vector<double> sizes;
-  for (const double value :
-       std::span(static_cast<const double*>(values.data()), values.nbytes() / sizeof(double))) {
-    if (value != 0 && std::isfinite(value)) sizes.push_back(std::abs(value));
-  }
-  if (sizes.empty()) return 0;
-  const auto quartile = sizes.begin() + std::ssize(sizes) / 4;
-  std::nth_element(sizes.begin(), quartile, sizes.end());
-  return std::min(*quartile * kDeviationsPerQuartile, std::numeric_limits<double>::max());
+  const std::span numbers(static_cast<const double*>(values.data()),
+                          values.nbytes() / sizeof(double));
+  const auto size_below = [&](double limit) {
+    long double squares = 0;
+    std::size_t count = 0;
+    for (const long double number : numbers) {
+      if (number == 0 || !(std::abs(number) < limit)) continue;
+      squares += number * number;
+      ++count;
+    }
+    return count == 0 ? 0 : static_cast<double>(std::sqrt(squares / count));
+  };
+  const double modest = size_below(kLeastMasked);
+  if (modest > 0 && modest * kGap < kLeastMasked) return modest;
+  return size_below(std::numeric_limits<double>::infinity());
 }
 
 Bounds trace_bounds(const Pair& pair, const Tolerance& tolerance) {

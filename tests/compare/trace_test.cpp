@@ -66,6 +66,10 @@ TEST_F(Awkward, ChecksNestedOutputsPartByPart) {
 TEST_F(Awkward, ScalesItsToleranceToTheLayer) {
   EXPECT_TRUE(trace.check("masked", nudged(trace.output("masked"), 1e-5F)));
   EXPECT_FALSE(trace.check("masked", nudged(trace.output("masked"), 1e-2F)));
+  // Most of its elements are tiny, but the error of each follows that of the input.
+  Tensor gelu = trace.output("gelu");
+  for (float& value : gelu.values<float>()) value += 1e-6F;
+  EXPECT_TRUE(trace.check("gelu", gelu));
   EXPECT_FALSE(trace.check("tiny", nudged(trace.output("tiny"), 1e-10F)));
   EXPECT_TRUE(trace.check("tiny", nudged(trace.output("tiny"), 1e-10F), Tolerance{.atol = 1e-9}));
 }
@@ -78,7 +82,7 @@ TEST_F(Awkward, ReportsInExecutionOrder) {
   trace.check("lstm", trace.output("lstm"));
   const TraceReport report = trace.report();
   EXPECT_FALSE(report);
-  EXPECT_THAT(report.unchecked, ElementsAre("tanh#2", "masked", "tiny"));
+  EXPECT_THAT(report.unchecked, ElementsAre("tanh#2", "masked", "tiny", "gelu"));
   EXPECT_THAT(report.text(),
               testing::StartsWith("layer      error  1e-8      1e-4         1\n"
                                   "lstm     0.0e+00  ························\n"

@@ -1,7 +1,9 @@
 """Runs the command that was built in $STATEDICT_BUILD, which is build/release by default."""
 
+import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -57,3 +59,38 @@ def statedict(build):
     if not path.exists():
         pytest.fail(f"{path} is missing; build it, or set STATEDICT_BUILD", pytrace=False)
     return Command(path)
+
+
+@pytest.fixture(scope="session")
+def run_cpp(build):
+    """Compiles a program against the library, runs it in a folder and returns what it printed."""
+
+    def output_of(*words, **options):
+        result = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def run(source, folder):
+        (folder / "main.cpp").write_text(source)
+        includes = output_of("pkg-config", "--cflags", "eigen3").replace("-I", "-isystem").split()
+        libraries = output_of("pkg-config", "--libs", "re2", "libdeflate", "zlib", "fmt", "libhwy")
+        output_of(
+            *(os.environ.get("CXX", "c++"), "-std=gnu++20", "-Wall", "-Wextra", "-Werror"),
+            *(f"-I{ROOT / 'include'}", *includes, "main.cpp", "-o", "main"),
+            *(build / "src" / "libstatedict_internal.a", *libraries.split(), "-lsimdjson"),
+            cwd=folder,
+        )
+        return output_of(folder / "main", cwd=folder)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def recorder(tmp_path_factory):
+    """The module that holds `record`, imported from a copy of its one file."""
+    source = ROOT / "python" / "statedict" / "_record.py"
+    copy = shutil.copy(source, tmp_path_factory.mktemp("alone") / "recorder.py")
+    spec = importlib.util.spec_from_file_location("recorder", copy)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

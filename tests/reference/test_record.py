@@ -2,9 +2,6 @@
 
 import collections
 import dataclasses
-import importlib.util
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,14 +11,9 @@ from torch import nn
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-@pytest.fixture(scope="module")
-def record(tmp_path_factory):
-    source = Path(__file__).parents[2] / "python" / "statedict" / "_record.py"
-    copy = shutil.copy(source, tmp_path_factory.mktemp("alone") / "recorder.py")
-    spec = importlib.util.spec_from_file_location("recorder", copy)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.record
+@pytest.fixture
+def record(recorder):
+    return recorder.record
 
 
 @pytest.fixture
