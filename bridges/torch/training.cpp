@@ -61,6 +61,10 @@ Group describe_group(const Rule& rule, const optim::OptimizerParamGroup& own) {
     std::visit([&](const auto* value) { group.set(option.name, *value); }, option.value);
   }
   group.set(kMaximize, false);
+  // Python's SGD alone would take the lack of this key for False, not for "choose yourself".
+  if (rule.name == std::string_view("SGD") && !group.options.contains("fused")) {
+    group.set("fused", std::nullopt);
+  }
   if (rule.decoupled) group.set(kDecoupled, *rule.decoupled);
   return group;
 }
