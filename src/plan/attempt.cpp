@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "plan/pattern.hpp"
+#include "plan/prepare.hpp"
 #include "plan/rules.hpp"
 #include "plan/select.hpp"
 
@@ -54,7 +55,9 @@ Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
   result.idle_rules = apply_transforms(
       result.items, options.transforms,
       {.find_owners = find_owners, .transfer = {options.verify_checksums, options.threads}});
-  if (options.precision) apply_precision(result.items, *options.precision);
+  if (options.precision) {
+    apply_precision(result.items, *options.precision, std::not_fn(is_step_counter));
+  }
   result.match = match(model, result.items);
   skip_excluded(result.match, options);
   return result;

@@ -64,8 +64,10 @@ class Filler {
       if (pairing.tensor) budget.admit(pairing.name, *pairing.tensor);
     }
     std::vector<std::function<void()>> states;
-    for (const auto& [name, field, _] : match_.states) {
-      states.push_back(field.type->stage(field.object, root[name], options_));
+    for (const StateField& state : match_.states) {
+      // A remap rules out a search, so the original name starts at this root.
+      const Checkpoint subtree = root[options_.remap.empty() ? state.name : state.original];
+      states.push_back(state.field.type->stage(state.field.object, subtree, options_));
     }
     steps_.reserve(match_.pairings.size());
     for (Pairing& pairing : match_.pairings) prepare(steps_.emplace_back(Step{&pairing}));

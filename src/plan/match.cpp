@@ -97,7 +97,12 @@ class Matcher {
     if (found.empty()) return match_.missing.push_back({std::move(name)});
     if (std::ranges::none_of(found, &Item::selected)) return match_.skipped.push_back(name);
     for (const Item* item : found) mark_used(*item);
-    match_.states.push_back({std::move(name), std::move(field)});
+    const Item& sample = **std::ranges::find_if(found, &Item::selected);
+    const std::string_view rest = std::string_view(sample.name).substr(name.size());
+    const std::string& whole = sample.leaf->name;
+    const bool traced = !name.empty() && whole.ends_with(rest);
+    std::string original = traced ? whole.substr(0, whole.size() - rest.size()) : name;
+    match_.states.push_back({{std::move(name), std::move(field)}, std::move(original)});
   }
 
   void grow(const std::string& name, const Field& field, std::size_t depth) {

@@ -31,6 +31,11 @@ struct Growth {
   std::shared_ptr<void> aside;
 };
 
+/// A field that loads a subtree by itself.
+struct StateField : NamedField {
+  std::string original;  ///< The subtree's name before any renaming.
+};
+
 struct Missing {
   std::string name;
   Accepted shape = {};         ///< As a file would hold it.
@@ -44,8 +49,8 @@ struct Problem {
 
 struct Match {
   std::vector<Pairing> pairings;
-  std::vector<NamedField> states;  ///< Fields that load a subtree by themselves.
-  std::vector<Growth> growths;     ///< Inner ones first.
+  std::vector<StateField> states;
+  std::vector<Growth> growths;  ///< Inner ones first.
   std::vector<Missing> missing;
   std::vector<std::string> skipped;
   std::vector<std::string> tied;  ///< Fields that are filled because they share another's memory.

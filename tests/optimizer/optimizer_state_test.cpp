@@ -94,6 +94,20 @@ TEST(OptimizerState, CountsExactlyWhateverThePrecision) {
   }
 }
 
+TEST(OptimizerState, LoadsWithTheRestOfARunUnderItsOptions) {
+  const Checkpoint file = checkpoint_of({{"optimizer", python_run("sgd")["optimizer"]},
+                                         {"second", python_run("adam")["optimizer"]},
+                                         {"step", iota({}, 257)}});
+  OptimizerState state;
+  int step = 0;
+  load({{"optimizer", state}, {"step", step}}, file,
+       {.exclude = {"^optimizer"},
+        .remap = {{"^optimizer", "first"}, {"^second", "optimizer"}},
+        .precision = DType::bfloat16});
+  EXPECT_EQ(state.steps, 3U);
+  EXPECT_EQ(step, 257);
+}
+
 TEST(OptimizerState, MovesASeriesToAndFromEachBuffersDevice) {
   const auto device = std::make_shared<TestDevice>(16);
   std::vector<double> host(2);

@@ -1,3 +1,5 @@
+#include <torch/serialize.h>
+
 #include "support.hpp"
 
 namespace statedict::test {
@@ -70,6 +72,19 @@ TEST(TorchOptimizer, FindsItselfInAWholeRun) {
   EXPECT_EQ(adam_state(adam, net->parameters()[0]).step(), 3);
   EXPECT_EQ(adam_state(adam, net->parameters()[1]).step(), 1);
   EXPECT_EQ(adam.state().size(), 3U);
+}
+
+TEST(TorchOptimizer, ReadsWhatLibTorchSaved) {
+  for (const char* name : {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad"}) {
+    SCOPED_TRACE(name);
+    const TempFolder folder;
+    Training source(name);
+    source.run(2);
+    torch::save(*source.optimizer, (folder / "optimizer.pt").string());
+    const Training training(name);
+    load(*training.optimizer, folder / "optimizer.pt");
+    EXPECT_EQ(to_bytes(*training.optimizer), to_bytes(*source.optimizer));
+  }
 }
 
 TEST(TorchOptimizer, PairsByName) {
