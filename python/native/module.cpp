@@ -219,6 +219,10 @@ void bind_channel(nb::module_& module) {
 
   nb::class_<Channel>(module, "Channel")
       .def(nb::init<>())
+      .def_static(
+          "shared", [](const std::string& name) { return Channel::shared(name); }, WithoutGil())
+      .def_static(
+          "remove", [](const std::string& name) { Channel::remove(name); }, WithoutGil())
       .def("publish",
            [](const Channel& self, nb::handle root, std::uint64_t version) {
              std::vector<nb::object> owners;

@@ -40,10 +40,26 @@ class Subscriber:
 
 
 class Channel:
-    """Holds the latest version of a model, for this process. Any thread may use it."""
+    """Holds the latest version of a model. Any thread may use it."""
 
     def __init__(self) -> None:
+        """A new channel for the threads of this process."""
         self._native = _native.Channel()
+
+    @classmethod
+    def shared(cls, name: str) -> Channel:
+        """Opens or creates the channel that `sd::Channel::shared(name)` opens in C++.
+
+        It serves this user's processes on this machine, and lasts until `remove` or a reboot.
+        """
+        channel = cls()
+        channel._native = _native.Channel.shared(name)
+        return channel
+
+    @staticmethod
+    def remove(name: str) -> None:
+        """Deletes a shared channel, if there is one."""
+        _native.Channel.remove(name)
 
     def publish(self, obj: object, version: int) -> None:
         """Copies whatever `save` takes into the channel. `version` must be above the latest."""

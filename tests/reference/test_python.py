@@ -357,7 +357,7 @@ def test_other_threads_run_during_a_load_and_a_save(tmp_path):
             other = threading.Thread(target=lambda gate=gate, ran=ran: ran.append(gate.acquire()))
             other.start()
             gate.release()
-            assert any(work() and ran for _ in range(200))
+            assert any(work() is not None and ran for _ in range(200))
             other.join()
     finally:
         sys.setswitchinterval(interval)
