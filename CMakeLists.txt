@@ -30,4 +30,7 @@ endif()
 
 if(STATEDICT_INSTALL)
   statedict_install_core()
+  if(PROJECT_IS_TOP_LEVEL)
+    include(Debian)
+  endif()
 endif()

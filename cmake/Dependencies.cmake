@@ -3,6 +3,10 @@
 set(STATEDICT_CMAKE_PACKAGES Threads ZLIB fmt hwy simdjson PkgConfig)
 # Debian ships no CMake package for these.
 set(STATEDICT_PKGCONFIG_MODULES re2 libdeflate)
+# All of them as pkg-config and as Debian name them, for the users of a static library.
+set(STATEDICT_PKGCONFIG_REQUIRES ${STATEDICT_PKGCONFIG_MODULES} zlib fmt libhwy simdjson)
+set(STATEDICT_DEBIAN_REQUIRES pkg-config libre2-dev libdeflate-dev zlib1g-dev libfmt-dev libhwy-dev
+                              libsimdjson-dev)
 
 set(STATEDICT_DEPENDENCIES Threads::Threads ZLIB::ZLIB fmt::fmt hwy::hwy simdjson::simdjson)
 foreach(package IN LISTS STATEDICT_CMAKE_PACKAGES)

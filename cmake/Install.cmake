@@ -29,6 +29,22 @@ function(statedict_install_core)
   configure_file("${PROJECT_SOURCE_DIR}/cmake/statedictConfig.cmake.in" "${config}.cmake" @ONLY)
   write_basic_package_version_file("${config}Version.cmake" COMPATIBILITY SameMinorVersion)
   install(FILES "${config}.cmake" "${config}Version.cmake" DESTINATION "${STATEDICT_CMAKEDIR}")
+  statedict_install_pkgconfig(${STATEDICT_LIBRARY_TYPE})
+endfunction()
+
+function(statedict_install_pkgconfig type)
+  set(folder "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
+  cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY "${folder}"
+             OUTPUT_VARIABLE includedir)
+  # An archive cannot be linked without these, whether or not pkg-config is given --static.
+  if(type STREQUAL "STATIC_LIBRARY")
+    list(JOIN STATEDICT_PKGCONFIG_REQUIRES ", " requires)
+  else()
+    set(requires "")
+  endif()
+  set(file "${PROJECT_BINARY_DIR}/package/statedict.pc")
+  configure_file("${PROJECT_SOURCE_DIR}/cmake/statedict.pc.in" "${file}" @ONLY)
+  install(FILES "${file}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 endfunction()
 
 # Makes the library target statedict_NAME the optional component statedict::NAME, in this build and

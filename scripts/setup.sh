@@ -6,10 +6,14 @@ build_packages=(
   libeigen3-dev libgtest-dev libgmock-dev librapidcheck-dev
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
+package_packages=(git dpkg-dev file python3-venv python3-dev)
 lint_packages=(clang-format clang-tidy)
 
 reference=$PWD/.deps/python
 python=$reference/bin/python
+
+# With relative paths, a copy of the checkout, such as the package checks make, shares its objects.
+export CCACHE_BASEDIR=$PWD
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then

@@ -1,29 +1,39 @@
 #!/usr/bin/env bash
-# Uses statedict from another project, in each of the ways named: static, shared or fetched.
+# Uses statedict from outside the checkout, in each of the ways named, or in all:
+#   static shared fetched deb wheel pip_git
 # Needs an up-to-date build/release.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source scripts/setup.sh
+install_packages "${package_packages[@]}"
 root=$PWD
 checkpoint=$root/examples/convnet/data/convnet.pt
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch" build/package-{shared,fetched}' EXIT
+trap 'rm -rf "$scratch" build/package-shared' EXIT
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
-# With the release preset's flags, and a folder beside its own, ccache has every object already.
+# With the release preset's flags, and a build folder two levels below the sources, ccache has every
+# object already.
+ccache=$(command -v ccache || true)
 same_as_release=(-G Ninja -DCMAKE_BUILD_TYPE=Release "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
-  -DSTATEDICT_WERROR=ON "-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)")
+  -DSTATEDICT_WERROR=ON "-DCMAKE_CXX_COMPILER_LAUNCHER=$ccache")
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
 
 quietly() {
   "$@" >"$scratch/log" 2>&1 || {
     cat "$scratch/log"
-    echo "failed: $*" >&2
-    exit 1
+    fail "failed: $*"
   }
 }
 
 # consume BUILD CMAKE_ARGUMENT...
 consume() {
   quietly cmake -S tests/package/consumer -B "$@"
-  quietly cmake --build "$1" -j "$(nproc)"
+  quietly cmake --build "$1"
   quietly "$1/consumer" "$checkpoint"
 }
 
@@ -31,16 +41,44 @@ consume() {
 install_and_move() {
   quietly cmake --install "$1" --prefix "$scratch/installed"
   mv "$scratch/installed" "$2"
-  if grep -rlF -e "$root/" -e "$scratch/installed" --include='*.cmake' "$2"; then
-    echo "these files name the checkout or the old prefix" >&2
-    exit 1
+  if grep -rlF -e "$root/" -e "$scratch/installed" --include='*.cmake' --include='*.pc' "$2"; then
+    fail "these files name the checkout or the old prefix"
   fi
 }
 
-# use_prefix PREFIX
+# use_prefix PREFIX: the command, find_package and pkg-config.
 use_prefix() {
   quietly "$1/bin/statedict" verify "$checkpoint"
   consume "$1-consumer" "-DCMAKE_PREFIX_PATH=$1"
+  local folder flags
+  folder=$(find "$1" -name pkgconfig)
+  read -ra flags < <(PKG_CONFIG_PATH=$folder pkg-config --cflags --libs statedict)
+  quietly c++ -std=c++20 tests/package/consumer/main.cpp "${flags[@]}" -o "$1-consumer/plain"
+  LD_LIBRARY_PATH=$folder/.. quietly "$1-consumer/plain" "$checkpoint"
+}
+
+build_shared() {
+  quietly cmake -S . -B build/package-shared "${same_as_release[@]}" -DCMAKE_INSTALL_PREFIX=/usr \
+    -DBUILD_SHARED_LIBS=ON -DBUILD_TESTING=OFF -DSTATEDICT_BUILD_BRIDGES=OFF
+  quietly cmake --build build/package-shared
+}
+
+# Sets `url` to a repository of the files as they are now, committed or not.
+make_repository() {
+  url=file://$scratch/repository
+  [[ ! -d $scratch/repository ]] || return 0
+  local git=(git "--git-dir=$scratch/repository" -c user.name=test -c user.email=test@localhost)
+  "${git[@]}" init -q --bare -b main
+  "${git[@]}" --work-tree=. add -A
+  "${git[@]}" --work-tree=. commit -q --no-gpg-sign -m "The working tree"
+}
+
+# use_venv PYTHON VENV PIP_ARGUMENT...
+use_venv() {
+  quietly "$1" -m venv "$2"
+  quietly "$2/bin/pip" install --no-compile numpy "${@:3}"
+  quietly "$2/bin/python" -I tests/package/consumer/main.py "$checkpoint" "$2/copy.safetensors"
+  quietly "$2/bin/statedict" verify "$2/copy.safetensors"
 }
 
 static() {
@@ -49,25 +87,61 @@ static() {
 }
 
 shared() {
-  quietly cmake -S . -B build/package-shared "${same_as_release[@]}" \
-    -DBUILD_SHARED_LIBS=ON -DBUILD_TESTING=OFF -DSTATEDICT_BUILD_BRIDGES=OFF
-  quietly cmake --build build/package-shared -j "$(nproc)"
+  build_shared
   install_and_move build/package-shared "$scratch/shared"
-  rm -rf build/package-shared
+  "$python" tests/package/exports.py build/package-shared/src/libstatedict.so build/release
+  mv build/package-shared "$scratch/hidden"
   use_prefix "$scratch/shared"
+  mv "$scratch/hidden" build/package-shared
   quietly grep -F "$scratch/shared/" <(ldd "$scratch/shared-consumer/consumer")
 }
 
 fetched() {
-  consume build/package-fetched "${same_as_release[@]}" "-DSTATEDICT_SOURCE=$root"
-  if find build/package-fetched/_deps -name '*.o' | grep -v '/statedict_objects\.dir/'; then
-    echo "more than the library was built" >&2
-    exit 1
+  make_repository
+  quietly cmake -S tests/package/consumer -B "$scratch/fetch" "-DSTATEDICT_URL=$url"
+  # The clone is built from a folder inside it, for ccache's sake.
+  local clone=$scratch/fetch/_deps/statedict-src
+  CCACHE_BASEDIR=$clone consume "$clone/build/consumer" "${same_as_release[@]}" \
+    "-DSTATEDICT_URL=$url" "-DFETCHCONTENT_SOURCE_DIR_STATEDICT=$clone"
+  if find "$clone/build/consumer/_deps" -name '*.o' | grep -v '/statedict_objects\.dir/'; then
+    fail "more than the library was built"
   fi
 }
 
-(($#)) || set -- static shared fetched
+# The package is unpacked and not installed, so that the check leaves the system as it was.
+deb() {
+  build_shared
+  quietly cpack --config build/package-shared/CPackConfig.cmake -B "$scratch/deb"
+  local package=("$scratch"/deb/statedict_*.deb) library
+  for library in libre2 libhwy libdeflate libsimdjson libfmt zlib1g libstdc++; do
+    quietly grep -F "$library" <(dpkg-deb --field "${package[0]}" Depends)
+  done
+  quietly apt-get install --simulate "${package[0]}"
+  dpkg-deb --extract "${package[0]}" "$scratch/unpacked"
+  use_prefix "$scratch/unpacked/usr"
+}
+
+wheel() {
+  quietly scripts/wheel.sh "$python" "$scratch/dist"
+  use_venv "$python" "$scratch/wheel" "$scratch"/dist/*.whl
+  local package=("$scratch"/wheel/lib/python3.*/site-packages/statedict)
+  if ldd "${package[0]}"/_native.*.so "${package[0]}/bin/statedict" | grep -F '=>' |
+    grep -vF "=> $scratch/wheel/" | grep -vE '^\s*lib(c|m|z|gcc_s|stdc\+\+|atomic)\.so'; then
+    fail "the wheel needs these libraries of the system"
+  fi
+}
+
+# With the system's Python, and the build tools that pip fetches for itself.
+pip_git() {
+  make_repository
+  CMAKE_ARGS="-DSTATEDICT_WERROR=ON -DCMAKE_CXX_COMPILER_LAUNCHER=$ccache" CXX=c++ \
+    SKBUILD_BUILD_DIR=build/wheel TMPDIR=$scratch CCACHE_BASEDIR=$scratch \
+    use_venv /usr/bin/python3 "$scratch/pip_git" "git+$url"
+}
+
+(($#)) || set -- static shared fetched deb wheel pip_git
 for way in "$@"; do
+  start=$SECONDS
   "$way"
-  echo "$way: works"
+  echo "$way: works ($((SECONDS - start)) s)"
 done

@@ -2,9 +2,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
-if(STATEDICT_SOURCE)
+if(STATEDICT_URL)
   include(FetchContent)
-  FetchContent_Declare(statedict SOURCE_DIR "${STATEDICT_SOURCE}")
+  FetchContent_Declare(statedict GIT_REPOSITORY "${STATEDICT_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(statedict)
 else()
   find_package(statedict 0.1 REQUIRED OPTIONAL_COMPONENTS no_such_component)

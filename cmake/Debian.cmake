@@ -1,0 +1,15 @@
+# `cpack` makes one .deb of all that is installed.
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The statedict developers")
+set(CPACK_PACKAGE_DESCRIPTION "The C++20 library, its headers and the statedict command.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+if(BUILD_SHARED_LIBS)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+else()
+  list(JOIN STATEDICT_DEBIAN_REQUIRES ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+endif()
+include(CPack)
