@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 
 # Where statedict is installed, this is `from statedict import record`.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python" / "statedict"))
-from _record import record
+from _record import record  # type: ignore[import-not-found]
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 # Their lengths differ, so a port that ignores the padding mask fails.

@@ -146,7 +146,7 @@ class Doctor {
     do orders.push_back(order);
     while (std::next_permutation(order.begin(), order.end()));
     // Axes of extent 1 make several orders alike. One that gives the shape of `actual` is told.
-    std::ranges::stable_partition(orders, [&](const Shape& candidate) {
+    std::stable_partition(orders.begin(), orders.end(), [&](const Shape& candidate) {
       return permute(*expected_, candidate).shape == actual_->shape;
     });
     std::set<Shape> tried = {without_units(order)};
