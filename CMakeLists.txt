@@ -28,6 +28,10 @@ if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR STATEDICT_PYTHON) AND NOT STATEDICT_SANI
   add_subdirectory(python)
 endif()
 
+if(STATEDICT_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
+endif()
+
 if(STATEDICT_INSTALL)
   statedict_install_core()
   if(PROJECT_IS_TOP_LEVEL)

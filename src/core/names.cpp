@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/census.hpp"
 #include "core/fail.hpp"
 #include "core/name_index.hpp"
 #include "core/repr.hpp"
@@ -45,6 +46,13 @@ class Namer {
   Names run(const Value& root) {
     if (root.is<TensorValue>()) name_ = kBareTensorName;
     visit(root);
+    // Walking on to a limit takes seconds and gigabytes, so a long walk first asks where it leads.
+    constexpr std::uint64_t kLongWalk = 1 << 20;
+    for (std::uint64_t steps = 0; !stack_.empty(); step()) {
+      if (++steps + name_bytes_ / 64 < kLongWalk) continue;
+      check_census(root, limits_, wanted_);
+      break;
+    }
     while (!stack_.empty()) step();
     return std::move(names_);
   }
@@ -101,7 +109,7 @@ class Namer {
 
   Place place(const Value& value) {
     if (names_.leaves.size() + names_.branches.size() >= limits_.names) {
-      fail_limit("the number of names", "names", limits_.names);
+      fail_limit(kNamesText, "names", limits_.names);
     }
     charge(name_.size());
     if (stack_.empty()) return {name_, &value, kNoParent, 0};
@@ -127,7 +135,7 @@ class Namer {
   void charge(std::size_t bytes) {
     name_bytes_ += bytes;
     if (name_bytes_ > limits_.name_bytes) {
-      fail_limit("the size of all names", "name_bytes", limits_.name_bytes);
+      fail_limit(kNameBytesText, "name_bytes", limits_.name_bytes);
     }
   }
 
@@ -184,7 +192,7 @@ std::vector<Child> children(const Value& value) {
 
 void WalkGuard::visit() {
   if (++visits_ > limits_.visits) {
-    fail_limit("the number of values reached through shared references", "visits", limits_.visits);
+    fail_limit(kVisitsText, "visits", limits_.visits);
   }
 }
 

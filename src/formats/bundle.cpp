@@ -167,14 +167,20 @@ const Value* read_tar(const SourcePtr& source, Reading& reading) {
 
 // These keep their weights where only their own loaders look, beside pickles that would mislead.
 void refuse_packages(const ZipArchive& zip) {
+  constexpr auto kSigns = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"archive_format", "torch.export"},
+      {"serialized_exported_program.json", "torch.export"},
+      {".data/extern_modules", "torch.package"},
+      {"tensors/0", "TorchScript from before PyTorch 1.3"},
+  });
   for (const ZipRecord& record : zip.records()) {
-    const std::string_view name = record.name.substr(record.name.find('/') + 1);
-    const bool is_export = name == "archive_format" || name == "serialized_exported_program.json";
-    if (!is_export && name != ".data/extern_modules") continue;
-    fail(ErrorKind::unsupported,
-         "it is an archive of {}, which statedict does not read; load it in Python and save the "
-         "model's state_dict()",
-         is_export ? "torch.export" : "torch.package");
+    for (const auto& [name, writer] : kSigns) {
+      if (record.name.substr(record.name.find('/') + 1) != name) continue;
+      fail(ErrorKind::unsupported,
+           "it is an archive of {}, which statedict does not read; load it in Python and save the "
+           "model's state_dict()",
+           writer);
+    }
   }
 }
 

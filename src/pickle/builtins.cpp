@@ -93,6 +93,13 @@ Result make_attribute(Arguments arguments, PickleInput& input) {
   return Value{Global{copy_of(owner->name, input) + '.' + copy_of(*name, input)}};
 }
 
+// dill, which some trainers save with, names Python's own types by a call.
+Result make_type(Arguments arguments, PickleInput& input) {
+  const auto* name = argument<std::string>(arguments, 0);
+  if (name == nullptr || arguments.size() != 1) return std::nullopt;
+  return Value{Global{"builtins." + (*name == "SetType" ? "set" : copy_of(*name, input))}};
+}
+
 Result make_new_object(Arguments arguments, PickleInput& input) {
   const auto* type = argument<Global>(arguments, 0);
   if (type == nullptr) return std::nullopt;
@@ -137,6 +144,7 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"_codecs.encode", make_bytes},
     {"copyreg.__newobj__", make_new_object},
     {"copyreg._reconstructor", reconstruct},
+    {"dill._dill._load_type", make_type},
 });
 
 template <class T>

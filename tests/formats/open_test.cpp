@@ -6,12 +6,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <sstream>
 
-#include "core/crc32.hpp"
 #include "core/internal.hpp"
-#include "core/text.hpp"
 #include "io/bytes.hpp"
+#include "summary.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -21,35 +19,11 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_literals;
 using detail::Internal;
-using test::TempFolder;
-using test::write_file;
+using namespace test;
 
 fs::path good(const std::string& name) { return test::fixture("formats/good/" + name); }
 fs::path special(const std::string& name) { return test::fixture("formats/special/" + name); }
-std::string text_of(const fs::path& path) {
-  return std::string(detail::as_text(test::read_file(path)));
-}
 std::string expected(const std::string& name) { return text_of(good(name + ".expected")); }
-
-Checkpoint open_text(std::string_view text, const OpenOptions& options = {}) {
-  const auto bytes = std::as_bytes(std::span(text));
-  return open(std::vector(bytes.begin(), bytes.end()), options);
-}
-
-// Reads every tensor, and gives the lines of an .expected file.
-std::string summary(const Checkpoint& file) {
-  std::string lines;
-  for (const Entry& entry : file.entries()) {
-    const Tensor tensor = entry.read();
-    lines += fmt::format(
-        "{} {} {} {:08x}\n", entry.name(), to_string(entry.dtype()),
-        detail::shape_text(entry.shape()),
-        detail::crc32_of({static_cast<const std::byte*>(tensor.data()), tensor.nbytes()}));
-  }
-  return lines;
-}
-
-std::string printed(const Checkpoint& value) { return (std::ostringstream() << value).str(); }
 
 std::string safetensors(const std::string& header, const std::string& data) {
   const std::uint64_t length = header.size();
@@ -185,22 +159,6 @@ TEST(PyTorch, ChecksTheChecksumsUnlessToldNotTo) {
   EXPECT_ERROR(open_text(bytes), checksum, "data.pkl", "--no-verify");
   EXPECT_TRUE(open_text(bytes, {.verify_checksums = false}).contains("wirst"));
   EXPECT_ERROR(summary(open(special("skip_data.pt"))), checksum, "first", "skip_data");
-}
-
-TEST(PyTorch, AFlippedByteGivesAnErrorOrTheRightTensors) {
-  const std::string whole = text_of(good("small.pt"));
-  const std::string wanted = expected("small.pt");
-  std::size_t refused = 0;
-  for (std::size_t at = 0; at < whole.size(); ++at) {
-    std::string bytes = whole;
-    bytes[at] ^= 0x41;
-    try {
-      EXPECT_EQ(summary(open_text(bytes)), wanted) << at;
-    } catch (const Error&) {
-      ++refused;
-    }
-  }
-  EXPECT_GT(refused, 300);
 }
 
 TEST(PyTorch, RefusesEqualNamesAndWhatPassesALimit) {

@@ -1,0 +1,120 @@
+#include "targets.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "core/internal.hpp"
+#include "core/names.hpp"
+#include "core/repr.hpp"
+#include "formats/pytorch/lowering.hpp"
+#include "formats/pytorch/script.hpp"
+#include "io/sources.hpp"
+#include "statedict/open.hpp"
+
+namespace statedict::fuzz {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+// Low, so that an input which only meets a limit does not slow the search.
+constexpr Limits kLimits = {.names = 10'000,
+                            .name_bytes = 1 << 20,
+                            .visits = 100'000,
+                            .expanded_bytes = 1 << 20,
+                            .inflated_bytes = 1 << 20};
+constexpr std::size_t kMostTensors = 64;
+constexpr std::uint64_t kLargestTensor = 1 << 18;
+
+template <class Open>
+std::size_t exercise(const Open& open_it) {
+  std::size_t read = 0;
+  try {
+    const Checkpoint file = open_it();
+    const Value& root = *Internal::subtree(file).root;
+    static_cast<void>(repr(root));
+    static_cast<void>(name_values(root, kLimits, Leaves::all));
+    const std::span<const Entry> entries = file.entries();
+    for (const Entry& entry : entries.first(std::min(entries.size(), kMostTensors))) {
+      if (Internal::tensor(entry)->nbytes() > kLargestTensor) continue;
+      try {
+        static_cast<void>(entry.read());
+        ++read;
+      } catch (const Error&) {
+        continue;
+      }
+    }
+  } catch (const Error&) {
+    return read;
+  }
+  return read;
+}
+
+std::size_t exercise_bytes(std::string_view input, bool verify_checksums) {
+  return exercise([&] {
+    return open(std::as_bytes(std::span(input)), {verify_checksums, kLimits});
+  });
+}
+
+// Spares the fuzzer the archive around a pickle: every storage is the pickle's own bytes.
+Checkpoint open_as_record(std::string_view input) {
+  const auto tree = std::make_shared<Tree>();
+  tree->limits = kLimits;
+  tree->copy_allowance = kLimits.name_bytes;
+  const SourcePtr source = memory_source(borrowed(input.data()), input.size(), "data.pkl");
+  StoragePtr storage = memory_storage(borrowed(input.data()), input.size());
+  const Value* const root = Lowering::read(
+      *source, *tree, [&](const StorageId&) { return storage; }, input.size() % 2 == 0);
+  return Internal::checkpoint(tree, with_python_optimizer_layout(root, *tree));
+}
+
+class Scratch {
+ public:
+  Scratch() { fs::create_directory(path); }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  void write(const std::string& name, std::string_view bytes) const {
+    std::ofstream(path / name, std::ios::binary) << bytes;
+  }
+
+  const fs::path path = fs::temp_directory_path() / fmt::format("statedict-fuzz-{}", getpid());
+};
+
+}  // namespace
+
+std::size_t pickle(std::string_view input) {
+  return exercise_bytes(input, true) + exercise([&] { return open_as_record(input); });
+}
+
+std::size_t archive(std::string_view input) {
+  return exercise_bytes(input, true) + exercise_bytes(input, false);
+}
+
+std::size_t folder(std::string_view input) {
+  constexpr int kMostFiles = 4;
+  std::size_t end = input.find(kNextFile);
+  if (end == std::string_view::npos) return archive(input);
+  const Scratch scratch;
+  const bool distributed = input.starts_with('\x80');
+  if (end > 0) {
+    scratch.write(distributed ? ".metadata" : "model.safetensors.index.json", input.substr(0, end));
+  }
+  for (int i = 0; i < kMostFiles && end != std::string_view::npos; ++i) {
+    input.remove_prefix(end + kNextFile.size());
+    end = input.find(kNextFile);
+    scratch.write(
+        distributed ? fmt::format("__{}_0.distcp", i) : fmt::format("shard-{}.safetensors", i),
+        input.substr(0, end));
+  }
+  return exercise([&] { return open(scratch.path, {false, kLimits}); });
+}
+
+}  // namespace statedict::fuzz

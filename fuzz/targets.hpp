@@ -1,0 +1,20 @@
+// What the fuzzers do with an input: open it, name and print its values, and read its tensors.
+// Each returns how many tensors it read, and lets any exception but `Error` escape.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace statedict::fuzz {
+
+/// A plain pickle or a legacy file, and the same bytes as an archive's data.pkl.
+std::size_t pickle(std::string_view input);
+/// A zip or tar archive or an .npy file, with and without its checksums.
+std::size_t archive(std::string_view input);
+/// A safetensors file; or an index, distributed metadata or nothing, and then the files that it
+/// names, each after `kNextFile`.
+std::size_t folder(std::string_view input);
+
+inline constexpr std::string_view kNextFile = "\n--next file--\n";
+
+}  // namespace statedict::fuzz

@@ -1,0 +1,54 @@
+// Replays the fuzzers' seeds, and the inputs that once made them fail.
+
+#include <gtest/gtest.h>
+
+#include "io/bytes.hpp"
+#include "support/files.hpp"
+#include "targets.hpp"
+
+namespace statedict {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Target {
+  const char* name;
+  std::size_t (*run)(std::string_view input);
+  const char* fixture;
+};
+
+constexpr std::array<Target, 3> kTargets = {{{"pickle", fuzz::pickle, "variants"},
+                                             {"archive", fuzz::archive, "variants"},
+                                             {"folder", fuzz::folder, "distributed"}}};
+
+std::size_t replay(const Target& target, const fs::path& input) {
+  return target.run(detail::as_text(test::read_file(input)));
+}
+
+// Seeds that were refused at once would leave the fuzzer with nothing to work on.
+TEST(Fuzz, SeedsReachTheirTensors) {
+  for (const Target& target : kTargets) {
+    std::size_t seeds = 0;
+    std::size_t fruitful = 0;
+    for (const fs::path& seed :
+         fs::directory_iterator(test::fixture(target.fixture) / "seeds" / target.name)) {
+      ++seeds;
+      fruitful += replay(target, seed) > 0 ? 1 : 0;
+    }
+    EXPECT_GE(seeds, 5) << target.name;
+    EXPECT_GE(fruitful, seeds * 3 / 4) << target.name;
+  }
+}
+
+TEST(Fuzz, FindingsStayFixed) {
+  for (const Target& target : kTargets) {
+    std::error_code none_yet;
+    for (const fs::path& finding :
+         fs::directory_iterator(fs::path(STATEDICT_FINDINGS) / target.name, none_yet)) {
+      EXPECT_NO_THROW(replay(target, finding)) << finding;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace statedict
