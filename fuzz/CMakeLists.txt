@@ -3,7 +3,7 @@
 # Instrumented code is slow to compile, so only what opens and reads a file is.
 get_target_property(sources statedict_objects SOURCES)
 list(FILTER sources INCLUDE REGEX "/src/(core|formats|io|pickle|transfer)/")
-list(FILTER sources EXCLUDE REGEX "/([a-z_]*write[a-z_]*|pickler|sink|atomic_file|print|upload)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/([a-z_]*write[a-z_]*|pickler|sink|atomic_file|print)\\.cpp$")
 add_library(statedict_fuzzed STATIC ${sources} targets.cpp)
 statedict_configure_target(statedict_fuzzed)
 target_include_directories(statedict_fuzzed PUBLIC ../include ../src)
