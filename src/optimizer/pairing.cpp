@@ -32,7 +32,7 @@ void expect_same_rule(const OptimizerState& state, const OptimizerOutline& outli
 }
 
 std::string sizes_text(const std::vector<std::size_t>& sizes) {
-  const std::string total = count_text(std::reduce(sizes.begin(), sizes.end()), "parameter");
+  std::string total = count_text(std::reduce(sizes.begin(), sizes.end()), "parameter");
   if (sizes.size() == 1) return total;
   return fmt::format("{} in groups of {}", total, shape_text(Shape(sizes.begin(), sizes.end())));
 }
