@@ -28,6 +28,13 @@ void detail::expect_newer(std::uint64_t version, std::optional<std::uint64_t> la
        *latest);
 }
 
+#ifndef __linux__
+std::shared_ptr<Exchange> detail::shared_exchange(std::string_view) {
+  fail(ErrorKind::unsupported, "channels between processes need Linux");
+}
+void detail::remove_shared_exchange(std::string_view) {}
+#endif
+
 Channel::Channel() : exchange_(local_exchange()) {}
 
 Channel Channel::shared(std::string_view name) {

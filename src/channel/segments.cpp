@@ -1,3 +1,5 @@
+#ifdef __linux__
+
 #include "channel/segments.hpp"
 
 #include <fcntl.h>
@@ -119,3 +121,5 @@ void SegmentFolder::remove(std::string_view last) const {
 }
 
 }  // namespace statedict::detail
+
+#endif

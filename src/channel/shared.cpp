@@ -1,6 +1,8 @@
 // A channel between processes. A publisher locks a slot that nobody reads, fills it, and then makes
 // it the latest in one atomic step. A subscriber locks the latest slot for reading. Nobody waits
 // for a lock, and the kernel drops a dead process's, so there is nothing to recover after a kill.
+#ifdef __linux__
+
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -274,3 +276,5 @@ std::shared_ptr<Exchange> shared_exchange(std::string_view name) {
 void remove_shared_exchange(std::string_view name) { remove_channel(name, false); }
 
 }  // namespace statedict::detail
+
+#endif
