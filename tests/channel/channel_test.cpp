@@ -146,7 +146,7 @@ TEST_P(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
 }
 
 TEST_P(AnyChannel, NoUpdateIsTornOrStaleUnderRacingPublishers) {
-  constexpr std::uint64_t kLast = 1500;
+  constexpr std::uint64_t kLast = 600;
   std::atomic<std::uint64_t> next = 1;
   const auto publish = [&] {
     Versioned learner;

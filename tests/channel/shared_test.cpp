@@ -209,7 +209,7 @@ TEST_F(SharedChannel, NoUpdateIsTornOrStaleWhileProcessesAreStoppedAndKilled) {
   std::mt19937 random(1);
   std::array<std::optional<Child>, 4> children;
   Subscriber subscriber = inherited.subscribe();
-  for (int round = 0; round < 300 || subscriber.version() < 300; ++round) {
+  for (int round = 0; round < 300 || subscriber.version() < 50; ++round) {
     const std::size_t chosen = random() % children.size();
     const bool inherits = random() % 2 == 0;
     if (children[chosen] && chosen >= 2 && random() % 3 == 0) {

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-DTYPES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64
-complex32 complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
-float8_e8m0fnu float4_e2m1fn_x2""".split()
+DTYPES = ["bool", "bfloat16", "float4_e2m1fn_x2"]
+DTYPES += [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+DTYPES += [f"float{bits}" for bits in (16, 32, 64)] + [f"complex{bits}" for bits in (32, 64, 128)]
+DTYPES += [f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
 
 # A capsule keeps a pointer to its name.
 NAMES = {False: (b"dltensor", b"used_dltensor")}
