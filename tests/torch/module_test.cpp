@@ -36,6 +36,8 @@ TEST(TorchModule, HasPythonsNamesAndOutput) {
   y = zoo->encoder(zoo->heads[0]->as<nn::LayerNorm>()->forward(y).unsqueeze(1));
   y = std::get<0>(zoo->lstm(y));
   EXPECT_TRUE(y.allclose(torch_tensor(file["output"]), 0, 1e-5));
+  EXPECT_TRUE(statedict::allclose(y, file["output"], {.rtol = 0, .atol = 1e-5}));
+  EXPECT_FALSE(statedict::allclose(y + 1e-3, y));
   y.sum().backward();
   EXPECT_TRUE(zoo->stack->parameters()[0].grad().any().item<bool>());
 }
