@@ -55,6 +55,7 @@ class STATEDICT_API FieldVisitor {
 
  private:
   friend struct detail::Access;
+  void reserve(std::size_t more);
   void name_last(std::size_t count, std::string_view names);
 
   std::vector<detail::NamedField> fields_;

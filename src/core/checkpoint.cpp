@@ -16,6 +16,16 @@ std::string Subtree::description() const {
   return path.empty() ? tree->name : fmt::format("{}[{}]", tree->name, printable(path));
 }
 
+const Names& Subtree::names() const {
+  const std::lock_guard lock(mutex);
+  try {
+    if (!cached_names) cached_names = name_values(*root, tree->limits, Leaves::all);
+    return *cached_names;
+  } catch (const Error& error) {
+    rethrow_in(description(), error);
+  }
+}
+
 Checkpoint Internal::checkpoint(std::shared_ptr<const Tree> tree, const Value* root,
                                 std::string path) {
   auto subtree = std::make_shared<Subtree>();
@@ -69,19 +79,15 @@ std::string Checkpoint::class_name() const {
 }
 
 const std::vector<Entry>& Checkpoint::entries() const& {
+  const std::vector<Leaf>& leaves = subtree_->names().leaves;
   const std::lock_guard lock(subtree_->mutex);
   if (subtree_->entries) return *subtree_->entries;
-  try {
-    Names names = name_values(*subtree_->root, subtree_->tree->limits, Leaves::tensors);
-    std::vector<Entry> entries;
-    entries.reserve(names.leaves.size());
-    for (Leaf& leaf : names.leaves) {
-      entries.push_back(Internal::entry(std::move(leaf.name), as_tensor(*leaf.value)));
-    }
-    return subtree_->entries.emplace(std::move(entries));
-  } catch (const Error& error) {
-    rethrow_in(subtree_->description(), error);
+  std::vector<Entry> entries;
+  for (const Leaf& leaf : leaves) {
+    const auto* node = leaf.value->get<TensorValue>();
+    if (node != nullptr) entries.push_back(Internal::entry(leaf.name, node->tensor));
   }
+  return subtree_->entries.emplace(std::move(entries));
 }
 
 std::vector<std::string> Checkpoint::keys() const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/names.hpp"
 #include "core/value.hpp"
 #include "statedict/checkpoint.hpp"
 
@@ -18,7 +19,11 @@ struct Subtree {
   std::string path;  ///< From the file's root, for messages.
 
   mutable std::mutex mutex;
+  mutable std::optional<Names> cached_names;
   mutable std::optional<std::vector<Entry>> entries;
+
+  /// Every leaf and branch, named once and kept. Throws as `name_values` does.
+  [[nodiscard]] const Names& names() const;
 
   /// "run.ckpt", or "run.ckpt[model]".
   [[nodiscard]] std::string description() const;

@@ -9,7 +9,8 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "statedict/fields.hpp"
+#include "statedict/buffer.hpp"
+#include "statedict/detail/huge_pages.hpp"
 
 namespace statedict {
 namespace detail {

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/name_index.hpp"
 #include "core/repr.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {
@@ -65,8 +66,8 @@ class Namer {
 
  private:
   struct Frame {
-    const Value* value;
-    std::vector<Child> children;
+    const Dict* dict;             // Its items are walked where they lie.
+    std::vector<Child> children;  // Of any other container.
     std::size_t next;
     std::size_t name_length;
     std::size_t branch;
@@ -75,13 +76,23 @@ class Namer {
   void step() {
     Frame& frame = stack_.back();
     name_.resize(frame.name_length);
-    if (frame.next == frame.children.size()) return finish();
-    const Child& child = frame.children[frame.next++];
+    if (frame.next == child_count(frame.dict, frame.children)) return finish();
     if (stack_.size() > 1) name_ += '.';
-    name_ += child.segment;
+    const std::size_t index = frame.next++;
+    if (frame.dict == nullptr) {
+      name_ += frame.children[index].segment;
+    } else if (const auto* text = frame.dict->items[index].first->get<std::string>()) {
+      name_ += *text;
+    } else {
+      name_ += key_text(*frame.dict->items[index].first);
+    }
     // Long keys that are shared cost time even where they name nothing.
-    charge(child.segment.size());
-    visit(*child.value);
+    charge(name_.size() - frame.name_length);
+    visit(frame.dict != nullptr ? *frame.dict->items[index].second : *frame.children[index].value);
+  }
+
+  static std::size_t child_count(const Dict* dict, const std::vector<Child>& others) {
+    return dict != nullptr ? dict->items.size() : others.size();
   }
 
   void visit(const Value& value) {
@@ -91,14 +102,16 @@ class Namer {
     }
     if (!is_container(value) || is_number_list(value)) return add_leaf(value);
     if (!guard_.enter(value)) return;
-    std::vector<Child> below = children(value);
-    if (below.empty()) {
+    const auto* dict = value.get<Dict>();
+    std::vector<Child> below = dict != nullptr ? std::vector<Child>() : children(value);
+    if (child_count(dict, below) == 0) {
       guard_.leave();
       return add_leaf(value);
     }
     const std::size_t branch = names_.branches.size();
     if (wanted_ == Leaves::all) names_.branches.push_back({place(value), names_.leaves.size(), 0});
-    stack_.push_back({&value, std::move(below), 0, name_.size(), branch});
+    if (dict != nullptr) reserve_more(names_.leaves, dict->items.size());
+    stack_.push_back({dict, std::move(below), 0, name_.size(), branch});
   }
 
   void finish() {
@@ -126,7 +139,7 @@ class Namer {
   }
 
   static std::string subscript(const Frame& frame) {
-    const auto* dict = frame.value->get<Dict>();
+    const Dict* const dict = frame.dict;
     const std::size_t index = frame.next - 1;
     return fmt::format("[{}]", dict != nullptr ? repr(*dict->items[index].first)
                                                : printable(frame.children[index].segment));

@@ -78,7 +78,8 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   callables.erase(std::unique(callables.begin(), callables.end()), callables.end());
   tree->limit_expansion(reading.stored_bytes);
   Checkpoint checkpoint = Internal::checkpoint(tree, root);
-  static_cast<void>(checkpoint.entries());  // Names that collide or pass a limit fail here.
+  // Names that collide or pass a limit fail here.
+  static_cast<void>(Internal::subtree(checkpoint).names());
   return checkpoint;
 }
 

@@ -29,6 +29,7 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
   const std::size_t count = layout.slots.size();
   std::vector<CrcCollector> crcs(count);
   Transfer transfer(std::move(options));
+  transfer.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
     const FileLayout::Slot& slot = layout.slots[i];
     transfer.stream(slot.name, slot.tensor, slot.tensor->dtype, [&, i](const Chunk& chunk) {

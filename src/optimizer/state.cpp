@@ -96,7 +96,7 @@ LoadReport OptimizerState::place_fields(std::string_view slot, const Field& fiel
   if (absent.size() < elements.size()) {
     const Checkpoint values = describe(hold(source));
     const Subtree& subtree = Internal::subtree(values);
-    const Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
+    const Names& names = subtree.names();
     Attempt plan = plan_load(hold(destination), names, {.top_level_key = ""});
     report = review(plan, {});
     fill(plan.match, values,

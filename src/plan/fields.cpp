@@ -6,10 +6,13 @@
 
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "statedict/fields.hpp"
 
 namespace statedict {
+
+void FieldVisitor::reserve(std::size_t more) { detail::reserve_more(fields_, more); }
 
 void FieldVisitor::name_last(std::size_t count, std::string_view names) {
   for (std::size_t i = fields_.size() - count; i < fields_.size(); ++i) {

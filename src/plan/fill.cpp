@@ -8,6 +8,7 @@
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/report.hpp"
 #include "transfer/read.hpp"
@@ -19,7 +20,7 @@ namespace {
 struct Step {
   Pairing* pairing;
   DType dtype = DType::float32;             // The destination's.
-  std::shared_ptr<void> aside = {};         // What replaces the field. Null for a sized one.
+  std::shared_ptr<void> aside = {};         // What replaces the field, unless it is written itself.
   std::shared_ptr<Tensor> values = {};      // For a field that cannot be written to directly.
   std::optional<Transfer::Job> first = {};  // The job of each pass that converts the values.
   std::optional<Transfer::Job> second = {};
@@ -69,7 +70,10 @@ class Filler {
       const Checkpoint subtree = root[options_.remap.empty() ? state.name : state.original];
       states.push_back(state.field.type->stage(state.field.object, subtree, options_));
     }
-    steps_.reserve(match_.pairings.size());
+    const std::size_t count = match_.pairings.size();
+    reserve_more(steps_, count);
+    reserve_more(report_.applied, count);
+    first_.reserve(count);
     for (Pairing& pairing : match_.pairings) prepare(steps_.emplace_back(Step{&pairing}));
     first_.run();
     judge();
@@ -92,6 +96,7 @@ class Filler {
     const LazyTensor& tensor = *pairing.tensor;
     const bool keeps_dtype = type.kind == FieldKind::view || (pairing.empty && type.dynamic);
     step.dtype = keeps_dtype ? tensor.dtype : pairing.buffer.dtype;
+    void* target = pairing.field.object;
 
     if (type.kind == FieldKind::view) {
       if (std::optional<TensorView> mapped = map_tensor(tensor)) {
@@ -100,11 +105,14 @@ class Filler {
         return;
       }
     } else if (pairing.empty) {
-      step.aside = type.create();
+      // A field that may be rejected over its range must stay as it is.
+      if (!pairing.is_aside || !options_.validate || type.inherit != nullptr)
+        step.aside = type.create();
+      if (step.aside) target = step.aside.get();
       try {
         if (type.inherit != nullptr) type.inherit(step.aside.get(), pairing.field.object);
-        type.resize(step.aside.get(), step.dtype, tensor.shape);
-        step.dtype = type.buffer(step.aside.get()).dtype;
+        type.resize(target, step.dtype, tensor.shape);
+        step.dtype = type.buffer(target).dtype;
       } catch (const Error& error) {
         rethrow_in(printable(pairing.name), error);
       }
@@ -113,7 +121,7 @@ class Filler {
       step.values = std::make_shared<Tensor>(Internal::uninitialized(step.dtype, tensor.shape));
       step.first = first_.copy(pairing.name, pairing.tensor, buffer_of(*step.values));
     } else if (pairing.empty) {
-      step.first = first_.copy(pairing.name, pairing.tensor, type.buffer(step.aside.get()));
+      step.first = first_.copy(pairing.name, pairing.tensor, type.buffer(target));
     } else {
       prepare_sized(step);
     }

@@ -1,15 +1,17 @@
 #include "plan/items.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {
 
 Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length) {
   Items items;
-  items.reserve(leaves.size());
+  reserve_more(items, leaves.size());
   for (const Leaf& leaf : leaves) {
     const auto* node = leaf.value->get<TensorValue>();
     items.push_back(
@@ -36,9 +38,9 @@ std::span<const Item* const> ItemIndex::below(std::string_view prefix) {
   const auto name = [](const Item* item) { return std::string_view(item->name); };
   if (sorted_.empty()) {
     for (const Item& item : items_) sorted_.push_back(&item);
-    std::ranges::sort(sorted_, {}, name);
   }
   if (prefix.empty()) return sorted_;
+  if (!std::exchange(is_sorted_, true)) std::ranges::sort(sorted_, {}, name);
   // '/' follows '.' in ASCII.
   const std::string text(prefix);
   return {std::ranges::lower_bound(sorted_, std::string_view(text + '.'), {}, name),

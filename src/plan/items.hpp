@@ -32,13 +32,14 @@ class ItemIndex {
   explicit ItemIndex(const Items& items);
 
   [[nodiscard]] const Item* find(std::string_view name) const;
-  /// The items whose names start with "`prefix`.", or all for an empty prefix, ordered by name.
+  /// The items whose names start with "`prefix`.", or all for an empty prefix, in any order.
   [[nodiscard]] std::span<const Item* const> below(std::string_view prefix);
 
  private:
   const Items& items_;
   NameIndex index_;
-  std::vector<const Item*> sorted_;  // Filled when first needed.
+  std::vector<const Item*> sorted_;  // Filled, and then sorted, when first needed.
+  bool is_sorted_ = false;
 };
 
 /// Throws `ErrorKind::invalid_argument` if renaming has given two selected items one name.

@@ -21,8 +21,7 @@ LoadReport detail::load(const Field& model, const Checkpoint& source, const Load
   try {
     Checkpoint root = source[options.top_level_key.value_or("")];
     const Subtree& subtree = Internal::subtree(root);
-    const Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
-    Attempt plan = plan_load(model, names, options);
+    Attempt plan = plan_load(model, subtree.names(), options);
     LoadReport report = review(plan, options);
     if (plan.root != nullptr) {
       root = Internal::checkpoint(subtree.tree, plan.root->value,

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <unordered_set>
 
 #include "core/fail.hpp"
 #include "core/repr.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/pairing.hpp"
 
@@ -27,11 +27,15 @@ bool suits(const Item& item, FieldKind kind) {
   return !is_leaf(kind) || item.tensor;
 }
 
+// One for each element that a container gets. Only a map's say anything.
+using Keys = std::vector<std::string_view>;
+
 class Matcher {
  public:
   Matcher(const Items& items, const std::type_info* owner) : items_(items), index_(items) {
     match_.used.resize(items.size());
     match_.owners.type = owner;
+    reserve_more(match_.pairings, items.size());
   }
 
   Match run(const Field& model) {
@@ -71,7 +75,8 @@ class Matcher {
     for (NamedField& child : fields) {
       // A pairing may point into a temporary that only its parent's list holds.
       if (child.field.owner) match_.temporaries.push_back(child.field.owner);
-      visit(join_name(name, child.name), std::move(child.field), depth + 1);
+      visit(name.empty() ? std::move(child.name) : join_name(name, child.name),
+            std::move(child.field), depth + 1);
     }
   }
 
@@ -107,9 +112,9 @@ class Matcher {
 
   void grow(const std::string& name, const Field& field, std::size_t depth) {
     const FieldType& type = *field.type;
-    const std::vector<std::string> keys = type.kind == FieldKind::optional ? optional_keys(name)
-                                          : type.kind == FieldKind::map    ? map_keys(name, type)
-                                                                           : list_keys(name, type);
+    const Keys keys = type.kind == FieldKind::optional ? optional_keys(name)
+                      : type.kind == FieldKind::map    ? map_keys(name, type)
+                                                       : list_keys(name, type);
     if (keys.empty()) {
       if (type.kind != FieldKind::optional && at_or_below(name).empty()) {
         match_.left_empty.push_back(name);
@@ -122,9 +127,14 @@ class Matcher {
     }
     expect_replaceable(name, field);
     std::shared_ptr<void> aside = type.create();
-    for (const std::string& key : keys) type.add(aside.get(), key);
+    for (const std::string_view key : keys) type.add(aside.get(), key);
     const std::size_t before = match_.pairings.size() + match_.states.size();
+    const std::size_t first = match_.pairings.size();
     visit_all(name, fields_of({aside.get(), &type, true, nullptr, field.layouts}), depth);
+    // A model that is made here may still refer to memory elsewhere, but a tensor element does not.
+    for (std::size_t i = first; i < match_.pairings.size() && is_leaf(type.element().kind); ++i) {
+      match_.pairings[i].is_aside = true;
+    }
     // An optional with nothing to hold stays unset.
     if (type.kind == FieldKind::optional &&
         before == match_.pairings.size() + match_.states.size()) {
@@ -134,21 +144,20 @@ class Matcher {
     }
   }
 
-  std::vector<std::string> optional_keys(const std::string& name) {
+  Keys optional_keys(const std::string& name) {
     const Item* const own = find(name);
     // One whose items are all filtered out is visited too, so that they count as skipped.
     const bool present = own != nullptr ? !is_none(*own) : !index_.below(name).empty();
-    return std::vector<std::string>(present ? 1 : 0);
+    return Keys(present ? 1 : 0);
   }
 
-  std::vector<std::string> map_keys(const std::string& name, const FieldType& type) {
+  Keys map_keys(const std::string& name, const FieldType& type) {
     const FieldKind kind = held_kind(type.element());
     // In file order, for maps that keep it.
     const std::span<const Item* const> found = index_.below(name);
     std::vector<const Item*> ordered(found.begin(), found.end());
-    std::ranges::sort(ordered);
-    std::vector<std::string> keys;
-    std::unordered_set<std::string_view> seen;
+    if (!std::ranges::is_sorted(ordered)) std::ranges::sort(ordered);
+    Keys keys;
     for (const Item* item : ordered) {
       if (!item->selected || !suits(*item, kind)) continue;
       // The key of a leaf is all that is left of the name, dots included.
@@ -156,12 +165,13 @@ class Matcher {
       if (!is_leaf(kind)) key = key.substr(0, key.find('.'));
       const bool has_fields = kind == FieldKind::model || kind == FieldKind::map;
       if (has_fields && key == rest_of(*item, name)) continue;
-      if (!key.empty() && seen.insert(key).second) keys.emplace_back(key);
+      // Adding a key again changes nothing.
+      if (!key.empty() && (keys.empty() || keys.back() != key)) keys.push_back(key);
     }
     return keys;
   }
 
-  std::vector<std::string> list_keys(const std::string& name, const FieldType& type) {
+  Keys list_keys(const std::string& name, const FieldType& type) {
     if (const Item* own = find(name); own != nullptr && own->selected) {
       if (own->tensor) {
         mark_used(*own);
@@ -170,7 +180,7 @@ class Matcher {
                                shape_text(own->tensor->shape))});
       }
       const auto* numbers = own->leaf->value->get<Sequence>();
-      return std::vector<std::string>(numbers != nullptr ? numbers->items.size() : 0);
+      return Keys(numbers != nullptr ? numbers->items.size() : 0);
     }
     std::set<std::uint64_t> present;
     std::uint64_t size = 0;
@@ -192,7 +202,7 @@ class Matcher {
                              absent, optional ? "" : ", or make the elements optional")});
       return {};
     }
-    return std::vector<std::string>(size);
+    return Keys(size);
   }
 
   // A list of numbers is one item, until a list of fields asks for its elements.

@@ -18,8 +18,9 @@ struct Pairing {
   Field field;
   TensorPtr tensor;  ///< In the field's layout. Null for text.
   const std::string* text = nullptr;
-  Buffer buffer = {};  ///< The field's as it is now, if it has one.
-  bool empty = false;  ///< The field takes its shape from the file.
+  Buffer buffer = {};     ///< The field's as it is now, if it has one.
+  bool empty = false;     ///< The field takes its shape from the file.
+  bool is_aside = false;  ///< It is an element of a `Growth`, and not yet part of the model.
   /// If set, a sized field is written with this, once `tensor` has passed its checks.
   TensorPtr substitute = {};
   bool written = false;  ///< The sized field has its values already.

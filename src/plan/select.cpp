@@ -82,8 +82,7 @@ void apply_selection(Items& items, const Selection& selection) {
 Checkpoint select(const Checkpoint& source, const Selection& selection) {
   Checkpoint root = source[selection.top_level_key.value_or("")];
   if (!selection.filters() && !selection.renames()) return root;
-  const Subtree& subtree = Internal::subtree(root);
-  const Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
+  const Names& names = Internal::subtree(root).names();
   Items items = items_of(names.leaves);
   apply_selection(items, selection);
   return rebuild(root, names, items);

@@ -9,6 +9,7 @@
 #include "core/device.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "transfer/parallel.hpp"
 #include "transfer/upload.hpp"
@@ -68,13 +69,29 @@ class Transfer::State {
 
   // Queues `steps` steps of `bytes` each for the newest job, in tasks of a multiple of `unit`.
   void add_work(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Work work) {
-    const Work* const stored = &work_.emplace_back(std::move(work));
+    add_tasks(steps, bytes, unit, &work_.emplace_back(std::move(work)));
+  }
+
+  // Queues the newest job as one run of elements into `out`. It is what nearly every job is, so it
+  // needs no `Work` of its own.
+  void add_run(const LazyTensor& source, void* out, DType dtype) {
+    jobs_.back().out = static_cast<std::byte*>(out);
+    jobs_.back().dtype = dtype;
+    add_tasks(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)), 1, nullptr);
+  }
+
+  void reserve(std::size_t jobs) {
+    reserve_more(jobs_, jobs);
+    reserve_more(tasks_, jobs);
+  }
+
+  void add_tasks(std::int64_t steps, std::int64_t bytes, std::int64_t unit, const Work* work) {
     const std::int64_t task_bytes = uses_device_ ? kDeviceTaskBytes : kTaskBytes;
     const std::int64_t step = std::max(unit, task_bytes / bytes / unit * unit);
     for (std::int64_t begin = 0; begin < steps; begin += step) {
       const std::int64_t end = std::min(steps, begin + step);
       const auto weight = static_cast<std::uint64_t>((end - begin) * bytes);
-      tasks_.push_back({jobs_.size() - 1, stored, begin, end, weight});
+      tasks_.push_back({jobs_.size() - 1, work, begin, end, weight});
       total_ += weight;
     }
   }
@@ -150,10 +167,12 @@ class Transfer::State {
     std::string_view name;
     TensorPtr source;  // Keeps alive what the job's work and the ledger point at.
     Losses losses = {};
+    std::byte* out = nullptr;  // Where a run goes, and as what.
+    DType dtype = DType::float32;
   };
   struct Task {
     Job job;
-    const Work* work;
+    const Work* work;  // Null for a run.
     std::int64_t begin;
     std::int64_t end;
     std::uint64_t bytes;
@@ -174,7 +193,12 @@ class Transfer::State {
     JobState& job = jobs_[task.job];
     worker.begin(task.job, job.name);
     try {
-      (*task.work)(worker, task.begin, task.end);
+      if (task.work != nullptr) {
+        (*task.work)(worker, task.begin, task.end);
+      } else {
+        worker.read_into(*job.source, task.begin, task.end - task.begin, job.dtype,
+                         job.out + task.begin * element_size(job.dtype));
+      }
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::checksum) throw;  // It names the tensor already.
       rethrow_in(printable(job.name), error);
@@ -218,6 +242,8 @@ class Transfer::State {
 Transfer::Transfer(TransferOptions options) : state_(std::make_unique<State>(std::move(options))) {}
 Transfer::~Transfer() = default;
 
+void Transfer::reserve(std::size_t jobs) { state_->reserve(jobs); }
+
 Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer destination) {
   const LazyTensor& tensor = *source;
   state_->admit(name, tensor, destination.dtype);
@@ -225,8 +251,13 @@ Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer des
     fail(ErrorKind::mismatch, "{}: {} cannot be written to {}", printable(name),
          shape_text(tensor.shape), shape_text(destination.shape));
   }
-  destination.strides = validated_strides(destination.shape, destination.strides);
   const Job job = state_->open_job(name, std::move(source));
+  if (destination.strides.empty() && !destination.device && is_one_run(tensor) &&
+      !reads_whole(tensor)) {
+    state_->add_run(tensor, destination.data, destination.dtype);
+    return job;
+  }
+  destination.strides = validated_strides(destination.shape, destination.strides);
   if (destination.device) {
     state_->use_device();
     const DType dtype = destination.dtype;

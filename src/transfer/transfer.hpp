@@ -44,6 +44,9 @@ class Transfer {
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer();
 
+  /// Makes room for so many jobs.
+  void reserve(std::size_t jobs);
+
   /// Writes `source` to `destination`, which has the same shape.
   Job copy(std::string_view name, TensorPtr source, Buffer destination);
   /// Hands all of `source`, as `dtype`, to `consume`: in any order, and from several threads at

@@ -74,7 +74,7 @@ void Worker::begin(std::size_t job, std::string_view name) {
 }
 
 void Worker::move(const Move& move) {
-  if (is_run(move.axes)) return move_run(move);
+  if (is_run(move.axes)) return move_run(move, element_count(move.axes));
   const std::int64_t room = static_cast<std::int64_t>(kScratchBytes) / widest(move);
   const std::int64_t count = element_count(move.axes);
   if (count <= room) return move_tile(move);
@@ -92,10 +92,9 @@ void Worker::move(const Move& move) {
   }
 }
 
-void Worker::move_run(const Move& move) {
+void Worker::move_run(const Move& move, std::size_t total) {
   const Piece& piece = *move.piece;
   const std::size_t size = element_size(piece.dtype);
-  const auto total = static_cast<std::size_t>(element_count(move.axes));
   const std::size_t step = kRunBytes / widest(move);
   const bool verbatim = is_verbatim(move);
   Scratch scratch(pool_);
@@ -189,9 +188,9 @@ void Worker::read_into(const LazyTensor& tensor, std::int64_t first, std::int64_
   if (count == 0) return;
   auto* next = static_cast<std::byte*>(out);
   const Piece& only = tensor.pieces[0];
-  if (tensor.pieces.size() == 1 && is_row_major(tensor.shape, only.strides)) {
+  if (is_one_run(tensor)) {
     const std::uint64_t offset = only.offset + first * element_size(only.dtype);
-    return move_run({&only, tensor.dtype, dtype, {{count, 1, 1}}, offset, next});
+    return move_run({&only, tensor.dtype, dtype, {}, offset, next}, count);
   }
   const Shape strides = row_major_strides(tensor.shape);
   for_each_box(tensor.shape, first, count, [&](Extents origin, Extents extents) {
@@ -207,8 +206,7 @@ std::span<const std::byte> Worker::read(const LazyTensor& tensor, std::int64_t f
   const std::size_t size = element_size(dtype);
   const std::size_t bytes = count * size;
   const Piece& only = tensor.pieces[0];
-  if (tensor.pieces.size() == 1 && keeps_bits(only, tensor.dtype, dtype) && only.encoding.plain() &&
-      is_row_major(tensor.shape, only.strides) &&
+  if (is_one_run(tensor) && keeps_bits(only, tensor.dtype, dtype) && only.encoding.plain() &&
       (reinterpret_cast<std::uintptr_t>(resident(*only.storage)) + only.offset) % size == 0) {
     return {look(*only.storage, only.offset + first * size, bytes, scratch), bytes};
   }

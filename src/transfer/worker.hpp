@@ -34,6 +34,11 @@ struct Move {
 /// whole cache lines.
 inline constexpr std::int64_t kBand = 64;
 
+/// Whether the tensor's elements lie one after another in one storage.
+inline bool is_one_run(const LazyTensor& tensor) {
+  return tensor.pieces.size() == 1 && is_row_major(tensor.shape, tensor.pieces[0].strides);
+}
+
 /// The move of the whole of `piece` to its place in a host buffer that has strides.
 Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destination);
 
@@ -64,7 +69,7 @@ class Worker final : public ReadContext {
   [[nodiscard]] const std::vector<const Source*>& sources() const { return sources_; }
 
  private:
-  void move_run(const Move& move);
+  void move_run(const Move& move, std::size_t total);
   void move_tile(const Move& move);
   void gather(const Storage& storage, std::span<const Axis> axes, std::uint64_t offset,
               std::byte* out, std::size_t element_bytes);

@@ -56,11 +56,12 @@ struct Access {
   /// `names` is the members' own text, with commas between them.
   template <class... Members>
   static void list_members(FieldVisitor& visitor, std::string_view names, Members&... members) {
-    visitor.fields_.reserve(visitor.fields_.size() + sizeof...(members));
+    reserve(visitor, sizeof...(members));
     (visitor({}, members), ...);
     visitor.name_last(sizeof...(members), names);
   }
 
+  static void reserve(FieldVisitor& visitor, std::size_t more) { visitor.reserve(more); }
   static std::vector<NamedField>& fields(FieldVisitor& visitor) { return visitor.fields_; }
 };
 

@@ -12,13 +12,12 @@
 #include <variant>
 
 #include "statedict/detail/access.hpp"
+#include "statedict/detail/huge_pages.hpp"
 
 namespace statedict {
 namespace detail {
 
 STATEDICT_API void resize_tensor(Tensor& tensor, DType dtype, const Shape& shape);
-/// Asks for huge pages under a block that has not been touched yet.
-STATEDICT_API void advise_huge_pages(void* memory, std::size_t bytes) noexcept;
 
 template <class T, template <class...> class Template>
 inline constexpr bool is_instance = false;
@@ -158,6 +157,7 @@ constexpr void set_map(FieldType& type) {
   type.kind = FieldKind::map;
   type.element = field_type<typename T::mapped_type>;
   type.list = [](void* object, FieldVisitor& field) {
+    Access::reserve(field, as<T>(object).size());
     for (auto& [key, value] : as<T>(object)) {
       if constexpr (std::is_integral_v<Key>) {
         field(std::to_string(key), value);
@@ -177,7 +177,8 @@ constexpr void set_map(FieldType& type) {
       } else {
         key = text;
       }
-      as<T>(object).try_emplace(std::move(key));
+      T& map = as<T>(object);
+      map.try_emplace(map.end(), std::move(key));  // Keys often come in order.
       return true;
     };
   }

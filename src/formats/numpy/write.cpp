@@ -29,10 +29,9 @@ std::string npy_header(const Entry& entry) {
 }
 
 std::vector<std::string> note_plain_values(const Checkpoint& plain) {
-  const Subtree& subtree = Internal::subtree(plain);
   std::vector<std::string> names;
-  for (Leaf& leaf : name_values(*subtree.root, subtree.tree->limits, Leaves::all).leaves) {
-    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.push_back(std::move(leaf.name));
+  for (const Leaf& leaf : Internal::subtree(plain).names().leaves) {
+    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.push_back(leaf.name);
   }
   if (names.empty()) return {};
   return {"NumPy's formats hold only tensors, so these are left out: " + list_text(names)};

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/memory.hpp"
 #include "core/name_index.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
@@ -169,15 +171,22 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
     fail_limit(fmt::format("its header of {} bytes", length), "header_bytes",
                tree.limits.header_bytes);
   }
-  simdjson::padded_string json(length);
-  file.source->read(kLengthBytes, std::as_writable_bytes(std::span(json.data(), json.size())));
+  const Memory padded = allocate_zeroed(length + simdjson::SIMDJSON_PADDING);
+  file.source->read(kLengthBytes, {padded.get(), length});
+  const std::string_view json = as_text({padded.get(), length});
   const bool sealed = reading.verify_checksums && is_sealed(json);
   const std::vector<std::uint32_t> crcs = sealed ? open_seal(json) : std::vector<std::uint32_t>();
   // Some writers pad with NUL rather than with spaces.
-  const std::size_t used = std::string_view(json).find_last_not_of('\0') + 1;
+  const std::size_t used = json.find_last_not_of('\0') + 1;
   dom::parser parser;
+  dom::document document;
+  if (document.allocate(used) != simdjson::SUCCESS) throw std::bad_alloc();
+  // A header of many tensors fills about twice its size of the tape.
+  advise_huge_pages(document.tape.get(), 4 * used);
+  advise_huge_pages(document.string_buf.get(), used);
   dom::object header;
-  if (const auto error = parser.parse(json.data(), used, false).get(header)) {
+  if (const auto error =
+          parser.parse_into_document(document, json.data(), used, false).get(header)) {
     fail_header(simdjson::error_message(error));
   }
 
@@ -188,7 +197,7 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   Dict dict;
   std::vector<Range> ranges;
   dict.items.reserve(count);
-  ranges.reserve(count);
+  reserve_more(ranges, count);
   for (const auto [name, value] : header) {
     if (names.insert(name, 0)) fail_header("it names " + printable(name) + " twice");
     if (name == "__metadata__") {
