@@ -31,7 +31,9 @@ def write_random(path: str, shapes: dict[str, tuple[int, ...]], dtype: Any) -> N
     from safetensors.torch import save_file
 
     torch.manual_seed(0)
-    tensors = {name: torch.randn(shape).mul_(0.02).to(dtype) for name, shape in shapes.items()}
+    # Drawing 10 GB of random numbers would take minutes, so each shape is drawn once.
+    drawn = {shape: torch.randn(shape).mul_(0.02).to(dtype) for shape in set(shapes.values())}
+    tensors = {name: drawn[shape].clone() for name, shape in shapes.items()}
     (save_file if path.endswith(".safetensors") else torch.save)(tensors, path)
 
 

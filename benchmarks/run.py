@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from statistics import median
 
+from chart import Bar, draw
 from contender import Result
 from harness import HERE, MIB, Floor, Peer, Row
 
@@ -128,6 +129,7 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--rounds", type=int, default=5, help="timed runs of each (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every time to FILE")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios as an SVG file")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -137,6 +139,7 @@ def main() -> None:
         if not any(fnmatch(row.name, pattern) for row in rows):
             parser.error(f"no row matches {pattern}; --list names them")
     measured = {}
+    bars = []
     for row in rows:
         if not any(fnmatch(row.name, pattern) for pattern in options.rows or ["*"]):
             continue
@@ -148,6 +151,13 @@ def main() -> None:
         measured[row.name] = {"job": row.job, "lines": list(map(asdict, lines))}
         if options.json:
             options.json.write_text(json.dumps(measured, indent=2) + "\n")
+        bars += [
+            Bar(f"{row.name}, against {line.label}", line.ratio, line.target)
+            for line in lines
+            if line.role == "peer" and line.ratio
+        ]
+        if options.chart:
+            options.chart.write_text(draw(bars))
 
 
 if __name__ == "__main__":

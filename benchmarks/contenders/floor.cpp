@@ -87,6 +87,20 @@ Result existing(const Arguments& arguments) {
   return bench::measure([&] { read_whole(File(arguments), memory.data()); });
 }
 
+// Reads past the page cache into one buffer for each thread, and keeps nothing.
+Result direct(const Arguments& arguments) {
+  const int file = open(arguments.at(0).c_str(), O_RDONLY | O_DIRECT);
+  return bench::measure([&] {
+    in_parallel(std::filesystem::file_size(arguments[0]), kTask,
+                [&](std::size_t offset, std::size_t) {
+                  thread_local std::byte* const buffer = huge_pages(kTask);
+                  if (pread(file, buffer, kTask, static_cast<off_t>(offset)) <= 0) {
+                    throw std::runtime_error("cannot read the file directly");
+                  }
+                });
+  });
+}
+
 // Takes the whole file as bfloat16, which is the upper half of a float32.
 Result to_float32(const Arguments& arguments) {
   return bench::measure([&] {
@@ -107,6 +121,7 @@ Result to_float32(const Arguments& arguments) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return bench::run(argc, argv,
-                    {{"fresh", fresh}, {"existing", existing}, {"float32", to_float32}});
+  return bench::run(
+      argc, argv,
+      {{"fresh", fresh}, {"existing", existing}, {"direct", direct}, {"float32", to_float32}});
 }

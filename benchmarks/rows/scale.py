@@ -1,0 +1,58 @@
+"""Loading beyond the usual case: from the disk, a real model, and ten times the size."""
+
+import os
+import shutil
+
+from harness import Floor, Input, Peer, Row, cpp, python
+from inputs import llama
+from rows.loading import PT, SLACK, load_file_and, torch_load
+
+
+def download_gpt2(path: str) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download("openai-community/gpt2", "model.safetensors"), path)
+
+
+def evict() -> None:
+    with open(PT, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def larger(gigabytes: int, layers: int) -> Row:
+    file = llama("pt", layers)
+    return Row(
+        f"load-{gigabytes}gb",
+        f"a {gigabytes} GB .pt into new memory, checksums on",
+        cpp("loading", "fresh", file),
+        [Floor("pread and CRC", cpp("floor", "fresh", file, "crc"), within=1.25)],
+        memory_limit=lambda: file.size() + SLACK,
+    )
+
+
+GPT2 = Input("gpt2.safetensors", download_gpt2)
+
+ROWS = [
+    Row(
+        "load-cold",
+        "a 1 GB .pt that is not in the page cache, checksums on",
+        cpp("loading", "fresh", PT),
+        [
+            Peer("torch.load", python(torch_load, PT)),
+            Floor("the disk's sequential rate", cpp("floor", "direct", PT), within=1.11),
+        ],
+        before_each=evict,
+    ),
+    Row(
+        "load-gpt2",
+        "GPT-2, 548 MB of float32 safetensors, into new memory",
+        cpp("loading", "fresh", GPT2),
+        [
+            Peer("load_file, clone", python(load_file_and, GPT2, "clone")),
+            Floor("pread", cpp("floor", "fresh", GPT2)),
+        ],
+        memory_limit=lambda: GPT2.size() + SLACK,
+    ),
+    larger(3, 31),
+    larger(10, 111),
+]
