@@ -188,6 +188,12 @@ void refuse_packages(const ZipArchive& zip) {
 
 const Value* read_bundle(const Candidate& file, Reading& reading) {
   if (file.zip == nullptr && !is_tar(file.head)) return nullptr;
+  // What numpy.savez writes for no arrays: only the record that ends an archive.
+  constexpr std::uint64_t kEmptyZipBytes = 22;
+  if (file.zip != nullptr && file.source->size() == kEmptyZipBytes) {
+    reading.tree.format = "npz";
+    return reading.tree.add(Dict{});
+  }
   if (file.zip != nullptr) refuse_packages(*file.zip);
   if (reading.nesting == kDeepestNesting) {
     fail(ErrorKind::limit, "it lies within {} other archives; unpack them first", kDeepestNesting);
