@@ -13,7 +13,7 @@ namespace statedict {
 namespace detail {
 STATEDICT_API Checkpoint snapshot(const Field& model);
 STATEDICT_API std::future<SaveReport> save_async(const std::filesystem::path& path,
-                                                 const Field& model, SaveOptions options);
+                                                 const Field& model, const SaveOptions& options);
 STATEDICT_API LoadReport soft_update(const Field& target, const Field& source, double tau,
                                      const LoadOptions& options);
 }  // namespace detail
@@ -31,8 +31,9 @@ template <class Model = Dict>
 /// destructor waits for the save.
 template <class Model = Dict>
 [[nodiscard]] std::future<SaveReport> save_async(const std::filesystem::path& path,
-                                                 const Model& model, SaveOptions options = {}) {
-  return detail::save_async(path, detail::hold(model), std::move(options));
+                                                 const Model& model,
+                                                 const SaveOptions& options = {}) {
+  return detail::save_async(path, detail::hold(model), options);
 }
 
 /// Sets `target = tau * source + (1 - tau) * target` for each floating-point field, where `tau` is

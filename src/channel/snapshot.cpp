@@ -21,17 +21,16 @@ Checkpoint snapshot(const Field& model) {
 }
 
 std::future<SaveReport> save_async(const std::filesystem::path& path, const Field& model,
-                                   SaveOptions options) {
+                                   const SaveOptions& options) {
   std::promise<SaveReport> failure;
   try {
     // The working directory may change before the thread runs.
-    return std::async(std::launch::async,
-                      [path = std::filesystem::absolute(path), options = std::move(options),
-                       frozen = snapshot(model)]() mutable {
-                        // Moved out, so that the memory is freed when the save ends and not with
-                        // the future.
-                        return save(path, hold(std::move(frozen)), options);
-                      });
+    return std::async(std::launch::async, [path = std::filesystem::absolute(path), options,
+                                           frozen = snapshot(model)]() mutable {
+      // Moved out, so that the memory is freed when the save ends and not with
+      // the future.
+      return save(path, hold(std::move(frozen)), options);
+    });
   } catch (const Error&) {
     failure.set_exception(std::current_exception());
   } catch (const std::system_error& error) {
