@@ -103,6 +103,9 @@ def test_tree_folds_layers_and_shows_values(statedict, run_file):
         "├─ betas (0.9, 0.99)",
         "└─ name 'run'",
         "",
+        "foreign callables (Python would import these; statedict runs none)",
+        "argparse.Namespace",
+        "",
         "total 50 tensors 1,328 elements 5.2 KiB not counting the data of 1 tied tensor",
     ]
     assert statedict("inspect", run_file, "--all").count("[4, 8]") == 12

@@ -67,7 +67,7 @@ HOSTILE = {
     "doubling_tensors": (lambda: pickled(doubled(TENSOR, 100)), "limit"),
     "doubling_at_depth": (lambda: pickled(doubled(b"]", 90) + b"\x85" * 900), "limit"),
     "doubling_long_names": (
-        lambda: pickled(b"}" + text(10**5) + doubled(TENSOR, 40) + b"s"),
+        lambda: pickled(b"}" + text(10**5) + doubled(TENSOR, 20) + b"s"),
         "name_bytes",
     ),
     "doubling_with_padding": (
