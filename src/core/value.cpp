@@ -1,6 +1,7 @@
 #include "core/value.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -30,7 +31,8 @@ double as_double(const Value& number) {
   const auto* big = number.get<BigInteger>();
   if (big == nullptr) return static_cast<double>(as_signed(number));
   double value = !big->bytes.empty() && (big->bytes.back() & 0x80) != 0 ? -1 : 0;
-  for (auto byte = big->bytes.rbegin(); byte != big->bytes.rend(); ++byte) {
+  // A list may name one huge integer many times, so stop once nothing can change the result.
+  for (auto byte = big->bytes.rbegin(); byte != big->bytes.rend() && !std::isinf(value); ++byte) {
     value = value * 256 + static_cast<unsigned char>(*byte);
   }
   return value;
