@@ -180,6 +180,7 @@ RC_GTEST_PROP(Distributed, AcceptsBoxesJustIfTheyCoverEachElementOnce, ()) {
     if (places.emplace(origin, extents).second) covered = next;
   }
   std::vector<detail::SavedBox> boxes;
+  boxes.reserve(places.size());
   const auto storage = detail::memory_storage(detail::borrowed(zeros.data()), zeros.nbytes());
   for (const auto& [origin, extents] : places) {
     boxes.push_back({origin, detail::dense_tensor(storage, DType::uint8, extents)});
