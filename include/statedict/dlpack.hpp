@@ -66,8 +66,8 @@ concept VersionedDLPack = requires(Managed managed) {
 };
 
 template <class Managed>
-Managed* export_dlpack(const Buffer& buffer, DLDevice where, std::shared_ptr<const void> owner,
-                       [[maybe_unused]] bool read_only) {
+Managed* export_dlpack(const Buffer& buffer, DLDevice where,
+                       const std::shared_ptr<const void>& owner, [[maybe_unused]] bool read_only) {
   struct Export {
     Managed managed;
     TensorView view;  // Keeps the owner, the shape and the strides. It is never read through.
@@ -117,8 +117,8 @@ template <class Managed = DLManagedTensor>
 /// Lends memory that lies at `where`, and keeps `owner` until the receiver is done.
 template <class Managed = DLManagedTensor>
 [[nodiscard]] Managed* to_dlpack(const Buffer& buffer, DLDevice where,
-                                 std::shared_ptr<const void> owner = {}) {
-  return detail::export_dlpack<Managed>(buffer, where, std::move(owner), false);
+                                 const std::shared_ptr<const void>& owner = {}) {
+  return detail::export_dlpack<Managed>(buffer, where, owner, false);
 }
 
 /// Another library's tensor as a field, to load into or to save. It owns nothing. Memory that the

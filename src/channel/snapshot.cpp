@@ -27,8 +27,7 @@ std::future<SaveReport> save_async(const std::filesystem::path& path, const Fiel
     // The working directory may change before the thread runs.
     return std::async(std::launch::async, [path = std::filesystem::absolute(path), options,
                                            frozen = snapshot(model)]() mutable {
-      // Moved out, so that the memory is freed when the save ends and not with
-      // the future.
+      // Moved out, so that the memory is freed when the save ends and not with the future.
       return save(path, hold(std::move(frozen)), options);
     });
   } catch (const Error&) {

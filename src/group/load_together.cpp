@@ -1,5 +1,6 @@
 // A load on every rank, each of which takes its own slices.
 #include <algorithm>
+#include <deque>
 #include <unordered_set>
 
 #include "core/crc32.hpp"
@@ -56,17 +57,16 @@ std::uint64_t fingerprint(std::span<const Sliced> sliced) {
 
 std::vector<std::uint32_t> own_crcs(std::span<const Sliced> sliced, const Group& group,
                                     unsigned threads) {
-  std::vector<CrcCollector> collectors(sliced.size());
+  std::deque<CrcCollector> collectors;
   Transfer transfer({.verify_checksums = false, .threads = threads});
-  for (std::size_t i = 0; i < sliced.size(); ++i) {
-    const CrcSegment share = sliced[i].share(group.rank(), group.size());
+  for (const Sliced& one : sliced) {
+    const CrcSegment share = one.share(group.rank(), group.size());
     const Shape shape{static_cast<std::int64_t>(share.end - share.begin)};
-    transfer.stream(sliced[i].name,
-                    std::make_shared<LazyTensor>(
-                        dense_tensor(sliced[i].storage, DType::uint8, shape, share.begin)),
-                    DType::uint8, [&crc = collectors[i]](const Chunk& chunk) {
-                      crc.add(chunk.first, chunk.bytes);
-                    });
+    auto bytes =
+        std::make_shared<LazyTensor>(dense_tensor(one.storage, DType::uint8, shape, share.begin));
+    CrcCollector& crc = collectors.emplace_back();
+    transfer.stream(one.name, std::move(bytes), DType::uint8,
+                    [&crc](const Chunk& chunk) { crc.add(chunk.first, chunk.bytes); });
   }
   transfer.run();
   std::vector<std::uint32_t> crcs(sliced.size());
