@@ -46,7 +46,7 @@ std::string_view type_name(const Value& value) {
   if (value.is<std::string>()) return "str";
   if (value.is<Bytes>()) return "bytes";
   if (value.is<Sequence>()) return "list";
-  return value.is<Dict>() ? "dict" : "object";
+  return value.is<detail::Dict>() ? "dict" : "object";
 }
 
 // What JSON has no type for is written as Python would print it.
@@ -66,7 +66,7 @@ void write_value(Json& json, const Value& value) {
     json.begin_array();
     for (const Value* number : numbers->items) write_value(json, *number);
     json.end();
-  } else if (value.is<Dict>()) {
+  } else if (value.is<detail::Dict>()) {
     json.begin_object().end();
   } else {
     json.text(repr(value));

@@ -14,7 +14,7 @@ using namespace detail;
 using Kind = Schema::Kind;
 
 // The rest of a deeper name stays one member, which bounds recursion here and in the compiler.
-constexpr std::size_t kDeepest = 24;
+constexpr std::size_t kDeepestStruct = 24;
 // A Sequential leaves a few indices out for each that it has. Sparser ones are just numbers.
 constexpr std::size_t kMostIndicesPerElement = 8;
 
@@ -134,7 +134,7 @@ class Builder {
                                              std::size_t depth) const {
     const std::size_t dot = name.find('.', start);
     const bool splits = dot != std::string_view::npos && dot > start && dot + 1 < name.size() &&
-                        depth < kDeepest && !by_name_.contains(name.substr(0, dot));
+                        depth < kDeepestStruct && !by_name_.contains(name.substr(0, dot));
     return name.substr(start, splits ? dot - start : std::string_view::npos);
   }
 

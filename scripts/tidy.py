@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -23,7 +24,7 @@ PASSES = ROOT / ".deps" / "clang-tidy"
 @dataclass(frozen=True)
 class Unit:
     source: Path
-    arguments: list[str]
+    arguments: tuple[str, ...]
     build: Path
 
 
@@ -38,7 +39,12 @@ def compiled_units(build: Path) -> dict[Path, Unit]:
         output = arguments.index("-o")
         del arguments[output : output + 2]
         source = Path(entry["file"]).resolve()
-        units[source] = Unit(source, arguments, build)
+        # A unit that CMake made of several sources is checked as a whole.
+        parts = (
+            re.findall(r'#include "(.*)"', source.read_text()) if "Unity" in source.parts else []
+        )
+        for part in parts or [source]:
+            units[Path(part).resolve()] = Unit(source, tuple(arguments), build)
     return units
 
 
@@ -86,19 +92,19 @@ def main() -> int:
     options = parser.parse_args()
 
     compiled = compiled_units(options.build.resolve())
-    units = []
+    units = set()
     for file in options.files:
         if file.suffix != ".cpp":
             continue
         if unit := compiled.get(file.resolve()):
-            units.append(unit)
+            units.add(unit)
         else:
             print(f"{file} is not part of this build, so clang-tidy cannot check it")
 
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = sum(pool.map(check, units))
-    print(f"{clean} of {len(units)} sources are clean")
+        clean = sum(pool.map(check, sorted(units, key=lambda unit: unit.source)))
+    print(f"{clean} of {len(units)} units are clean")
     return 0 if clean == len(units) else 1
 
 

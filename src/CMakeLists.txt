@@ -3,6 +3,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 # Compiled once, for the library and for the programs that also use its internal headers.
 add_library(statedict_objects OBJECT ${sources})
 statedict_configure_target(statedict_objects)
+statedict_compile_by_folder(statedict_objects ${sources})
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
 set_target_properties(

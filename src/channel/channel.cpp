@@ -9,7 +9,11 @@
 
 namespace statedict {
 
-using namespace detail;
+using detail::Exchange;
+using detail::fail;
+using detail::Field;
+using detail::printable;
+using detail::rethrow_in;
 
 namespace {
 
@@ -35,11 +39,11 @@ std::shared_ptr<Exchange> detail::shared_exchange(std::string_view) {
 void detail::remove_shared_exchange(std::string_view) {}
 #endif
 
-Channel::Channel() : exchange_(local_exchange()) {}
+Channel::Channel() : exchange_(detail::local_exchange()) {}
 
 Channel Channel::shared(std::string_view name) {
   try {
-    return Channel(shared_exchange(name));
+    return Channel(detail::shared_exchange(name));
   } catch (const Error& error) {
     rethrow_in(fmt::format("cannot open the channel '{}'", printable(name)), error);
   }
@@ -47,7 +51,7 @@ Channel Channel::shared(std::string_view name) {
 
 void Channel::remove(std::string_view name) {
   try {
-    remove_shared_exchange(name);
+    detail::remove_shared_exchange(name);
   } catch (const Error& error) {
     rethrow_in(fmt::format("cannot remove the channel '{}'", printable(name)), error);
   }
@@ -57,7 +61,7 @@ std::optional<std::uint64_t> Channel::version() const { return held(exchange_).v
 
 void Channel::send(const Field& model, std::uint64_t version) const {
   try {
-    expect_newer(version, this->version());
+    detail::expect_newer(version, this->version());
     exchange_->publish(describe(model), version);
   } catch (const Error& error) {
     rethrow_in(fmt::format("cannot publish version {}", version), error);
@@ -66,7 +70,7 @@ void Channel::send(const Field& model, std::uint64_t version) const {
 
 std::optional<std::uint64_t> Subscriber::apply(const Field& model, const LoadOptions& options) {
   if (held(exchange_).stamp() == stamp_) return std::nullopt;
-  const Publication latest = exchange_->take();
+  const detail::Publication latest = exchange_->take();
   detail::load(model, latest.weights, options);
   stamp_ = latest.stamp;
   return version_ = latest.version;

@@ -30,9 +30,9 @@ T load_as(const std::byte* bytes) {
 }
 
 // One side of a chunk, a block at a time.
-class Side {
+class ChunkSide {
  public:
-  Side(const Chunk& chunk, DType dtype, DType widened)
+  ChunkSide(const Chunk& chunk, DType dtype, DType widened)
       : bytes_(chunk.bytes.data()), size_(element_size(dtype)), dtype_(dtype), widened_(widened) {}
 
   [[nodiscard]] const std::byte* element(std::size_t at) const { return bytes_ + at * size_; }
@@ -179,8 +179,8 @@ class Scan {
 
   const Measure& measure_;
   bool complex_;
-  Side actual_;
-  Side expected_;
+  ChunkSide actual_;
+  ChunkSide expected_;
   bool wide_;
   std::int64_t first_;
   std::size_t count_;

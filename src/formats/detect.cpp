@@ -18,13 +18,13 @@ namespace {
 
 constexpr std::uint64_t kHeadBytes = 1024;
 
-struct Format {
+struct Reader {
   std::string_view name;
   ReadFormat read;
 };
 
 // The first that takes a file has it.
-constexpr auto kFormats = std::to_array<Format>({
+constexpr auto kReaders = std::to_array<Reader>({
     {"safetensors", read_safetensors},
     {"pytorch", read_pytorch_zip},
     {"pytorch-legacy", read_pytorch_legacy},
@@ -55,7 +55,7 @@ const Value* detect(const SourcePtr& source, Reading& reading, bool required) {
   // A safetensors file starts with a length, which may spell any magic number.
   if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
   const Candidate file{source, head, zip ? &*zip : nullptr};
-  for (const Format& format : kFormats) {
+  for (const Reader& format : kReaders) {
     reading.tree.format = format.name;  // A reader may be more precise.
     if (const Value* const root = format.read(file, reading)) return root;
   }

@@ -12,7 +12,7 @@ namespace statedict::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
+using FileNames = std::vector<std::string>;
 
 constexpr auto kUsualNames = std::to_array<std::string_view>({
     "model.safetensors",
@@ -47,21 +47,22 @@ bool is_one_of_several(const std::string& name) {
 }
 
 template <class Test>
-Names those(Names names, Test test) {
+FileNames those(FileNames names, Test test) {
   std::erase_if(names, [&](const std::string& name) { return !test(name); });
   return names;
 }
 
-Names candidates(const Names& names) {
+FileNames candidates(const FileNames& names) {
   for (const std::string_view usual : kUsualNames) {
     // If both are there, one is left from an earlier save, and nothing tells which.
     const std::string index = std::string(usual) + ".index.json";
-    Names found = those(names, [&](const auto& name) { return name == usual || name == index; });
+    FileNames found =
+        those(names, [&](const auto& name) { return name == usual || name == index; });
     if (!found.empty()) return found;
   }
-  if (Names indexes = those(names, is_index); !indexes.empty()) return indexes;
-  Names weights = those(names, is_weights);
-  if (const Names shards = those(weights, is_one_of_several); !shards.empty()) {
+  if (FileNames indexes = those(names, is_index); !indexes.empty()) return indexes;
+  FileNames weights = those(names, is_weights);
+  if (const FileNames shards = those(weights, is_one_of_several); !shards.empty()) {
     fail(ErrorKind::io, "the folder has shards ({}), but their index.json is missing",
          list_text(shards, 3));
   }
@@ -71,8 +72,8 @@ Names candidates(const Names& names) {
 
 }  // namespace
 
-Names list_folder(const fs::path& folder) {
-  Names names;
+FileNames list_folder(const fs::path& folder) {
+  FileNames names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
@@ -96,8 +97,8 @@ fs::path path_within(const fs::path& folder, std::string_view name) {
 }
 
 fs::path find_checkpoint(const fs::path& folder) {
-  const Names names = list_folder(folder);
-  const Names found = candidates(names);
+  const FileNames names = list_folder(folder);
+  const FileNames found = candidates(names);
   if (found.empty()) {
     fail(ErrorKind::unsupported, "the folder has no checkpoint or index; it {}",
          names.empty() ? "is empty" : "holds " + list_text(names));

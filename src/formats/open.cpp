@@ -15,9 +15,9 @@
 #include "io/sources.hpp"
 
 namespace statedict {
+namespace detail {
 namespace {
 
-using namespace detail;
 namespace fs = std::filesystem;
 
 // Null unless all of the folder is one checkpoint.
@@ -95,19 +95,21 @@ Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
 }
 
 }  // namespace
+}  // namespace detail
 
-Checkpoint open(const fs::path& path, const OpenOptions& options) {
-  return open_with(printable(path.native()), options,
-                   [&](Reading& reading) { return read_path(path, reading); });
+Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
+  return detail::open_with(
+      detail::printable(path.native()), options,
+      [&](detail::Reading& reading) { return detail::read_path(path, reading); });
 }
 
 Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options) {
-  return open_memory(borrowed(bytes.data()), bytes.size(), options);
+  return detail::open_memory(detail::borrowed(bytes.data()), bytes.size(), options);
 }
 
 Checkpoint open(std::vector<std::byte>&& bytes, const OpenOptions& options) {
   const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
-  return open_memory({owner, owner->data()}, owner->size(), options);
+  return detail::open_memory({owner, owner->data()}, owner->size(), options);
 }
 
 }  // namespace statedict

@@ -14,7 +14,7 @@ namespace statedict::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
+using FileNames = std::vector<std::string>;
 
 // Further shards wait under hidden names, so that any number fits the limit on descriptors.
 constexpr std::size_t kMostOpenShards = 128;
@@ -46,7 +46,7 @@ class Replacement {
     const auto taken =
         std::ranges::find_if(names_, [&](const auto& name) { return name_exists(beside(name)); });
     if (!options_.overwrite && taken != names_.end()) fail_exists(*taken);
-    Names obsolete = old_shards();
+    FileNames obsolete = old_shards();
     write_shards(with_ids);
 
     if (!sharded()) {
@@ -81,8 +81,8 @@ class Replacement {
   }
 
   // Only files that the old index names, and that are named like its own shards, are ever removed.
-  [[nodiscard]] Names old_shards() const {
-    Names names = shards_named_by(index_);
+  [[nodiscard]] FileNames old_shards() const {
+    FileNames names = shards_named_by(index_);
     std::erase_if(names, [&](const std::string& name) {
       return !name.starts_with(path_.stem().native() + '-') || name.find('/') != std::string::npos;
     });
@@ -114,7 +114,7 @@ class Replacement {
   }
 
   // Gives the shards names that nothing has, and then switches the index to them.
-  void publish(const Names& names) {
+  void publish(const FileNames& names) {
     std::size_t named = 0;
     try {
       const std::unique_ptr<AtomicFile> index = write_index(names);
@@ -130,9 +130,9 @@ class Replacement {
 
   // The old index needs its shards until it is replaced. So the new ones are published under spare
   // names first, and only then take over the usual ones.
-  void publish_over_old_shards(Names& obsolete) {
+  void publish_over_old_shards(FileNames& obsolete) {
     const std::string tag = fmt::format(".{:08x}", std::random_device()());
-    Names spare;
+    FileNames spare;
     for (std::size_t i = 0; i < names_.size(); ++i)
       spare.push_back(shard_name(path_, i, names_.size(), tag));
     const std::unique_ptr<AtomicFile> usual_index = write_index(names_);
@@ -148,7 +148,7 @@ class Replacement {
     obsolete.insert(obsolete.end(), spare.begin(), spare.end());
   }
 
-  [[nodiscard]] std::unique_ptr<AtomicFile> write_index(const Names& names) const {
+  [[nodiscard]] std::unique_ptr<AtomicFile> write_index(const FileNames& names) const {
     const std::string text = index_text(shards_, names, ids_);
     auto file = std::make_unique<AtomicFile>(index_, text.size(), options_.durable);
     file->write_text(0, text);
@@ -161,7 +161,7 @@ class Replacement {
   std::vector<Shard> shards_;
   const SaveOptions& options_;
   SaveReport& report_;
-  Names names_;
+  FileNames names_;
   std::deque<AtomicFile> files_;
   std::string ids_;
 };

@@ -14,9 +14,9 @@ namespace statedict::detail {
 namespace {
 
 // A rule, bound to the names that it selects this time.
-class Matcher {
+class BoundRule {
  public:
-  Matcher(const Rule& rule, const Items& items, const RuleContext& context)
+  BoundRule(const Rule& rule, const Items& items, const RuleContext& context)
       : field_(rule.text()), names_(rule.others), by_origin_(context.saving) {
     names_.insert(names_.end(), rule.outputs.begin(), rule.outputs.end());
     if (rule.type == Rule::Type::rename && !context.saving) std::swap(field_, names_[0]);
@@ -82,7 +82,7 @@ std::optional<Application> weight_norm_names(const std::string& name) {
 class Pass {
  public:
   Pass(const Rule& rule, const Items& items, const RuleContext& context)
-      : rule_(rule), items_(items), context_(context), matcher_(rule, items, context) {
+      : rule_(rule), items_(items), context_(context), bound_(rule, items, context) {
     if (!rule.others.empty() || rule.type == Rule::Type::weight_norm) index_.emplace(items);
   }
 
@@ -108,7 +108,7 @@ class Pass {
     return out;
   }
 
-  [[nodiscard]] bool may_match_nothing() const { return matcher_.may_match_nothing(); }
+  [[nodiscard]] bool may_match_nothing() const { return bound_.may_match_nothing(); }
 
  private:
   [[nodiscard]] std::optional<Application> names_for(const Item& item) const {
@@ -116,14 +116,14 @@ class Pass {
     if (rule_.type == Rule::Type::weight_norm) {
       std::optional<Application> names = weight_norm_names(item.name);
       const bool found = names && index_->find(names->others[0]) != nullptr &&
-                         matcher_.matches(names->outputs[0], names->outputs[0]);
+                         bound_.matches(names->outputs[0], names->outputs[0]);
       return found ? names : std::nullopt;
     }
-    if (!matcher_.matches(item.name, item.leaf->name)) return std::nullopt;
+    if (!bound_.matches(item.name, item.leaf->name)) return std::nullopt;
     Application names;
     for (std::size_t i = 0; i < rule_.others.size() + rule_.outputs.size(); ++i) {
       (i < rule_.others.size() ? names.others : names.outputs)
-          .push_back(matcher_.related(item.name, i));
+          .push_back(bound_.related(item.name, i));
     }
     if (names.outputs.empty()) names.outputs.push_back(item.name);
     return names;
@@ -162,7 +162,7 @@ class Pass {
   const Rule& rule_;
   const Items& items_;
   const RuleContext& context_;
-  Matcher matcher_;
+  BoundRule bound_;
   std::optional<ItemIndex> index_;
   std::unordered_set<const Item*> consumed_;
 };

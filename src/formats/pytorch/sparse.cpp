@@ -10,7 +10,7 @@
 namespace statedict::detail {
 namespace {
 
-struct Layout {
+struct SparseLayout {
   std::string_view name;
   std::uint64_t number;  // What LibTorch writes instead.
   bool compressed;
@@ -18,7 +18,7 @@ struct Layout {
   bool blocked;
 };
 
-constexpr auto kLayouts = std::to_array<Layout>({
+constexpr auto kLayouts = std::to_array<SparseLayout>({
     {"torch.sparse_coo", 1, false, false, false},
     {"torch.sparse_csr", 2, true, false, false},
     {"torch.sparse_csc", 4, true, true, false},
@@ -26,17 +26,17 @@ constexpr auto kLayouts = std::to_array<Layout>({
     {"torch.sparse_bsc", 6, true, true, true},
 });
 
-const Layout* find_layout(const Value& value) {
+const SparseLayout* find_layout(const Value& value) {
   const auto* name = value.get<std::string>();
-  const auto* const found = std::ranges::find_if(kLayouts, [&](const Layout& layout) {
+  const auto* const found = std::ranges::find_if(kLayouts, [&](const SparseLayout& layout) {
     return name != nullptr ? *name == layout.name : as_count(value) == layout.number;
   });
   return found == kLayouts.end() ? nullptr : found;
 }
 
 // `fields` are the starts of a compressed layout, the indices and the values.
-Value dense_form(const Layout& layout, const Shape& shape, std::span<const Value* const> fields,
-                 Lowering& lowering) {
+Value dense_form(const SparseLayout& layout, const Shape& shape,
+                 std::span<const Value* const> fields, Lowering& lowering) {
   // The parts are named after the methods that give them in Python.
   const std::array<const char*, 3> names = {layout.by_column ? "ccol_indices" : "crow_indices",
                                             !layout.compressed ? "indices"
@@ -75,7 +75,7 @@ std::optional<Value> lower_sparse(const Object& call, Lowering& lowering) {
       call.class_name != "torch._utils._rebuild_sparse_csr_tensor") {
     return std::nullopt;
   }
-  const Layout* const layout = arguments.size() < 2 ? nullptr : find_layout(*arguments[0]);
+  const SparseLayout* const layout = arguments.size() < 2 ? nullptr : find_layout(*arguments[0]);
   if (layout == nullptr) return std::nullopt;
   const std::size_t count = layout->compressed ? 3 : 2;
   const bool from_python = arguments.size() == 2;

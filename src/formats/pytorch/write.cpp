@@ -33,7 +33,7 @@ Shape storage_order(const LazyTensor& tensor) {
 
 // Gives each tensor a storage of just its values. Tied tensors share one, even if one is the
 // other's transpose.
-class Storages {
+class StorageTable {
  public:
   struct Use {
     std::size_t key;
@@ -71,7 +71,7 @@ class Storages {
   std::unordered_multimap<std::size_t, Known> known_;
 };
 
-void pickle_tensor(Pickler& out, const LazyTensor& tensor, const Storages::Use& use) {
+void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::Use& use) {
   const auto* const type = std::ranges::find(kStorageTypes, tensor.dtype, &StorageType::dtype);
   const bool typed = type != kStorageTypes.end();
   const auto integers = [&](const Shape& numbers) {
@@ -100,7 +100,7 @@ void pickle_tensor(Pickler& out, const LazyTensor& tensor, const Storages::Use& 
 }  // namespace
 
 FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options) {
-  Storages storages;
+  StorageTable storages;
   // The pickler meets the tensors in the order of the entries.
   auto entry = plain.entries().begin();
   Pickler pickler([&](Pickler& out, const TensorPtr& tensor) {

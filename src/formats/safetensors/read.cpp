@@ -20,8 +20,6 @@ namespace {
 
 namespace dom = simdjson::dom;
 
-constexpr std::size_t kLengthBytes = 8;
-
 // Where a tensor lies, counted from the end of the header.
 struct Range {
   std::uint64_t begin = 0;

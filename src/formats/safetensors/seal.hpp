@@ -10,6 +10,9 @@
 
 namespace statedict::detail {
 
+/// The header's length comes before it.
+inline constexpr std::size_t kLengthBytes = 8;
+
 /// Metadata keys that start like this are ours, and are never copied from one file to another.
 inline constexpr std::string_view kOwnKeys = "statedict.";
 inline constexpr std::string_view kSealKey = "statedict.crc32";

@@ -15,7 +15,6 @@
 namespace statedict::detail {
 namespace {
 
-constexpr std::size_t kLengthBytes = 8;
 constexpr std::size_t kDataAlignment = 64;
 
 void append_key(std::string& out, std::string_view key) {
