@@ -9,6 +9,15 @@ set(STATEDICT_DEBIAN_REQUIRES pkg-config libre2-dev libdeflate-dev zlib1g-dev li
                               libsimdjson-dev)
 
 set(STATEDICT_DEPENDENCIES Threads::Threads ZLIB::ZLIB fmt::fmt hwy::hwy simdjson::simdjson)
+
+# A newer RE2 has a CMake package, and pkg-config can take minutes over its web of Abseil modules.
+find_package(re2 CONFIG QUIET)
+if(re2_FOUND)
+  list(REMOVE_ITEM STATEDICT_PKGCONFIG_MODULES re2)
+  list(APPEND STATEDICT_CMAKE_PACKAGES re2)
+  list(APPEND STATEDICT_DEPENDENCIES re2::re2)
+endif()
+
 foreach(package IN LISTS STATEDICT_CMAKE_PACKAGES)
   find_package(${package} REQUIRED)
 endforeach()
