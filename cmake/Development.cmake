@@ -13,6 +13,9 @@ else()
 endif()
 
 add_subdirectory(benchmarks)
+if(TARGET statedict_python)
+  add_dependencies(benchmarks statedict_python)
+endif()
 
 if(Eigen3_FOUND AND TARGET GTest::gmock AND RAPIDCHECK_LIBRARY)
   add_subdirectory(tests)
