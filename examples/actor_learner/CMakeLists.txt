@@ -1,3 +1,5 @@
+add_subdirectory(python)
+
 if(NOT TARGET statedict::torch)
   return()
 endif()

@@ -17,8 +17,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.torch
-import statedict as sd
 import torch
+
+import statedict as sd
 
 
 def bits(tensor):
