@@ -18,7 +18,11 @@ namespace statedict::detail {
 /// Throws an `Error`. Pass text that came from a file through `printable`.
 template <class... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+#if FMT_VERSION >= 100000
+  throw_formatted(kind, format.get(), fmt::make_format_args(args...));
+#else
   throw_formatted(kind, format, fmt::make_format_args(args...));
+#endif
 }
 
 /// Throws `ErrorKind::limit`, saying which member of `Limits` to raise.
