@@ -19,7 +19,8 @@ micromamba list -p "$libraries" |
 
 # conda-forge's libraries need its libstdc++, which is newer than the system's.
 cmake -S . -B build/newest -G Ninja --log-level=WARNING "-DCMAKE_CXX_COMPILER=$compiler" \
-  "-DCMAKE_PREFIX_PATH=$libraries" "-DCMAKE_EXE_LINKER_FLAGS=-L$libraries/lib" \
+  "-DCMAKE_PREFIX_PATH=$libraries" \
+  "-DCMAKE_EXE_LINKER_FLAGS=-L$libraries/lib -Wl,-rpath,$libraries/lib" \
   -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O0 -DSTATEDICT_WERROR=ON \
   -DSTATEDICT_BUILD_BRIDGES=OFF "$@"
 cmake --build build/newest -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
