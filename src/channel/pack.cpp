@@ -31,6 +31,7 @@ std::size_t Packing::index_of(const LazyTensor& tensor) const {
 
 void Packing::copy_to(std::byte* block) const {
   Transfer transfer;
+  transfer.reserve(parts_.size());
   for (const auto& [name, tensor, offset] : parts_) {
     transfer.copy(name, tensor, {block + offset, tensor->dtype, tensor->shape});
   }

@@ -131,7 +131,9 @@ class Filler {
     const Pairing& pairing = *step.pairing;
     const LazyTensor& tensor = *pairing.tensor;
     if (tensor.pieces.empty()) return;
-    lazy_tensor(pairing.buffer);  // Throws now for a buffer that could not be written later.
+    // Throws now for a buffer that could not be written later.
+    if (pairing.buffer.data == nullptr || !pairing.buffer.strides.empty())
+      lazy_tensor(pairing.buffer);
     expect_distinct_elements(pairing);
     if (needs_range_check(tensor.dtype, step.dtype)) {
       step.first = first_.stream(pairing.name, pairing.tensor, step.dtype, [](const Chunk&) {});
@@ -185,6 +187,7 @@ class Filler {
   }
 
   void write_sized() {
+    second_.reserve(sized_.size());
     for (const Step& step : steps_) {
       const Field& field = step.pairing->field;
       if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
