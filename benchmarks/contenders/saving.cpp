@@ -37,6 +37,9 @@ Result write_only(const Arguments& arguments) {
   const Model model = load_model(arguments);
   return bench::measure([&] {
     const int file = open(arguments.at(1).c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+    off_t size = 0;
+    for (const auto& [name, tensor] : model) size += static_cast<off_t>(tensor.nbytes());
+    posix_fallocate(file, 0, size);
     for (const auto& [name, tensor] : model) {
       if (write(file, tensor.data(), tensor.nbytes()) != static_cast<ssize_t>(tensor.nbytes())) {
         throw std::runtime_error("cannot write the file");

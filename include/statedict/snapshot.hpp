@@ -1,8 +1,6 @@
-// Copies of a model whose weights keep changing: frozen, saved in the background, or averaged.
+// Copies of a model whose weights keep changing: frozen or averaged.
 #pragma once
 
-#include <filesystem>
-#include <future>
 #include <utility>
 
 #include "statedict/load.hpp"
@@ -12,8 +10,6 @@ namespace statedict {
 
 namespace detail {
 STATEDICT_API Checkpoint snapshot(const Field& model);
-STATEDICT_API std::future<SaveReport> save_async(const std::filesystem::path& path,
-                                                 const Field& model, const SaveOptions& options);
 STATEDICT_API LoadReport soft_update(const Field& target, const Field& source, double tau,
                                      const LoadOptions& options);
 }  // namespace detail
@@ -24,16 +20,6 @@ STATEDICT_API LoadReport soft_update(const Field& target, const Field& source, d
 template <class Model = Dict>
 [[nodiscard]] Checkpoint snapshot(const Model& model) {
   return detail::snapshot(detail::hold(model));
-}
-
-/// Takes a snapshot, and saves it on another thread, where the callbacks of `options` run too. The
-/// model may change as soon as this returns. Every `Error` comes through the future, whose
-/// destructor waits for the save.
-template <class Model = Dict>
-[[nodiscard]] std::future<SaveReport> save_async(const std::filesystem::path& path,
-                                                 const Model& model,
-                                                 const SaveOptions& options = {}) {
-  return detail::save_async(path, detail::hold(model), options);
 }
 
 /// Sets `target = tau * source + (1 - tau) * target` for each floating-point field, where `tau` is

@@ -7,6 +7,7 @@
 #include "core/internal.hpp"
 #include "core/memory.hpp"
 #include "plan/describe.hpp"
+#include "statedict/save_async.hpp"
 
 namespace statedict::detail {
 

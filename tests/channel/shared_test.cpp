@@ -35,9 +35,7 @@ class Child {
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
-  ~Child() {
-    EXPECT_TRUE(id_ == 0 || dies()) << "it had failed by itself";
-  }
+  ~Child() { EXPECT_TRUE(id_ == 0 || dies()) << "it had failed by itself"; }
 
   void signal(int number) const { kill(id_, number); }
   bool succeeds() { return status() == 0; }

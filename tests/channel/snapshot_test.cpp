@@ -7,6 +7,7 @@
 #include <random>
 
 #include "channel/support.hpp"
+#include "statedict/save_async.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"

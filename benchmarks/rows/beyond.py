@@ -39,7 +39,8 @@ ROWS = [
         cpp("loading", "fresh", PT),
         [
             Peer("torch.load", python(torch_load, PT)),
-            Floor("the disk's sequential rate", cpp("floor", "direct", PT), within=1.11),
+            Floor("the disk, O_DIRECT", cpp("floor", "direct", PT), within=1.11),
+            Floor("pread and CRC", cpp("floor", "fresh", PT, "crc")),
         ],
         before_each=evict,
     ),
