@@ -1,0 +1,34 @@
+// What a release wrote beside checkpoints, which every later one must read.
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "support/tensors.hpp"
+
+namespace statedict::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+TEST(Stored, ARecordingOfVersion1) {
+  Trace trace(fs::path(STATEDICT_STORED "/v1/recording.pt"));
+  EXPECT_THAT(floats(trace.input()), testing::ElementsAre(1, 2));
+  trace.check("0", std::vector<float>{5, -5});
+  trace.check("1", std::vector<float>{5, 0});
+  EXPECT_TRUE(trace.report());
+}
+
+TEST(Stored, ASharedChannelOfVersion1) {
+  const std::string name = "stored-" + std::to_string(getpid());
+  const fs::path folder = "/dev/shm/statedict-" + std::to_string(geteuid()) + '-' + name;
+  fs::copy(STATEDICT_STORED "/v1/channel", folder);
+  fs::permissions(folder, fs::perms::owner_all);
+  Tensor weight;
+  int epoch = 0;
+  EXPECT_EQ(Channel::shared(name).subscribe().update({{"w", weight}, {"epoch", epoch}}), 7);
+  Channel::remove(name);
+  EXPECT_THAT(floats(weight), testing::ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_EQ(epoch, 4);
+}
+
+}  // namespace
+}  // namespace statedict::test
