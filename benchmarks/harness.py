@@ -15,6 +15,8 @@ HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("STATEDICT_BUILD", HERE.parent / "build" / "release"))
 INPUTS = Path(os.environ.get("STATEDICT_BENCH_INPUTS", HERE.parent / "build" / "bench-inputs"))
 MIB = 2**20
+SLACK = 64 * MIB
+"""The memory that a job may add beyond its tensors."""
 
 
 def _call(function: Callable[..., object]) -> list[str]:

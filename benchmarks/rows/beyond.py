@@ -3,9 +3,11 @@
 import os
 import shutil
 
-from harness import Floor, Input, Peer, Row, cpp, python
+from harness import SLACK, Floor, Input, Peer, Row, cpp, python
 from inputs import llama
-from rows.loading import PT, SLACK, load_file_and, torch_load
+from peers import load_file_and, torch_load
+
+PT = llama("pt")
 
 
 def download_gpt2(path: str) -> None:

@@ -1,18 +1,11 @@
 """Loading files that are in the page cache. Our side is contenders/loading.cpp."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
 
 from contender import Result, measure
-from harness import BUILD, MIB, Floor, Peer, Row, cpp, process, python
+from harness import BUILD, SLACK, Floor, Peer, Row, cpp, process, python
 from inputs import llama, small_tensors
-
-
-def torch_load(path: str) -> Result:
-    import torch
-
-    return measure(lambda: torch.load(path))
+from peers import load_file_and, torch_load
 
 
 def torch_map(path: str) -> Result:
@@ -28,22 +21,8 @@ def torch_map_and_copy(path: str) -> Result:
     return measure(lambda: {k: model[k].copy_(t) for k, t in torch.load(path, mmap=True).items()})
 
 
-def load_file_and(path: str, then: str) -> Result:
-    """`load_file` may only map the file, so a copy is what brings the bytes into memory."""
-    from safetensors.torch import load_file
-
-    steps: dict[str, Callable[[Any], Any]] = {
-        "nothing": lambda t: t,
-        "clone": lambda t: t.clone(),
-        "float": lambda t: t.float(),
-        "transpose": lambda t: t.t().contiguous(),
-    }
-    return measure(lambda: {name: steps[then](t) for name, t in load_file(path).items()})
-
-
 PT, SAFETENSORS = llama("pt"), llama("safetensors")
 SMALL_PT, SMALL_SAFETENSORS = small_tensors("pt"), small_tensors("safetensors")
-SLACK = 64 * MIB
 MAP_AND_COPY = "torch.load(mmap=True), copy_"
 
 ROWS = [

@@ -4,8 +4,11 @@ import importlib
 import sys
 
 from contender import Result, measure
-from harness import BUILD, Peer, Row, python
-from rows.loading import PT, SLACK, SMALL_PT, torch_load
+from harness import BUILD, SLACK, Peer, Row, python
+from inputs import llama, small_tensors
+from peers import torch_load
+
+PT, SMALL_PT = llama("pt"), small_tensors("pt")
 
 
 def statedict_load(path: str) -> Result:

@@ -3,7 +3,7 @@
 import os
 
 from contender import Result, measure
-from harness import INPUTS, MIB, Floor, Peer, Row, cpp, python
+from harness import INPUTS, SLACK, Floor, Peer, Row, cpp, python
 from inputs import llama
 
 
@@ -36,7 +36,7 @@ def row(name: str, job: str, extension: str, speedup: float | None, *options: st
                 "write and fsync" if durable else "write", cpp("saving", "floor", *files, *options)
             ),
         ],
-        memory_limit=lambda: 64 * MIB,
+        memory_limit=lambda: SLACK,
         before_each=remove_outputs,
     )
 

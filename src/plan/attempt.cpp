@@ -76,7 +76,7 @@ class Search {
     for (const Missing& field : bare.missing) memories.push_back(field.data ? field.data : &field);
     std::ranges::sort(memories);
     const auto needed =
-        static_cast<std::size_t>(std::ranges::unique(memories).begin() - memories.begin());
+        static_cast<std::size_t>(std::unique(memories.begin(), memories.end()) - memories.begin());
     const std::size_t least = options_.transforms.empty() ? needed : needed / kMostPartsPerTensor;
 
     for (const Branch& branch : names_.branches) {

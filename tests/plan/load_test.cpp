@@ -190,7 +190,8 @@ TEST(Load, AWrongChecksumOrACancelLeavesTheModelAsItWas) {
   const auto cancel = [](std::uint64_t, std::uint64_t) { throw std::logic_error("cancelled"); };
   EXPECT_THROW(load(net, open(bytes), {.progress = cancel}), std::logic_error);
   const Tensor last = load_tensor(fixture("loading/net.pt"), "head.bias");
-  std::ranges::search(bytes, std::as_bytes(last.values<float>())).back() ^= std::byte{1};
+  const auto stored = std::as_bytes(last.values<float>());
+  *std::search(bytes.begin(), bytes.end(), stored.begin(), stored.end()) ^= std::byte{1};
   EXPECT_ERROR(load(net, open(bytes)), checksum, "head.bias", "verify_checksums");
   EXPECT_TRUE(untouched(net));
 

@@ -1,0 +1,25 @@
+"""The peers that several families of rows share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from contender import Result, measure
+
+
+def torch_load(path: str) -> Result:
+    import torch
+
+    return measure(lambda: torch.load(path))
+
+
+def load_file_and(path: str, then: str) -> Result:
+    """`load_file` may only map the file, so a copy is what brings the bytes into memory."""
+    from safetensors.torch import load_file
+
+    steps: dict[str, Callable[[Any], Any]] = {
+        "nothing": lambda t: t,
+        "clone": lambda t: t.clone(),
+        "float": lambda t: t.float(),
+        "transpose": lambda t: t.t().contiguous(),
+    }
+    return measure(lambda: {name: steps[then](t) for name, t in load_file(path).items()})
