@@ -56,10 +56,11 @@ class Contender:
     command: Sequence[Argument]
     whole_process: bool = False
 
-    def run(self, first: Result | None = None) -> Result:
+    def run(self, first: Result | None = None, page_cache: int = 0) -> Result:
         """The first run checks its result, and tells the later ones how much memory to warm."""
         command = [os.fspath(argument) for argument in self.command]
-        environment = os.environ | ({WARM: str(first.added or 0)} if first else {CHECK: "1"})
+        setting = {WARM: str((first.added or 0) + page_cache)} if first else {CHECK: "1"}
+        environment = os.environ | setting
         start = time.perf_counter()
         output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
         if self.whole_process:
@@ -111,3 +112,5 @@ class Row:
     time_limit: float | None = None
     before_each: Callable[[], None] | None = None
     """Runs before every contender, for instance to empty the page cache."""
+    page_cache: int = 0
+    """The bytes that the job adds to the page cache, for which memory is warmed too."""

@@ -45,6 +45,7 @@ ROWS = [
             Floor("pread and CRC", cpp("floor", "fresh", PT, "crc")),
         ],
         before_each=evict,
+        page_cache=2**31,
     ),
     Row(
         "load-gpt2",

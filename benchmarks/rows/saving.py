@@ -38,6 +38,7 @@ def row(name: str, job: str, extension: str, speedup: float | None, *options: st
         ],
         memory_limit=lambda: SLACK,
         before_each=remove_outputs,
+        page_cache=2**31,
     )
 
 
