@@ -60,7 +60,7 @@ def test_counts_and_extremes_match_pytorch(diff):
     for key, errors in {"absolute": error, "relative": error / expected.abs()}.items():
         index = tuple(value[key]["index"])
         assert value[key]["error"] == errors.max() == errors[index]
-        assert float(value[key]["actual"]) == pytest.approx(actual[index], rel=1e-7)
+        assert float(value[key]["actual"]) == pytest.approx(actual[index].item(), rel=1e-7)
     assert "diagnosis" not in value
 
 
