@@ -58,12 +58,12 @@ Totals totals_of(const Item& item) {
 }
 
 Inventory::Inventory(Checkpoint source) : checkpoint(std::move(source)) {
-  Names names = name_values(*Internal::subtree(checkpoint).root, tree().limits, Leaves::all);
-  branches = std::move(names.branches);
+  const Names& names = Internal::subtree(checkpoint).names();
+  branches = names.branches;
   items.reserve(names.leaves.size());
-  for (Leaf& leaf : names.leaves) {
+  for (const Leaf& leaf : names.leaves) {
     const auto* node = leaf.value->get<TensorValue>();
-    items.push_back({std::move(leaf.name), leaf.value, node == nullptr ? nullptr : node->tensor});
+    items.push_back({std::string(leaf.name), leaf.value, node == nullptr ? nullptr : node->tensor});
   }
   find_ties(items);
   for (const Item& item : items) {

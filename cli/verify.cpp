@@ -62,10 +62,10 @@ std::string verdict(const Coverage& coverage, bool no_verify) {
 std::string verification(const Checkpoint& checkpoint, const InputArguments& input) {
   const Subtree& subtree = Internal::subtree(checkpoint);
   const Limits& limits = subtree.tree->limits;
-  Names names = name_values(*subtree.root, limits, Leaves::tensors);
+  const Names names = name_values(*subtree.root, limits, Leaves::tensors);
   std::vector<Stored> tensors;
-  for (Leaf& leaf : names.leaves) {
-    add_stored(tensors, std::move(leaf.name), *leaf.value->get<TensorValue>(), limits);
+  for (const Leaf& leaf : names.leaves) {
+    add_stored(tensors, std::string(leaf.name), *leaf.value->get<TensorValue>(), limits);
   }
   ProgressBar progress("verifying");
   Transfer transfer(transfer_options(input, progress));

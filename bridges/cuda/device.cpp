@@ -84,6 +84,12 @@ class Gpu final : public Device {
     return pinned_pool().lend(bytes);
   }
 
+  // Under unified addressing, all of a process's GPUs have one.
+  [[nodiscard]] const void* address_space() const noexcept override {
+    static const char unified = 0;
+    return &unified;
+  }
+
  private:
   // Waits for this copy alone, and asleep, so that the other thread gets the CPU.
   void copy(void* to, const void* from, std::size_t bytes) const {

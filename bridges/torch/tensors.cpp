@@ -60,6 +60,9 @@ class StorageDevice final : public Device {
     }
     return {staging, staging->data_ptr()};
   }
+  [[nodiscard]] const void* address_space() const noexcept override {
+    return storage_.unsafeGetStorageImpl();
+  }
 
  private:
   // The caller's stream orders the copy after the work that the caller has queued.

@@ -20,6 +20,9 @@ class STATEDICT_API Device {
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
   /// A staging buffer, aligned to 16 bytes. Override it to hand out pinned memory.
   virtual std::shared_ptr<void> allocate_staging(std::size_t bytes);
+  /// Buffers with equal addresses are one memory, and so tied, only if their devices return the
+  /// same here. Override it if several objects stand for one device.
+  [[nodiscard]] virtual const void* address_space() const noexcept { return this; }
 };
 
 /// Says where a tensor's values lie. It owns none of them, and can itself be a field.

@@ -23,7 +23,7 @@ class STATEDICT_API Entry {
   /// Its path in the tree, joined with dots. A bare tensor is named "tensor".
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] DType dtype() const noexcept;
-  [[nodiscard]] const Shape& shape() const noexcept;
+  [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   /// Reads the values into new memory and checks the file's checksum. Throws `Error`.
   [[nodiscard]] Tensor read() const;
   /// Like `read`, but maps the file where the bytes allow. Such a view sees later writes to the
@@ -35,6 +35,7 @@ class STATEDICT_API Entry {
   Entry() = default;
 
   std::string name_;
+  Shape shape_;
   std::shared_ptr<const detail::LazyTensor> tensor_;
 };
 

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "plan/describe.hpp"
+#include "plan/load.hpp"
 
 namespace statedict {
 
@@ -71,7 +72,14 @@ void Channel::send(const Field& model, std::uint64_t version) const {
 std::optional<std::uint64_t> Subscriber::apply(const Field& model, const LoadOptions& options) {
   if (held(exchange_).stamp() == stamp_) return std::nullopt;
   const detail::Publication latest = exchange_->take();
-  detail::load(model, latest.weights, options);
+  bool kept = static_cast<bool>(options.where);  // It may keep the entries that it is shown.
+  try {
+    detail::load(model, latest.weights, options,
+                 [&](const detail::Match& match) { kept = kept || match.keeps_source(); });
+  } catch (const Error& error) {
+    rethrow_in(fmt::format("version {}", latest.version), error);
+  }
+  if (latest.recycle && !kept) latest.recycle();
   stamp_ = latest.stamp;
   return version_ = latest.version;
 }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -14,6 +15,8 @@ struct Publication {
   std::uint64_t stamp;
   std::uint64_t version;
   Checkpoint weights;  ///< Its memory is not reused while anything of it lives.
+  /// May be unset. Calling it says that nothing of `weights` is or will be in use any more.
+  std::function<void()> recycle = {};
 };
 
 class Exchange {

@@ -6,7 +6,6 @@
 
 #include "channel/exchange.hpp"
 #include "channel/pack.hpp"
-#include "core/fail.hpp"
 #include "core/memory.hpp"
 
 namespace statedict::detail {
@@ -64,7 +63,7 @@ class LocalExchange final : public Exchange {
   void publish(const Checkpoint& weights, std::uint64_t version) override {
     std::optional<Publication> other =
         Publication{0, version,
-                    pack(weights, fmt::format("version {} of the channel", version),
+                    pack(weights, "the channel",
                          [&](std::size_t bytes) { return pool_->lend(bytes); })};
     std::unique_lock lock(mutex_);
     if (latest_) expect_newer(version, latest_->version);

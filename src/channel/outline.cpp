@@ -30,7 +30,7 @@ LazyTensor tensor_of(const Value& id, const Locator& locate) {
   if (tuple != nullptr && tuple->items.size() >= 2 && tuple->items[0]->is<std::string>() &&
       std::all_of(tuple->items.begin() + 1, tuple->items.end(), is_integer)) {
     const auto number = [&](std::size_t i) { return *tuple->items[i]->get<std::int64_t>(); };
-    Shape shape(tuple->items.size() - 2);
+    Dims shape(tuple->items.size() - 2);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = number(axis + 2);
     if (const std::optional<DType> dtype = parse_dtype(*tuple->items[0]->get<std::string>())) {
       return locate(*dtype, std::move(shape), static_cast<std::uint64_t>(number(1)));

@@ -18,7 +18,7 @@ Checkpoint as_plain_data(const Checkpoint& source);
 std::string write_outline(const Packing& packing);
 
 /// Makes the row-major tensor that lies at `offset` of the packing.
-using Locator = std::function<LazyTensor(DType dtype, Shape shape, std::uint64_t offset)>;
+using Locator = std::function<LazyTensor(DType dtype, Dims shape, std::uint64_t offset)>;
 
 /// The result does not point into `outline`. Messages call it `name`. Throws `ErrorKind::corrupt`.
 Checkpoint read_outline(std::string_view outline, std::string name, const Locator& locate);

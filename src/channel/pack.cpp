@@ -9,15 +9,17 @@ namespace statedict::detail {
 
 Packing::Packing(Checkpoint source) : source_(std::move(source)) {
   constexpr std::uint64_t kCacheLine = 64;
-  const std::vector<Entry>& entries = source_.entries();
-  parts_.reserve(entries.size());
-  indices_.reserve(entries.size());
+  const std::vector<Leaf>& leaves = Internal::subtree(source_).names().leaves;
+  parts_.reserve(leaves.size());
+  indices_.reserve(leaves.size());
   ReadBudget budget;
-  for (const Entry& entry : entries) {
-    const TensorPtr& tensor = Internal::tensor(entry);
+  for (const Leaf& leaf : leaves) {
+    const auto* node = leaf.value->get<TensorValue>();
+    if (node == nullptr) continue;
+    const TensorPtr& tensor = node->tensor;
     if (!indices_.try_emplace(tensor.get(), parts_.size()).second) continue;
-    budget.admit(entry.name(), *tensor);
-    parts_.push_back({entry.name(), tensor, bytes_});
+    budget.admit(leaf.name, *tensor);
+    parts_.push_back({leaf.name, tensor, bytes_});
     bytes_ = (bytes_ + tensor->nbytes() + kCacheLine - 1) / kCacheLine * kCacheLine;
     if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
   }
@@ -52,8 +54,7 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   const StoragePtr storage = memory_storage(block, packing.bytes());
   const Value* const root = clone(*subtree.root, *tree, [&](const TensorPtr& tensor) {
     const std::uint64_t offset = packing.parts()[packing.index_of(*tensor)].offset;
-    return std::make_shared<LazyTensor>(
-        dense_tensor(storage, tensor->dtype, tensor->shape, offset));
+    return tree->share(dense_tensor(storage, tensor->dtype, tensor->shape, offset));
   });
   return Internal::checkpoint(tree, root);
 }

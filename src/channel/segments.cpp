@@ -70,6 +70,12 @@ bool Segment::try_lock(Access access) const {
   return false;
 }
 
+bool Segment::unlock() const noexcept {
+  struct flock lock {};
+  lock.l_type = F_UNLCK;
+  return fcntl(descriptor_, F_OFD_SETLK, &lock) == 0;
+}
+
 std::uint64_t Segment::size() const { return static_cast<std::uint64_t>(status_of(*this).st_size); }
 
 bool Segment::reserve(std::uint64_t bytes) const {

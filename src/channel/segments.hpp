@@ -15,7 +15,10 @@ class Segment {
  public:
   explicit Segment(int descriptor) : descriptor_(descriptor) {}
   Segment(Segment&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Segment& operator=(Segment&&) = delete;
+  Segment& operator=(Segment&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
   ~Segment();
 
   enum class Access { read, write };
@@ -23,6 +26,8 @@ class Segment {
   /// Never waits. Going from `write` to `read` leaves no gap. A lock belongs to this opening of the
   /// file, so it holds against other threads too.
   [[nodiscard]] bool try_lock(Access access) const;
+  /// False if the lock may still be held.
+  [[nodiscard]] bool unlock() const noexcept;
   [[nodiscard]] std::uint64_t size() const;
   /// Gives the file at least `bytes`, with memory behind each. False if there is no room.
   [[nodiscard]] bool reserve(std::uint64_t bytes) const;

@@ -17,15 +17,19 @@
 
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
+#include "channel/openings.hpp"
 #include "channel/outline.hpp"
+#include "channel/readings.hpp"
 #include "channel/segments.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "io/bytes.hpp"
 
 namespace statedict::detail {
 namespace {
 
 using Access = Segment::Access;
+using Loan = Openings::Loan;
 
 constexpr const char* kControlFile = "control";
 // A slot that this many publications in a row did not need gives its memory back.
@@ -98,7 +102,7 @@ class SharedExchange final : public Exchange {
     const auto [index, file] = claim();
     trim(kIdlePublications);
     Control::Slot& slot = control_->slots[index];
-    resize(slot, file, packing.bytes() + outline.size());
+    resize(slot, *file, packing.bytes() + outline.size());
     const std::shared_ptr<std::byte> block = mapping(index, Access::write);
     packing.copy_to(block.get());
     std::memcpy(block.get() + packing.bytes(), outline.data(), outline.size());
@@ -106,7 +110,7 @@ class SharedExchange final : public Exchange {
     slot.outline_bytes = outline.size();
     slot.version = version;
     // Lets subscribers in, and keeps other publishers out until the slot is the latest.
-    static_cast<void>(file.try_lock(Access::read));
+    static_cast<void>(file->try_lock(Access::read));
     flip(index, version);
   }
 
@@ -114,8 +118,8 @@ class SharedExchange final : public Exchange {
     for (;; std::this_thread::yield()) {
       const std::uint64_t stamp = this->stamp();
       const std::uint64_t index = stamp % Control::kSlots;
-      Segment file = open(index);
-      if (file.try_lock(Access::read) && this->stamp() == stamp) {
+      Loan file = open(index);
+      if (file->try_lock(Access::read) && this->stamp() == stamp) {
         return read(stamp, std::move(file));
       }
     }
@@ -133,14 +137,13 @@ class SharedExchange final : public Exchange {
   };
   // A version that somebody reads.
   struct Hold {
-    Segment lock;
+    Loan lock;
     std::shared_ptr<std::byte> block;
   };
 
-  // Each use opens the file anew: a forked child would share the locks of a cached opening.
-  [[nodiscard]] Segment open(std::uint64_t index) const {
+  [[nodiscard]] Loan open(std::uint64_t index) const {
     try {
-      return folder_.open(std::to_string(index));
+      return openings_->lend(folder_, index);
     } catch (const Error&) {
       static_cast<void>(stamp());  // Throws the better error if the channel has just been removed.
       throw;
@@ -162,17 +165,17 @@ class SharedExchange final : public Exchange {
   }
 
   // The slot's file, locked for writing, unless it is the latest or somebody uses it.
-  [[nodiscard]] std::optional<Segment> try_claim(std::uint64_t index) const {
+  [[nodiscard]] std::optional<Loan> try_claim(std::uint64_t index) const {
     if (is_latest(index)) return std::nullopt;
-    Segment file = open(index);
-    if (!file.try_lock(Access::write) || is_latest(index)) return std::nullopt;
+    Loan file = open(index);
+    if (!file->try_lock(Access::write) || is_latest(index)) return std::nullopt;
     return file;
   }
 
   // Takes the lowest free slot, so that the higher ones fall idle.
-  std::pair<std::uint64_t, Segment> claim() {
+  std::pair<std::uint64_t, Loan> claim() {
     for (std::uint64_t index = 0; index < Control::kSlots; ++index) {
-      std::optional<Segment> file = try_claim(index);
+      std::optional<Loan> file = try_claim(index);
       if (!file) continue;
       for (std::uint64_t count = control_->slots_in_use; count <= index;) {
         control_->slots_in_use.compare_exchange_weak(count, index + 1);
@@ -212,9 +215,9 @@ class SharedExchange final : public Exchange {
       Control::Slot& slot = control_->slots[index];
       const std::uint64_t used = slot.used;
       if (used == 0 || (used - 1) / Control::kSlots + age > stamp() / Control::kSlots) continue;
-      if (const std::optional<Segment> file = try_claim(index)) {
+      if (const std::optional<Loan> file = try_claim(index)) {
         slot.capacity = 0;
-        file->clear();
+        (*file)->clear();
         slot.used = 0;
       }
     }
@@ -228,7 +231,7 @@ class SharedExchange final : public Exchange {
     Mapping& kept = mappings_[{index, access}];
     if (kept.data && kept.bytes >= bytes) return kept.data;
     lock.unlock();
-    Mapping fresh{open(index).map(bytes, access), bytes};
+    Mapping fresh{open(index).release().map(bytes, access), bytes};
     lock.lock();
     std::swap(kept, fresh);
     std::shared_ptr<std::byte> data = kept.data;
@@ -236,29 +239,27 @@ class SharedExchange final : public Exchange {
     return data;
   }
 
-  Publication read(std::uint64_t stamp, Segment lock) {
+  Publication read(std::uint64_t stamp, Loan lock) {
     const std::uint64_t index = stamp % Control::kSlots;
     const Control::Slot& slot = control_->slots[index];
     const std::uint64_t version = slot.version;
     const std::uint64_t data_bytes = slot.data_bytes;
     const std::uint64_t outline_bytes = slot.outline_bytes;
-    std::string name = fmt::format("version {} of the channel '{}'", version, name_);
     if (!fits_within(data_bytes, outline_bytes, slot.capacity)) {
-      fail(ErrorKind::corrupt, "{} is damaged; remove the channel", name);
+      fail(ErrorKind::corrupt, "version {} of the channel '{}' is damaged; remove the channel", version, name_);
     }
     const auto hold = std::make_shared<Hold>(Hold{std::move(lock), mapping(index, Access::read)});
-    const StoragePtr storage = memory_storage({hold, hold->block.get()}, data_bytes);
-    const auto* const outline = reinterpret_cast<const char*>(hold->block.get() + data_bytes);
-    return {stamp, version,
-            read_outline({outline, outline_bytes}, std::move(name),
-                         [&](DType dtype, Shape shape, std::uint64_t offset) {
-                           return dense_tensor(storage, dtype, std::move(shape), offset);
-                         })};
+    const std::byte* const block = hold->block.get();
+    const std::string_view outline = as_text({block + data_bytes, outline_bytes});
+    auto [weights, recycle] = readings_.read({hold, block}, data_bytes, outline);
+    return {stamp, version, std::move(weights), std::move(recycle)};
   }
 
   std::string name_;
   SegmentFolder folder_;
   std::shared_ptr<Control> control_;
+  std::shared_ptr<Openings> openings_ = std::make_shared<Openings>();
+  Readings readings_{fmt::format("the channel '{}'", name_)};
   std::mutex mutex_;
   std::map<std::pair<std::uint64_t, Access>, Mapping> mappings_;
 };

@@ -107,18 +107,18 @@ std::vector<Pair> pair_by_name(const Checkpoint& actual, const Checkpoint& expec
     const Item& item = pairing.expected[i];
     const std::optional<std::size_t> partner = pairing.partners[i];
     if (!partner) {
-      if (item.selected) pairs.emplace_back(item.name, nullptr, item.leaf->value);
+      if (item.selected) pairs.emplace_back(std::string(item.name), nullptr, item.leaf->value);
       continue;
     }
     paired[*partner] = true;
     const Item& other = pairing.actual[*partner];
     if ((item.selected || other.selected) && e.kept[i].selected && a.kept[*partner].selected) {
-      pairs.emplace_back(item.name, other.leaf->value, item.leaf->value);
+      pairs.emplace_back(std::string(item.name), other.leaf->value, item.leaf->value);
     }
   }
   for (std::size_t i = 0; i < a.items.size(); ++i) {
     const Item& item = pairing.actual[i];
-    if (item.selected && !paired[i]) pairs.emplace_back(item.name, item.leaf->value, nullptr);
+    if (item.selected && !paired[i]) pairs.emplace_back(std::string(item.name), item.leaf->value, nullptr);
   }
   return pairs;
 }

@@ -35,9 +35,10 @@ Checkpoint Internal::checkpoint(std::shared_ptr<const Tree> tree, const Value* r
   return Checkpoint(std::move(subtree));
 }
 
-Entry Internal::entry(std::string name, TensorPtr tensor) {
+Entry Internal::entry(std::string_view name, TensorPtr tensor) {
   Entry entry;
-  entry.name_ = std::move(name);
+  entry.name_ = name;
+  entry.shape_ = tensor->shape;
   entry.tensor_ = std::move(tensor);
   return entry;
 }
@@ -47,7 +48,6 @@ Entry Internal::entry(std::string name, TensorPtr tensor) {
 using namespace detail;
 
 DType Entry::dtype() const noexcept { return tensor_->dtype; }
-const Shape& Entry::shape() const noexcept { return tensor_->shape; }
 
 Checkpoint::Checkpoint() {
   const auto tree = std::make_shared<Tree>();
@@ -126,7 +126,7 @@ Entry Checkpoint::tensor_entry() const {
     fail(ErrorKind::mismatch, "{} is {}, not a tensor or a number", subtree_->description(),
          repr(*subtree_->root));
   }
-  return Internal::entry(subtree_->path.empty() ? std::string(kBareTensorName) : subtree_->path,
+  return Internal::entry(subtree_->path.empty() ? kBareTensorName : subtree_->path,
                          std::move(tensor));
 }
 

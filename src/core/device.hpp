@@ -15,4 +15,9 @@ std::shared_ptr<void> allocate_staging(Device& device, std::size_t bytes);
 /// Whether `device_storage` made it.
 bool is_on_device(const Storage& storage);
 
+/// Null for the host's.
+inline const void* address_space_of(const Buffer& buffer) {
+  return buffer.device ? buffer.device->address_space() : nullptr;
+}
+
 }  // namespace statedict::detail

@@ -34,7 +34,7 @@ struct Internal {
                                std::string path = {});
   static const Subtree& subtree(const Checkpoint& checkpoint) { return *checkpoint.subtree_; }
 
-  static Entry entry(std::string name, TensorPtr tensor);
+  static Entry entry(std::string_view name, TensorPtr tensor);
   static const TensorPtr& tensor(const Entry& entry) { return entry.tensor_; }
 
   /// A tensor whose every byte the caller is about to write.

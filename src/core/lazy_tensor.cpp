@@ -16,11 +16,11 @@ std::uint64_t span_bytes(DType dtype, Extents shape, Extents strides) {
 
 }  // namespace
 
-LazyTensor unreadable_tensor(DType dtype, Shape shape, ErrorKind kind, const std::string& reason) {
+LazyTensor unreadable_tensor(DType dtype, Dims shape, ErrorKind kind, const std::string& reason) {
   return {.dtype = dtype, .shape = std::move(shape), .failure = Error(kind, reason)};
 }
 
-LazyTensor strided_tensor(StoragePtr storage, DType dtype, Shape shape, Shape strides,
+LazyTensor strided_tensor(StoragePtr storage, DType dtype, Dims shape, Dims strides,
                           std::uint64_t offset, Encoding encoding) {
   const auto refuse = [&](ErrorKind kind, const std::string& reason) {
     return unreadable_tensor(dtype, shape, kind, reason);
@@ -34,13 +34,14 @@ LazyTensor strided_tensor(StoragePtr storage, DType dtype, Shape shape, Shape st
     return refuse(ErrorKind::limit,
                   fmt::format("its shape {} is negative or too large", shape_text(shape)));
   }
-  if (!checked_span(shape, strides)) {
+  const std::optional<std::int64_t> span = checked_span(shape, strides);
+  if (!span) {
     return refuse(ErrorKind::corrupt, fmt::format("its strides {} do not suit its shape {}",
                                                   shape_text(strides), shape_text(shape)));
   }
   LazyTensor tensor{.dtype = dtype};
   if (*count > 0) {
-    const std::uint64_t bytes = span_bytes(dtype, shape, strides);
+    const std::uint64_t bytes = static_cast<std::uint64_t>(*span) * element_size(dtype);
     if (!fits_within(offset, bytes, storage->size())) {
       return refuse(ErrorKind::corrupt,
                     fmt::format("its storage is too short: it needs {} bytes at offset {}, and the "
@@ -57,15 +58,15 @@ LazyTensor strided_tensor(StoragePtr storage, DType dtype, Shape shape, Shape st
   return tensor;
 }
 
-LazyTensor dense_tensor(StoragePtr storage, DType dtype, Shape shape, std::uint64_t offset,
+LazyTensor dense_tensor(StoragePtr storage, DType dtype, Dims shape, std::uint64_t offset,
                         Encoding encoding) {
-  Shape strides = checked_numel(shape) ? row_major_strides(shape) : Shape{};
+  Dims strides = checked_numel(shape) ? row_major_strides(shape) : Dims{};
   return strided_tensor(std::move(storage), dtype, std::move(shape), std::move(strides), offset,
                         encoding);
 }
 
 LazyTensor lazy_tensor(const Buffer& buffer) {
-  Shape strides = validated_strides(buffer.shape, buffer.strides);
+  Dims strides = validated_strides(buffer.shape, buffer.strides);
   const std::uint64_t bytes = span_bytes(buffer.dtype, buffer.shape, strides);
   if (bytes > 0 && buffer.data == nullptr) {
     fail(ErrorKind::invalid_argument, "a buffer of shape {} has no data", shape_text(buffer.shape));
@@ -88,7 +89,7 @@ bool are_tied(const LazyTensor& a, const LazyTensor& b) {
 
 std::size_t tie_hash(const LazyTensor& tensor) {
   if (tensor.pieces.empty()) return std::hash<const void*>{}(&tensor);
-  const Piece& first = tensor.pieces.front();
+  const Piece& first = tensor.pieces[0];
   std::size_t hash = std::hash<StoragePtr>{}(first.storage) * 31 + first.offset;
   for (const std::int64_t extent : tensor.shape) hash = hash * 31 + extent;
   for (const std::int64_t stride : first.strides) hash = hash * 31 + stride;

@@ -31,7 +31,7 @@ struct Piece {
   DType dtype = DType::float32;  ///< As stored. Values are converted to the tensor's dtype.
   Encoding encoding = {};
   std::uint64_t offset = 0;  ///< Of the first element, in bytes.
-  Shape strides = {};        ///< In elements.
+  Dims strides = {};         ///< In elements.
   Shape origin = {};         ///< Where the box starts. Empty if it is the whole tensor.
   Shape extents = {};        ///< Empty if it is the whole tensor.
 
@@ -40,9 +40,9 @@ struct Piece {
 
 struct LazyTensor {
   DType dtype = DType::float32;
-  Shape shape = {};  ///< Has passed `checked_numel`, unless `failure` is set.
+  Dims shape = {};  ///< Has passed `checked_numel`, unless `failure` is set.
   /// They cover each element exactly once. Most tensors have one, and an empty tensor has none.
-  std::vector<Piece> pieces = {};
+  SmallVector<Piece, 1> pieces = {};
   /// Why it cannot be read. Such a tensor is listed, and fails only when it is asked for.
   std::optional<Error> failure = {};
   /// The file of a tensor that has a `failure`, and so no pieces to tell it. `Tree` sets it.
@@ -56,7 +56,7 @@ struct LazyTensor {
     return static_cast<std::uint64_t>(numel()) * element_size(dtype);
   }
   [[nodiscard]] Extents extents_of(const Piece& piece) const {
-    return piece.extents.empty() ? shape : piece.extents;
+    return piece.extents.empty() ? Extents(shape) : piece.extents;
   }
 };
 
@@ -64,13 +64,13 @@ using TensorPtr = std::shared_ptr<const LazyTensor>;
 
 /// A view of `storage` that starts `offset` bytes in. Every argument may come from a file: what
 /// does not add up, such as a storage that is too short, becomes the tensor's `failure`.
-LazyTensor strided_tensor(StoragePtr storage, DType dtype, Shape shape, Shape strides,
+LazyTensor strided_tensor(StoragePtr storage, DType dtype, Dims shape, Dims strides,
                           std::uint64_t offset = 0, Encoding encoding = {});
 /// The same, for a row-major view.
-LazyTensor dense_tensor(StoragePtr storage, DType dtype, Shape shape, std::uint64_t offset = 0,
+LazyTensor dense_tensor(StoragePtr storage, DType dtype, Dims shape, std::uint64_t offset = 0,
                         Encoding encoding = {});
 /// `reason` continues a message that starts with the tensor's name.
-LazyTensor unreadable_tensor(DType dtype, Shape shape, ErrorKind kind, const std::string& reason);
+LazyTensor unreadable_tensor(DType dtype, Dims shape, ErrorKind kind, const std::string& reason);
 
 /// Describes memory that the caller keeps alive. Throws for a bad shape or strides.
 LazyTensor lazy_tensor(const Buffer& buffer);

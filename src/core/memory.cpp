@@ -16,7 +16,6 @@ namespace statedict {
 namespace detail {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 // Below this, aligning to a cache line costs more in the allocator than it gains in kernels.
 constexpr std::size_t kAlignedFrom = 4096;
 constexpr std::size_t kCacheLine = 64;

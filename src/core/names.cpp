@@ -125,8 +125,9 @@ class Namer {
       fail_limit(kNamesText, "names", limits_.names);
     }
     charge(name_.size());
-    if (stack_.empty()) return {name_, &value, kNoParent, 0};
-    return {name_, &value, stack_.back().branch, stack_.back().next - 1};
+    const std::string_view name = names_.text.keep(name_);
+    if (stack_.empty()) return {name, &value, kNoParent, 0};
+    return {name, &value, stack_.back().branch, stack_.back().next - 1};
   }
 
   void add_leaf(const Value& value) {

@@ -43,7 +43,7 @@ class WalkGuard {
 
 /// Where a value is: its name, the branch that holds it, and which of that one's children it is.
 struct Place {
-  std::string name;
+  std::string_view name;  ///< It lies in `Names::text`.
   const Value* value;
   std::size_t parent;  ///< `kNoParent` for the root.
   std::size_t index;
@@ -69,6 +69,7 @@ struct Branch : Place {
 struct Names {
   std::vector<Leaf> leaves;
   std::vector<Branch> branches;
+  Arena text;
 };
 
 enum class Leaves { tensors, all };

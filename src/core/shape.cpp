@@ -1,35 +1,11 @@
 #include "core/shape.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {
-namespace {
-
-// The widest element has 16 bytes.
-constexpr std::int64_t kMaxElements = std::numeric_limits<std::int64_t>::max() / 16;
-
-}  // namespace
-
-std::optional<std::int64_t> checked_numel(Extents shape) {
-  std::int64_t product = 1;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0) return std::nullopt;
-    const auto next = checked_multiply(product, std::max<std::int64_t>(extent, 1));
-    if (!next || *next > kMaxElements) return std::nullopt;
-    product = *next;
-  }
-  return numel(shape);
-}
-
-std::int64_t numel(Extents shape) {
-  std::int64_t product = 1;
-  for (const std::int64_t extent : shape) product *= extent;
-  return product;
-}
 
 std::optional<std::int64_t> checked_span(Extents shape, Extents strides) {
   if (shape.size() != strides.size()) return std::nullopt;
@@ -44,8 +20,8 @@ std::optional<std::int64_t> checked_span(Extents shape, Extents strides) {
   return span;
 }
 
-Shape row_major_strides(Extents shape) {
-  Shape strides(shape.size());
+Dims row_major_strides(Extents shape) {
+  Dims strides(shape.size());
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = stride;
@@ -64,7 +40,7 @@ bool is_row_major(Extents shape, Extents strides) {
   return true;
 }
 
-Shape validated_strides(Extents shape, Extents strides) {
+Dims validated_strides(Extents shape, Extents strides) {
   if (!checked_numel(shape)) {
     fail(ErrorKind::invalid_argument, "the shape {} is negative or too large", shape_text(shape));
   }
@@ -73,7 +49,7 @@ Shape validated_strides(Extents shape, Extents strides) {
     fail(ErrorKind::invalid_argument, "the strides {} are negative or do not suit the shape {}",
          shape_text(strides), shape_text(shape));
   }
-  return {strides.begin(), strides.end()};
+  return Dims(strides);
 }
 
 }  // namespace statedict::detail

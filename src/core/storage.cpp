@@ -4,24 +4,12 @@
 #include <utility>
 
 namespace statedict::detail {
-namespace {
 
-class MemoryStorage final : public Storage {
- public:
-  MemoryStorage(std::shared_ptr<const void> data, std::uint64_t size)
-      : Storage(size), data_(std::static_pointer_cast<const std::byte>(std::move(data))) {}
+void MemoryStorage::read(std::uint64_t offset, std::span<std::byte> out, ReadContext&) const {
+  if (!out.empty()) std::memcpy(out.data(), address() + offset, out.size());
+}
 
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext&) const override {
-    if (!out.empty()) std::memcpy(out.data(), data_.get() + offset, out.size());
-  }
-  [[nodiscard]] const std::byte* address() const override { return data_.get(); }
-  [[nodiscard]] std::shared_ptr<const std::byte> map() const override { return data_; }
-
- private:
-  std::shared_ptr<const std::byte> data_;
-};
-
-}  // namespace
+std::shared_ptr<const std::byte> MemoryStorage::map() const { return {data_, address()}; }
 
 SourceStorage::SourceStorage(SourcePtr source, std::uint64_t offset, std::uint64_t size,
                              std::optional<std::uint32_t> checksum)

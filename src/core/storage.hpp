@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "core/source.hpp"
 #include "statedict/buffer.hpp"
@@ -52,6 +53,9 @@ class Storage {
   /// The file that it lies in, if any.
   [[nodiscard]] virtual const Source* source() const { return nullptr; }
 
+  /// Whether its bytes lie in a file or in host memory, rather than being computed or on a device.
+  [[nodiscard]] bool is_stored() const { return source() != nullptr || address() != nullptr; }
+
   /// The CRC-32 that all the bytes must have, if the file gives one.
   [[nodiscard]] virtual std::optional<std::uint32_t> checksum() const { return std::nullopt; }
   /// Whether reading it checks every byte, by its own checksum or by those of its inputs.
@@ -93,6 +97,24 @@ class SourceStorage : public Storage {
 };
 
 /// Host memory, kept alive by `data`.
+class MemoryStorage final : public Storage {
+ public:
+  MemoryStorage(std::shared_ptr<const void> data, std::uint64_t size)
+      : Storage(size), data_(std::move(data)) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override;
+  [[nodiscard]] const std::byte* address() const override {
+    return static_cast<const std::byte*>(data_.get());
+  }
+  [[nodiscard]] std::shared_ptr<const std::byte> map() const override;
+
+  /// Only for its sole user.
+  void point_at(std::shared_ptr<const void> data) { data_ = std::move(data); }
+
+ private:
+  std::shared_ptr<const void> data_;
+};
+
 StoragePtr memory_storage(std::shared_ptr<const void> data, std::uint64_t size);
 /// Device memory, which the caller keeps alive.
 StoragePtr device_storage(std::shared_ptr<Device> device, const void* data, std::uint64_t size);

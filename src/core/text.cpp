@@ -42,6 +42,7 @@ std::size_t utf8_length(std::string_view text) {
 }
 
 bool is_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](char byte) { return (byte & 0x80) == 0; })) return true;
   while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
   return text.empty();
 }

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <limits>
 
+#include "core/reserve.hpp"
+
 namespace statedict::detail {
 namespace {
 
@@ -75,9 +77,20 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
   return tree;
 }
 
-TensorPtr Tree::share(LazyTensor tensor) {
+TensorPtr Tree::share(LazyTensor&& tensor) {
   if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
-  return tensors_.emplace_back(std::make_shared<LazyTensor>(std::move(tensor)));
+  return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
+}
+
+void Tree::grow() {
+  constexpr std::size_t kBatch = 20;
+  reserve_more(values_, kBatch);
+  Value* const batch = value_memory_.allocate<Value>(kBatch);
+  for (std::size_t i = 0; i < kBatch; ++i) values_.push_back(batch + i);
+}
+
+void Tree::truncate(std::size_t size) {
+  while (size_ > size) std::destroy_at(values_[--size_]);
 }
 
 void Tree::limit_expansion(std::uint64_t stored_bytes) {

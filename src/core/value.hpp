@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/arena.hpp"
 #include "core/lazy_tensor.hpp"
 #include "statedict/limits.hpp"
 
@@ -109,6 +109,11 @@ class Tree {
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;
 
+  Tree() = default;
+  Tree(const Tree&) = delete;
+  Tree& operator=(const Tree&) = delete;
+  ~Tree() { truncate(0); }
+
   /// An empty tree with the members above of `other`, whose values it may point at.
   static std::shared_ptr<Tree> derived_from(const std::shared_ptr<const Tree>& other);
 
@@ -119,22 +124,35 @@ class Tree {
     } else if constexpr (std::is_same_v<T, LazyTensor>) {
       return add(TensorValue{share(std::move(data))});
     } else {
-      return &values_.emplace_back(Value{std::move(data)});
+      if (size_ == values_.size()) grow();
+      return new (values_[size_++]) Value{std::move(data)};
     }
   }
 
   /// Makes a tensor of this tree, for a value that already exists.
-  TensorPtr share(LazyTensor tensor);
+  TensorPtr share(LazyTensor&& tensor);
   /// Lets this tree's values point into another tree, or into other memory.
   void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
   /// Bounds what this tree's tensors may expand to, given the size of the files they lie in.
   void limit_expansion(std::uint64_t stored_bytes);
 
-  /// Every value in the order of creation, so that a format can rewrite them without recursion.
-  [[nodiscard]] std::deque<Value>& values() { return values_; }
+  /// Where a reader may put the storages of this tree's tensors.
+  [[nodiscard]] Arena& arena() { return arena_; }
+
+  /// How many values it has.
+  [[nodiscard]] std::size_t size() const { return size_; }
+  /// The values are numbered in the order of their creation.
+  [[nodiscard]] Value& value(std::size_t index) { return *values_[index]; }
+  /// Drops all but the oldest `size` values.
+  void truncate(std::size_t size);
 
  private:
-  std::deque<Value> values_;
+  void grow();
+
+  Arena arena_;
+  Arena value_memory_;          // Apart, because a tensor may outlive its tree.
+  std::vector<Value*> values_;  // Those from `size_` on are free memory.
+  std::size_t size_ = 0;
   std::vector<std::shared_ptr<LazyTensor>> tensors_;
   std::vector<std::shared_ptr<const void>> others_;
 };

@@ -21,7 +21,7 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
   std::vector<Dict> parts(1);
   std::uint64_t filled = 0;
   ReadBudget budget;
-  for (Leaf& leaf : name_values(*whole.root, tree->limits, wanted).leaves) {
+  for (const Leaf& leaf : name_values(*whole.root, tree->limits, wanted).leaves) {
     if (const auto* node = leaf.value->get<TensorValue>()) {
       budget.admit(leaf.name, *node->tensor);
       if (!is_utf8(leaf.name)) {
@@ -34,7 +34,7 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
       }
       filled += bytes;
     }
-    parts.back().items.emplace_back(tree->add(std::move(leaf.name)), leaf.value);
+    parts.back().items.emplace_back(tree->add(std::string(leaf.name)), leaf.value);
   }
   if (parts.size() == 1) return {{plain, lay_out(format, plain, options)}};
 

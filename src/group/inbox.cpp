@@ -8,6 +8,7 @@
 #include "core/dtype.hpp"
 #include "core/memory.hpp"
 #include "core/views.hpp"
+#include "plan/ties.hpp"
 #include "transfer/box.hpp"
 #include "transfer/read.hpp"
 
@@ -42,19 +43,16 @@ namespace {
 // before it has seen them all. Plain numbers are here already, and are checked at once.
 bool may_be_refused(const Match& match) {
   if (!match.states.empty()) return true;
-  std::unordered_map<const void*, const LazyTensor*> by_memory;
   for (const Pairing& pairing : match.pairings) {
     if (!pairing.tensor || pairing.tensor->pieces.empty()) continue;
     const LazyTensor& tensor = *pairing.tensor;
+    if (pairing.twin != nullptr && !agree_unread(pairing, *pairing.twin)) return true;
     const FieldType& type = *pairing.field.type;
     if (type.buffer == nullptr || (pairing.empty && type.dynamic)) continue;
     if (needs_range_check(tensor.dtype, pairing.buffer.dtype)) {
       if (tensor.pieces[0].storage->address() == nullptr) return true;
       read_tensor(pairing.name, pairing.tensor, pairing.buffer.dtype);
     }
-    if (pairing.buffer.data == nullptr) continue;
-    const auto [twin, is_new] = by_memory.emplace(pairing.buffer.data, &tensor);
-    if (!is_new && !are_tied(*twin->second, tensor)) return true;
   }
   return false;
 }
@@ -107,10 +105,7 @@ void Inbox::route(Match& match) {
     std::optional<Buffer> buffer = found != known.end() ? in_arriving_order(pairing) : std::nullopt;
     if (!buffer) continue;
     Arrival& arrival = *found->second;
-    const bool is_tied = std::ranges::any_of(arrival.targets, [&](const Arrival::Target& target) {
-      return target.buffer.data == buffer->data;
-    });
-    if (!is_tied) arrival.targets.push_back({pairing.name, *std::move(buffer)});
+    if (pairing.twin == nullptr) arrival.targets.push_back({pairing.name, *std::move(buffer)});
     --arrival.unserved;
     pairing.written = writes_fields_ = true;
   }

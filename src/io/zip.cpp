@@ -8,6 +8,7 @@
 
 #include "core/crc32.hpp"
 #include "core/fail.hpp"
+#include "core/reserve.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "io/bytes.hpp"
@@ -221,7 +222,7 @@ bool is_zip(std::string_view head) {
 ZipArchive::ZipArchive(SourcePtr source) : source_(std::move(source)) {
   const Directory directory = find_directory(*source_);
   directory_ = loaded_source(*source_, directory.offset, directory.size);
-  records_.reserve(std::min(directory.count, directory.size / kDirectoryEntrySize));
+  reserve_more(records_, std::min(directory.count, directory.size / kDirectoryEntrySize));
   std::string_view rest = as_text({directory_->address(), directory_->size()});
   while (!rest.empty()) records_.push_back(take_entry(rest));
   // Writers without zip64 let the count wrap around.
@@ -282,8 +283,8 @@ void ZipArchive::check_name(const ZipRecord& record) const {
   }
 }
 
-StoragePtr ZipArchive::storage(const ZipRecord& record, bool verify, const char* cause) const {
-  return std::make_shared<RecordStorage>(record.method == kStored ? source_ : source(record),
+StoragePtr ZipArchive::storage(const ZipRecord& record, Arena& arena, bool verify, const char* cause) const {
+  return arena.share<RecordStorage>(record.method == kStored ? source_ : source(record),
                                          record, verify, cause);
 }
 

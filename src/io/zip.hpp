@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/arena.hpp"
 #include "core/name_index.hpp"
 #include "core/storage.hpp"
 
@@ -54,7 +55,7 @@ class ZipArchive {
   void check_name(const ZipRecord& record) const;
   /// The record as a storage, which has its checksum if `verify`. `cause` is static text for
   /// `checksum_failure_cause`, or null for the usual one.
-  [[nodiscard]] StoragePtr storage(const ZipRecord& record, bool verify,
+  [[nodiscard]] StoragePtr storage(const ZipRecord& record, Arena& arena, bool verify,
                                    const char* cause = nullptr) const;
 
  private:

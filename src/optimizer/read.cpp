@@ -99,8 +99,8 @@ Checkpoint find_optimizer(const Checkpoint& source, const LoadOptions& options) 
   const Subtree& subtree = Internal::subtree(source);
   if (is_optimizer(subtree.root)) return source;
   std::vector<std::string> found;
-  for (Branch& branch : name_values(*subtree.root, subtree.tree->limits, Leaves::all).branches) {
-    if (is_optimizer(branch.value)) found.push_back(std::move(branch.name));
+  for (const Branch& branch : subtree.names().branches) {
+    if (is_optimizer(branch.value)) found.emplace_back(branch.name);
   }
   if (found.size() == 1 && !options.top_level_key) return source[found[0]];
   if (!found.empty()) {

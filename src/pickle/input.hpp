@@ -24,14 +24,15 @@ class PickleInput {
  public:
   PickleInput(const Source& source, std::uint64_t offset, const Tree& tree);
 
-  std::string_view take(std::uint64_t count) {
+  // The machine's one large function is past the size up to which compilers inline.
+  [[gnu::always_inline]] std::string_view take(std::uint64_t count) {
     if (count > window_.size()) fetch(count);
     const std::string_view taken(window_.data(), count);
     window_.remove_prefix(count);
     return taken;
   }
   template <class T>
-  T number() {
+  [[gnu::always_inline]] T number() {
     return little_endian<T>(take(sizeof(T)));
   }
   /// Bytes that follow their length, which is a `T`.

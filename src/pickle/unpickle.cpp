@@ -64,7 +64,7 @@ class Machine {
     switch (op) {
       case Opcode::proto: return check_protocol(input_.number<u8>());
       case Opcode::frame: input_.take(sizeof(u64)); return;
-      case Opcode::mark: return marks_.push_back({stack_.size(), tree_.values().size()});
+      case Opcode::mark: return marks_.push_back({stack_.size(), tree_.size()});
       case Opcode::pop: return pop_value_or_mark();
       case Opcode::pop_mark: return stack_.resize(pop_mark());
       case Opcode::dup: push(top()); return pin();
@@ -155,7 +155,7 @@ class Machine {
 
   // Called whenever something other than the stack, or a newer value, may come to refer to a value.
   // No shortcut drops a value that exists by then.
-  void pin() { pinned_ = tree_.values().size(); }
+  void pin() { pinned_ = tree_.size(); }
   void pin_if(bool kept) {
     if (kept) pin();
   }
@@ -200,8 +200,8 @@ class Machine {
     }
   }
 
-  void push(const Value* value) { stack_.push_back(value); }
-  void push(Value value) { push(&tree_.values().emplace_back(std::move(value))); }
+  [[gnu::always_inline]] void push(const Value* value) { stack_.emplace_back(value); }
+  void push(Value&& value) { push(tree_.add(std::move(value))); }
   void push_text(std::string_view text) { push(tree_.add(std::string(text))); }
   void push_bytes(std::string_view bytes) { push(tree_.add(Bytes{std::string(bytes)})); }
   void push_big_endian_real(u64 bits) {
@@ -237,8 +237,13 @@ class Machine {
   }
 
   void gather(Sequence::Type type, std::size_t first) {
-    const Arguments items = from(first);
-    const Value* const sequence = tree_.add(Sequence{type, {items.begin(), items.end()}});
+    Sequence made{type};
+    if (!spare_lists_.empty()) {
+      made.items = std::move(spare_lists_.back());
+      spare_lists_.pop_back();
+    }
+    made.items.assign(from(first).begin(), from(first).end());
+    const Value* const sequence = tree_.add(std::move(made));
     stack_.resize(first);
     push(sequence);
   }
@@ -309,7 +314,7 @@ class Machine {
     push(add_global(python_global(module, name)));
   }
 
-  void push_call(Value result) {
+  void push_call(Value&& result) {
     push(std::move(result));
     Value& value = target();
     if (auto* const dict = value.get<Dict>()) note_keys(dict->items);
@@ -320,17 +325,20 @@ class Machine {
 
   // The values made since the arguments' mark are garbage after the call, unless one was pinned.
   bool take_shortcut() {
-    std::deque<Value>& values = tree_.values();
     const std::size_t call = last(2);
     const auto* const function = stack_[call]->get<Global>();
     if (!takes_shortcuts_ || function == nullptr || stack_.back() != marked_tuple_ ||
-        marked_tuple_ != &values.back() || pinned_ > marked_tuple_start_) {
+        marked_tuple_ != &tree_.value(tree_.size() - 1) || pinned_ > marked_tuple_start_) {
       return false;
     }
     std::optional<Value> result =
         hooks_.shortcut(*function, *marked_tuple_->get<Sequence>(), marked_tuple_start_);
     if (!result) return false;
-    values.resize(marked_tuple_start_);
+    for (std::size_t i = marked_tuple_start_; i < tree_.size(); ++i) {
+      auto* const dropped = tree_.value(i).get<Sequence>();
+      if (dropped != nullptr) spare_lists_.push_back(std::move(dropped->items));
+    }
+    tree_.truncate(marked_tuple_start_);
     marked_tuple_ = nullptr;
     stack_.resize(call);
     push(*std::move(result));
@@ -400,6 +408,7 @@ class Machine {
   std::size_t marked_tuple_start_ = 0;
   std::vector<std::pair<Value*, bool>> completed_;  // Objects when made, and when given a state.
   std::vector<std::vector<Dict::Item>*> keyed_;     // Whatever may hold a key twice.
+  std::vector<std::vector<const Value*>> spare_lists_;  // The memory of what shortcuts dropped.
   const Value* none_ = nullptr;
   const Value* true_ = nullptr;
   const Value* false_ = nullptr;

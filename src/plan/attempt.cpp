@@ -73,7 +73,9 @@ class Search {
     const Items nothing;
     const Match bare = match(model_, nothing);
     std::vector<const void*> memories;
-    for (const Missing& field : bare.missing) memories.push_back(field.data ? field.data : &field);
+    for (const Missing& field : bare.missing) {
+      memories.push_back(field.footprint.address != nullptr ? field.footprint.address : &field);
+    }
     std::ranges::sort(memories);
     const auto needed =
         static_cast<std::size_t>(std::unique(memories.begin(), memories.end()) - memories.begin());
@@ -105,7 +107,7 @@ class Search {
       for (Item& item : items) {
         std::string name = without_wrappers(item.name, leading_module);
         changed = changed || name != item.name;
-        item.name = std::move(name);
+        item.rename(std::move(name));
       }
       if (changed && try_items(branch, items, true)) return;
     }
@@ -149,7 +151,7 @@ class Search {
 
   [[noreturn]] void fail_ambiguous() const {
     std::vector<std::string> roots;
-    for (const Attempt& found : found_) roots.push_back("'" + found.root->name + "'");
+    for (const Attempt& found : found_) roots.push_back(fmt::format("'{}'", found.root->name));
     fail(ErrorKind::mismatch, "each of {} holds the whole model; choose one with top_level_key",
          list_text(roots));
   }

@@ -6,7 +6,6 @@
 
 #include "plan/match.hpp"
 #include "statedict/load.hpp"
-#include "transfer/transfer.hpp"
 
 namespace statedict::detail {
 

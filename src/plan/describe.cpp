@@ -4,13 +4,14 @@
 #include <cstring>
 #include <map>
 
+#include "core/device.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/layouts.hpp"
 #include "transfer/kernels.hpp"
-#include "transfer/read.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -64,6 +65,7 @@ class Describer {
       return kind == FieldKind::tensor || kind == FieldKind::view;
     });
     const bool outer = in_layer_;
+    reserve_more(flat.items, fields.size());
     for (const NamedField& below : fields) {
       in_layer_ = field.type->kind == FieldKind::model ? is_layer : outer;
       std::string path = join_name(name, below.name);
@@ -72,7 +74,8 @@ class Describer {
         flatten(flat, base, path, below.field, depth + 1);
         continue;
       }
-      const std::string whole = join_name(base, path);
+      const std::string joined = base.empty() ? std::string() : join_name(base, path);
+      const std::string& whole = base.empty() ? path : joined;
       const Value* const held = is_leaf(kind) ? leaf(whole, below.field, in_layer_)
                                               : value(whole, below.field, depth + 1);
       flat.items.emplace_back(tree_.add(std::move(path)), held);
@@ -121,7 +124,9 @@ class Describer {
       if (category(buffer.dtype) <= Category::floating) return number(buffer);
     }
     try {
-      return tree_.add(to_file_layout(tensor(field), field.layouts));
+      LazyTensor held = tensor(field);
+      if (!field.layouts.empty()) held = to_file_layout(std::move(held), field.layouts);
+      return tree_.add(TensorValue{tree_.share(std::move(held))});
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
@@ -134,19 +139,19 @@ class Describer {
       return tied(lazy_tensor(view), view.data(), nullptr);
     }
     const Buffer buffer = type.buffer(field.object);
-    if (type.gather == nullptr) return tied(lazy_tensor(buffer), buffer.data, buffer.device.get());
+    if (type.gather == nullptr) return tied(lazy_tensor(buffer), buffer.data, address_space_of(buffer));
     Tensor copy = Internal::uninitialized(buffer.dtype, buffer.shape);
     type.gather(field.object, copy.data());
     return lazy_tensor(TensorView(std::move(copy)));
   }
 
   // Gives tensors in the same memory the same storage.
-  LazyTensor tied(LazyTensor tensor, const void* data, const Device* device) {
+  LazyTensor tied(LazyTensor&& tensor, const void* data, const void* space) {
     for (Piece& piece : tensor.pieces) {
-      const std::tuple place(data, device != nullptr, piece.storage->size());
+      const std::tuple place(data, space, piece.storage->size());
       piece.storage = storages_.emplace(place, piece.storage).first->second;
     }
-    return tensor;
+    return std::move(tensor);
   }
 
   const Value* number(const Buffer& buffer) {
@@ -169,7 +174,7 @@ class Describer {
   Tree& tree_;
   Owners* owners_;
   bool in_layer_ = false;
-  std::map<std::tuple<const void*, bool, std::uint64_t>, StoragePtr> storages_;
+  std::map<std::tuple<const void*, const void*, std::uint64_t>, StoragePtr> storages_;
 };
 
 }  // namespace

@@ -16,9 +16,10 @@ void FieldVisitor::reserve(std::size_t more) { detail::reserve_more(fields_, mor
 
 void FieldVisitor::name_last(std::size_t count, std::string_view names) {
   for (std::size_t i = fields_.size() - count; i < fields_.size(); ++i) {
+    if (names.starts_with(' ')) names.remove_prefix(1);
     const std::size_t end = std::min(names.find(','), names.size());
     fields_[i].name = names.substr(0, end);
-    std::erase(fields_[i].name, ' ');
+    if (fields_[i].name.find(' ') != std::string::npos) std::erase(fields_[i].name, ' ');
     names.remove_prefix(std::min(end + 1, names.size()));
   }
 }
@@ -41,7 +42,7 @@ std::vector<NamedField> fields_of(const Field& field) {
   for (NamedField& child : fields) {
     child.field.writable &= is_writable(field);
     std::vector<Layout>& layouts = child.field.layouts;
-    layouts.insert(layouts.end(), field.layouts.begin(), field.layouts.end());
+    for (const Layout& layout : field.layouts) layouts.push_back(layout);
   }
   return fields;
 }
@@ -51,7 +52,9 @@ FieldKind held_kind(const FieldType& type) {
   return wraps ? held_kind(type.element()) : type.kind;
 }
 
-std::string type_name(const std::type_info& type) {
+namespace {
+
+std::string shortened_name(const std::type_info& type) {
   char* const demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
   std::string name = demangled != nullptr ? demangled : type.name();
   std::free(demangled);
@@ -65,6 +68,19 @@ std::string type_name(const std::type_info& type) {
   return name.size() > kLongest && arguments != std::string::npos
              ? name.substr(0, arguments) + "<...>"
              : name;
+}
+
+}  // namespace
+
+std::string type_name(const std::type_info& type) {
+  // Each publish asks again, and demangling costs as much as describing a few tensors.
+  thread_local std::string mangled;
+  thread_local std::string name;
+  if (mangled != type.name()) {
+    name = shortened_name(type);
+    mangled = type.name();
+  }
+  return name;
 }
 
 void check_depth(std::size_t depth, std::string_view name) {

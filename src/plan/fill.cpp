@@ -1,8 +1,7 @@
 #include "plan/fill.hpp"
 
 #include <algorithm>
-#include <deque>
-#include <unordered_map>
+#include <list>
 
 #include "core/crc32.hpp"
 #include "core/dtype.hpp"
@@ -11,6 +10,7 @@
 #include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/report.hpp"
+#include "plan/ties.hpp"
 #include "transfer/read.hpp"
 
 namespace statedict::detail {
@@ -29,16 +29,18 @@ struct Step {
 
 // Two fields in the same memory, whose tensors must then be equal.
 struct Tie {
-  const Pairing* first = nullptr;
-  const Pairing* second = nullptr;
-  CrcCollector first_crc;
-  CrcCollector second_crc;
-};
+  explicit Tie(const Pairing* second) : pairing(second) {}
 
-bool same_memory(const Buffer& a, const Buffer& b) {
-  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape &&
-         validated_strides(a.shape, a.strides) == validated_strides(b.shape, b.strides);
-}
+  [[nodiscard]] bool holds() {
+    // An empty field would take the shape of either.
+    const bool same_shape = !pairing->empty || pairing->tensor->shape == pairing->twin->tensor->shape;
+    return same_shape && crc.value() == twin_crc.value();
+  }
+
+  const Pairing* pairing;
+  CrcCollector crc;
+  CrcCollector twin_crc;
+};
 
 // An expanded tensor would keep one of the values that land on each of its elements.
 void expect_distinct_elements(const Pairing& pairing) {
@@ -74,7 +76,10 @@ class Filler {
     reserve_more(steps_, count);
     reserve_more(report_.applied, count);
     first_.reserve(count);
-    for (Pairing& pairing : match_.pairings) prepare(steps_.emplace_back(Step{&pairing}));
+    for (Pairing& pairing : match_.pairings) {
+      prepare(steps_.emplace_back(Step{&pairing}));
+      compare_with_twin(steps_.back());
+    }
     first_.run();
     judge();
     write_sized();
@@ -96,7 +101,7 @@ class Filler {
     const LazyTensor& tensor = *pairing.tensor;
     const bool keeps_dtype = type.kind == FieldKind::view || (pairing.empty && type.dynamic);
     step.dtype = keeps_dtype ? tensor.dtype : pairing.buffer.dtype;
-    void* target = pairing.field.object;
+    Buffer resized;
 
     if (type.kind == FieldKind::view) {
       if (std::optional<TensorView> mapped = map_tensor(tensor)) {
@@ -108,11 +113,12 @@ class Filler {
       // A field that may be rejected over its range must stay as it is.
       if (!pairing.is_aside || !options_.validate || type.inherit != nullptr)
         step.aside = type.create();
-      if (step.aside) target = step.aside.get();
+      void* const target = step.aside ? step.aside.get() : pairing.field.object;
       try {
         if (type.inherit != nullptr) type.inherit(step.aside.get(), pairing.field.object);
         type.resize(target, step.dtype, tensor.shape);
-        step.dtype = type.buffer(target).dtype;
+        resized = type.buffer(target);
+        step.dtype = resized.dtype;
       } catch (const Error& error) {
         rethrow_in(printable(pairing.name), error);
       }
@@ -121,7 +127,7 @@ class Filler {
       step.values = std::make_shared<Tensor>(Internal::uninitialized(step.dtype, tensor.shape));
       step.first = first_.copy(pairing.name, pairing.tensor, buffer_of(*step.values));
     } else if (pairing.empty) {
-      step.first = first_.copy(pairing.name, pairing.tensor, type.buffer(target));
+      step.first = first_.copy(pairing.name, pairing.tensor, std::move(resized));
     } else {
       prepare_sized(step);
     }
@@ -140,22 +146,23 @@ class Filler {
     } else {
       first_.check(pairing.name, pairing.tensor);
     }
-    const auto [twin, is_new] = written_.emplace(pairing.buffer.data, &pairing);
-    if (is_new || !same_memory(twin->second->buffer, pairing.buffer)) {
-      sized_.push_back(&step);
-      sized_bytes_ += tensor.numel() * element_size(step.dtype);
-    } else if (!are_tied(*twin->second->tensor, tensor)) {
-      Tie& tie = ties_.emplace_back();
-      tie.first = twin->second;
-      tie.second = &pairing;
-      collect(*tie.first, tie.first_crc);
-      collect(*tie.second, tie.second_crc);
-    }
+    if (pairing.twin != nullptr) return;
+    if (sized_.empty()) sized_.reserve(steps_.capacity());
+    sized_.push_back(&step);
+    sized_bytes_ += tensor.numel() * element_size(step.dtype);
   }
 
-  void collect(const Pairing& pairing, CrcCollector& crc) {
-    const std::size_t size = element_size(pairing.buffer.dtype);
-    first_.stream(pairing.name, pairing.tensor, pairing.buffer.dtype,
+  void compare_with_twin(const Step& step) {
+    const Pairing& pairing = *step.pairing;
+    if (pairing.twin == nullptr || pairing.written || agree_unread(pairing, *pairing.twin)) return;
+    Tie& tie = ties_.emplace_back(&pairing);
+    collect(*pairing.twin, step.dtype, tie.twin_crc);
+    collect(pairing, step.dtype, tie.crc);
+  }
+
+  void collect(const Pairing& pairing, DType dtype, CrcCollector& crc) {
+    const std::size_t size = element_size(dtype);
+    first_.stream(pairing.name, in_memory_order(pairing), dtype,
                   [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
   }
 
@@ -163,12 +170,12 @@ class Filler {
   void judge() {
     std::vector<Problem> problems;
     for (Tie& tie : ties_) {
-      if (tie.first_crc.value() == tie.second_crc.value()) continue;
+      if (tie.holds()) continue;
       problems.push_back(
-          {tie.second->name,
+          {tie.pairing->name,
            fmt::format(
                "it shares its memory with {}, but their values differ in the file; exclude one",
-               printable(tie.first->name))});
+               printable(tie.pairing->twin->name))});
     }
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
@@ -254,8 +261,7 @@ class Filler {
   Transfer second_;
   std::vector<Step> steps_;
   std::vector<Step*> sized_;
-  std::unordered_map<const void*, const Pairing*> written_;
-  std::deque<Tie> ties_;
+  std::list<Tie> ties_;
   std::uint64_t first_bytes_ = 0;
   std::uint64_t sized_bytes_ = 0;
   bool cancelled_ = false;

@@ -20,23 +20,30 @@ Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length) {
   return items;
 }
 
-ItemIndex::ItemIndex(const Items& items) : items_(items), index_(items.size()) {
+const Item* ItemIndex::find(std::string_view name) {
   const auto rank = [](const Item& item) { return !item.selected ? 2 : item.tensor ? 0 : 1; };
-  for (const int wanted : {0, 1, 2}) {
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      if (rank(items[i]) == wanted) index_.insert(items[i].name, i);
+  // Models mostly list their fields in the file's order, and a large table misses the cache.
+  if (next_ < items_.size() && items_[next_].name == name && rank(items_[next_]) == 0) {
+    return &items_[next_++];
+  }
+  if (!index_) {
+    index_.emplace(items_.size());
+    for (const int wanted : {0, 1, 2}) {
+      for (std::size_t i = 0; i < items_.size(); ++i) {
+        if (rank(items_[i]) == wanted) index_->insert(items_[i].name, i);
+      }
     }
   }
-}
-
-const Item* ItemIndex::find(std::string_view name) const {
-  const std::optional<std::size_t> position = index_.find(name);
-  return position ? &items_[*position] : nullptr;
+  const std::optional<std::size_t> position = index_->find(name);
+  if (!position) return nullptr;
+  next_ = *position + 1;
+  return &items_[*position];
 }
 
 std::span<const Item* const> ItemIndex::below(std::string_view prefix) {
-  const auto name = [](const Item* item) { return std::string_view(item->name); };
+  const auto name = [](const Item* item) { return item->name; };
   if (sorted_.empty()) {
+    sorted_.reserve(items_.size());
     for (const Item& item : items_) sorted_.push_back(&item);
   }
   if (prefix.empty()) return sorted_;

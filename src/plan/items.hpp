@@ -14,11 +14,18 @@
 namespace statedict::detail {
 
 struct Item {
-  std::string name;
+  std::string_view name;  ///< Part of the leaf's, until it is renamed.
   TensorPtr tensor;  ///< Null for a plain value.
   const Leaf* leaf;  ///< Where it came from.
   /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
   bool selected = true;
+  std::shared_ptr<const std::string> new_name = {};
+
+  void rename(std::string text) {
+    if (text == name) return;
+    new_name = std::make_shared<std::string>(std::move(text));
+    name = *new_name;
+  }
 };
 
 using Items = std::vector<Item>;
@@ -29,15 +36,16 @@ Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length = 0);
 /// Finds items by name. Of several with one name, a selected tensor is preferred.
 class ItemIndex {
  public:
-  explicit ItemIndex(const Items& items);
+  explicit ItemIndex(const Items& items) : items_(items) {}
 
-  [[nodiscard]] const Item* find(std::string_view name) const;
+  [[nodiscard]] const Item* find(std::string_view name);
   /// The items whose names start with "`prefix`.", or all for an empty prefix, in any order.
   [[nodiscard]] std::span<const Item* const> below(std::string_view prefix);
 
  private:
   const Items& items_;
-  NameIndex index_;
+  std::size_t next_ = 0;             // After the last one found.
+  std::optional<NameIndex> index_;   // Built when that guess first fails.
   std::vector<const Item*> sorted_;  // Filled, and then sorted, when first needed.
   bool is_sorted_ = false;
 };

@@ -43,7 +43,7 @@ Accepted shape_in_file(Accepted shape, std::span<const Layout> layouts) {
   return shape;
 }
 
-bool accepts(const Accepted& accepted, const Shape& shape) {
+bool accepts(const Accepted& accepted, Extents shape) {
   return !accepted || std::ranges::equal(*accepted, shape, [](std::int64_t a, std::int64_t b) {
     return a == kAnyExtent || a == b;
   });

@@ -13,7 +13,7 @@ namespace statedict::detail {
 inline constexpr std::int64_t kAnyExtent = -1;
 
 /// The shapes that a field accepts; nullopt for any.
-using Accepted = std::optional<Shape>;
+using Accepted = std::optional<Dims>;
 
 /// From the field's layout to the file's. Throws `ErrorKind::mismatch`.
 LazyTensor to_file_layout(LazyTensor tensor, std::span<const Layout> layouts);
@@ -21,7 +21,7 @@ LazyTensor to_file_layout(LazyTensor tensor, std::span<const Layout> layouts);
 /// What a field that accepts `shape` expects in a file. Throws `ErrorKind::mismatch`.
 Accepted shape_in_file(Accepted shape, std::span<const Layout> layouts);
 
-bool accepts(const Accepted& accepted, const Shape& shape);
+bool accepts(const Accepted& accepted, Extents shape);
 
 /// From the file's layout to that of a field that accepts `shape`, once `shape_in_file` has
 /// accepted the tensor. Throws `ErrorKind::mismatch`.

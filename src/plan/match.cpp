@@ -5,10 +5,10 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "core/repr.hpp"
 #include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/pairing.hpp"
+#include "plan/ties.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -42,7 +42,7 @@ class Matcher {
     // A lone field takes the only value that there is, whatever its name.
     if (is_leaf(held_kind(*model.type))) lone_ = only_item();
     visit({}, model, 0);
-    forgive_tied();
+    find_ties(match_);
     return std::move(match_);
   }
 
@@ -103,10 +103,10 @@ class Matcher {
     if (std::ranges::none_of(found, &Item::selected)) return match_.skipped.push_back(name);
     for (const Item* item : found) mark_used(*item);
     const Item& sample = **std::ranges::find_if(found, &Item::selected);
-    const std::string_view rest = std::string_view(sample.name).substr(name.size());
-    const std::string& whole = sample.leaf->name;
+    const std::string_view rest = sample.name.substr(name.size());
+    const std::string_view whole = sample.leaf->name;
     const bool traced = !name.empty() && whole.ends_with(rest);
-    std::string original = traced ? whole.substr(0, whole.size() - rest.size()) : name;
+    std::string original(traced ? whole.substr(0, whole.size() - rest.size()) : name);
     match_.states.push_back({{std::move(name), std::move(field)}, std::move(original)});
   }
 
@@ -127,7 +127,7 @@ class Matcher {
     }
     expect_replaceable(name, field);
     std::shared_ptr<void> aside = type.create();
-    for (const std::string_view key : keys) type.add(aside.get(), key);
+    type.add(aside.get(), keys);
     const std::size_t before = match_.pairings.size() + match_.states.size();
     const std::size_t first = match_.pairings.size();
     visit_all(name, fields_of({aside.get(), &type, true, nullptr, field.layouts}), depth);
@@ -158,6 +158,7 @@ class Matcher {
     std::vector<const Item*> ordered(found.begin(), found.end());
     if (!std::ranges::is_sorted(ordered)) std::ranges::sort(ordered);
     Keys keys;
+    keys.reserve(is_leaf(kind) ? ordered.size() : 0);
     for (const Item* item : ordered) {
       if (!item->selected || !suits(*item, kind)) continue;
       // The key of a leaf is all that is left of the name, dots included.
@@ -209,31 +210,13 @@ class Matcher {
   void spell_out(const std::string& name, const Item& list) {
     const std::vector<const Value*>& numbers = list.leaf->value->get<Sequence>()->items;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
-      const std::string element = join_name(name, std::to_string(i));
-      auto& [leaf, item] = elements_[element];
-      leaf = {element, numbers[i], kNoParent, i};
-      item = {element, nullptr, &leaf};
+      auto& [element, held] = *elements_.try_emplace(join_name(name, std::to_string(i))).first;
+      held.first = {element, numbers[i], kNoParent, i};
+      held.second = {element, nullptr, &held.first};
     }
   }
 
-  // A field that shares its memory with one that is filled is not missing. Formats that cannot tie
-  // tensors keep only one name of each.
-  void forgive_tied() {
-    if (match_.missing.empty()) return;
-    std::map<const void*, const Pairing*> filled;
-    for (const Pairing& pairing : match_.pairings) filled.emplace(pairing.buffer.data, &pairing);
-    std::erase_if(match_.missing, [&](const Missing& field) {
-      const auto twin = filled.find(field.data);
-      if (field.data == nullptr || twin == filled.end() ||
-          numel(*field.shape) != numel(twin->second->buffer.shape)) {
-        return false;
-      }
-      match_.tied.push_back(field.name);
-      return true;
-    });
-  }
-
-  [[nodiscard]] const Item* find(std::string_view name) const {
+  [[nodiscard]] const Item* find(std::string_view name) {
     if (name.empty() && lone_ != nullptr) return lone_;
     if (const Item* item = index_.find(name)) return item;
     const auto element = elements_.find(name);
@@ -255,7 +238,7 @@ class Matcher {
   }
 
   static std::string_view rest_of(const Item& item, const std::string& prefix) {
-    return std::string_view(item.name).substr(prefix.empty() ? 0 : prefix.size() + 1);
+    return item.name.substr(prefix.empty() ? 0 : prefix.size() + 1);
   }
 
   void mark_used(const Item& item) {
@@ -278,6 +261,11 @@ class Matcher {
 };
 
 }  // namespace
+
+bool Match::keeps_source() const {
+  const auto is_view = [](const Pairing& one) { return one.field.type->kind == FieldKind::view; };
+  return !states.empty() || std::ranges::any_of(pairings, is_view);
+}
 
 Match match(const Field& model, const Items& items, const std::type_info* owner) {
   return Matcher(items, owner).run(model);

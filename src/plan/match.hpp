@@ -9,6 +9,7 @@
 #include "plan/fields.hpp"
 #include "plan/items.hpp"
 #include "plan/layouts.hpp"
+#include "transfer/box.hpp"
 
 namespace statedict::detail {
 
@@ -21,9 +22,11 @@ struct Pairing {
   Buffer buffer = {};     ///< The field's as it is now, if it has one.
   bool empty = false;     ///< The field takes its shape from the file.
   bool is_aside = false;  ///< It is an element of a `Growth`, and not yet part of the model.
+  bool written = false;   ///< The sized field has its values already.
   /// If set, a sized field is written with this, once `tensor` has passed its checks.
   TensorPtr substitute = {};
-  bool written = false;  ///< The sized field has its values already.
+  /// The first pairing of the same memory, if that is another.
+  const Pairing* twin = nullptr;
 };
 
 /// A container or optional that replaces a field, once everything in it is filled.
@@ -37,10 +40,20 @@ struct StateField : NamedField {
   std::string original;  ///< The subtree's name before any renaming.
 };
 
+/// The memory that a field stands for. It is the same in whatever order a field lists the elements.
+struct Footprint {
+  const void* address = nullptr;
+  const void* space = nullptr;
+  DType dtype = DType::float32;
+  Axes axes = {};
+
+  bool operator==(const Footprint&) const = default;
+};
+
 struct Missing {
   std::string name;
   Accepted shape = {};         ///< As a file would hold it.
-  const void* data = nullptr;  ///< A sized field's memory.
+  Footprint footprint = {};  ///< A state has none.
 };
 
 struct Problem {
@@ -63,6 +76,8 @@ struct Match {
   std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
 
   [[nodiscard]] bool fills_nothing() const { return pairings.empty() && states.empty(); }
+  /// Whether a field may still refer to the checkpoint after the load.
+  [[nodiscard]] bool keeps_source() const;
 };
 
 /// `items` must outlive the result. With an `owner`, the result lists the structs of that type.

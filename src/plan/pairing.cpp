@@ -7,6 +7,7 @@
 #include "core/repr.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
+#include "plan/ties.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 Accepted accepted_by(const Pairing& pairing) {
   const FieldType& type = *pairing.field.type;
   if (type.buffer == nullptr || (pairing.empty && type.dynamic)) return std::nullopt;
-  Shape shape = pairing.buffer.shape;
+  Dims shape = pairing.buffer.shape;
   if (pairing.empty) std::ranges::replace(shape, 0, kAnyExtent);
   return shape;
 }
@@ -60,12 +61,15 @@ Pairing unpaired(std::string name, Field field) {
   }
   pairing.empty = type.resize != nullptr && type.create != nullptr &&
                   std::ranges::count(pairing.buffer.shape, 0) > 0;
+  // Such a field's shape says nothing, and a large map has many.
+  if (pairing.empty && type.dynamic) pairing.buffer.shape = Shape();
   return pairing;
 }
 
 Missing missing(Pairing pairing) {
   Accepted shape = shape_in_file(accepted_by(pairing), pairing.field.layouts);
-  return {std::move(pairing.name), std::move(shape), pairing.empty ? nullptr : pairing.buffer.data};
+  Footprint footprint = footprint_of(pairing);
+  return {std::move(pairing.name), std::move(shape), std::move(footprint)};
 }
 
 void pair_with(Pairing& pairing, const Item& item) {
@@ -80,7 +84,7 @@ void pair_with(Pairing& pairing, const Item& item) {
   if (pairing.tensor->failure) return;
   // Old files keep a counter as a tensor of shape [1].
   if (type.kind == FieldKind::number && pairing.field.layouts.empty() &&
-      pairing.tensor->shape == Shape{1}) {
+      pairing.tensor->shape == Dims{1}) {
     pairing.tensor = std::make_shared<LazyTensor>(reshape(*pairing.tensor, {}));
   }
 

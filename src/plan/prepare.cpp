@@ -66,7 +66,7 @@ void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std
       classes.insert(object->class_name);
       leaf.value = tree.add(detail::Dict{});
     } else if (item.tensor && leaf.value->get<TensorValue>()->parts != nullptr) {
-      densified.push_back(item.name);
+      densified.emplace_back(item.name);
     }
     for (std::size_t at = leaf.parent; at != kNoParent && !seen[at];
          at = names.branches[at].parent) {
@@ -89,7 +89,7 @@ void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std
 
 bool is_step_counter(const Item& item) {
   const std::string_view last =
-      std::string_view(item.name).substr(item.name.find_last_of("._") + 1);
+      item.name.substr(item.name.find_last_of("._") + 1);
   return item.tensor->numel() == 1 && (last == "step" || last == "steps");
 }
 

@@ -41,10 +41,10 @@ class Builder {
     renamed_ = true;
     std::size_t holder = leaf.parent;
     while (!leads_to(branches_[holder], item.name)) holder = branches_[holder].parent;
-    std::string_view key = std::string_view(item.name).substr(branches_[holder].prefix_length());
+    std::string_view key = item.name.substr(branches_[holder].prefix_length());
     Dict* dict = &copy_of(holder);
     // If only the path to the item's own dict changed, that dict moves as a whole.
-    const std::string own = '.' + leaf.name.substr(branches_[leaf.parent].prefix_length());
+    const std::string own = '.' + std::string(leaf.name.substr(branches_[leaf.parent].prefix_length()));
     if (holder != leaf.parent && key.ends_with(own)) {
       const std::string path(key.substr(0, key.size() - own.size()));
       Value*& moved = moved_[{holder, path}];
@@ -79,7 +79,7 @@ class Builder {
       return dict->items[place.index].first;
     }
     if (sequence_type(*parent.value)) return tree_.add(static_cast<std::int64_t>(place.index));
-    return tree_.add(place.name.substr(parent.prefix_length()));
+    return tree_.add(std::string(place.name.substr(parent.prefix_length())));
   }
 
   // Every container starts as a dict, made when something is first put into it.
@@ -138,7 +138,7 @@ const Value* rebuild_leaf(Tree& tree, Builder& builder, const Items& items) {
   }
   Dict dict;
   for (const Item& item : items) {
-    if (item.selected) dict.items.emplace_back(tree.add(item.name), builder.value_of(item));
+    if (item.selected) dict.items.emplace_back(tree.add(std::string(item.name)), builder.value_of(item));
   }
   return tree.add(std::move(dict));
 }

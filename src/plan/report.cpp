@@ -50,7 +50,7 @@ LoadReport review(const Attempt& plan, const LoadOptions& options) {
     const Item& item = plan.items[i];
     if (match.used[i] || !item.selected || !item.tensor) continue;
     unused.push_back(&item);
-    report.unused.push_back(item.name);
+    report.unused.emplace_back(item.name);
   }
   const std::vector<Problem> missing = missing_problems(match, unused);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <unordered_set>
 
 #include "core/dtype.hpp"
@@ -35,16 +36,16 @@ class BoundRule {
   }
 
   // `origin` is the name in the model, by which a save goes even after a remap.
-  [[nodiscard]] bool matches(const std::string& name, const std::string& origin) const {
+  [[nodiscard]] bool matches(std::string_view name, std::string_view origin) const {
     return pattern_ ? pattern_->matches(name) : selected_.contains(by_origin_ ? origin : name);
   }
 
   // The name of the rule's `index`th other input or output, for a name that it matches.
-  [[nodiscard]] std::string related(const std::string& name, std::size_t index) const {
+  [[nodiscard]] std::string related(std::string_view name, std::size_t index) const {
     if (pattern_) return substitutions_[index].apply(name);
     const std::size_t keep =
         name.ends_with(field_) ? name.size() - field_.size() : name.rfind('.') + 1;
-    return name.substr(0, keep) + names_[index];
+    return std::string(name.substr(0, keep)) + names_[index];
   }
 
   [[nodiscard]] bool may_match_nothing() const { return harmless_; }
@@ -55,7 +56,7 @@ class BoundRule {
   bool by_origin_;
   std::optional<Pattern> pattern_;
   std::vector<Substitution> substitutions_;
-  std::unordered_set<std::string> selected_;
+  std::set<std::string, std::less<>> selected_;
   bool harmless_ = false;
 };
 
@@ -82,9 +83,7 @@ std::optional<Application> weight_norm_names(const std::string& name) {
 class Pass {
  public:
   Pass(const Rule& rule, const Items& items, const RuleContext& context)
-      : rule_(rule), items_(items), context_(context), bound_(rule, items, context) {
-    if (!rule.others.empty() || rule.type == Rule::Type::weight_norm) index_.emplace(items);
-  }
+      : rule_(rule), items_(items), context_(context), bound_(rule, items, context), index_(items) {}
 
   // The new items, or nullopt if the rule matched nothing.
   std::optional<Items> run() {
@@ -111,11 +110,11 @@ class Pass {
   [[nodiscard]] bool may_match_nothing() const { return bound_.may_match_nothing(); }
 
  private:
-  [[nodiscard]] std::optional<Application> names_for(const Item& item) const {
+  [[nodiscard]] std::optional<Application> names_for(const Item& item) {
     if (!item.tensor && rule_.type != Rule::Type::rename) return std::nullopt;
     if (rule_.type == Rule::Type::weight_norm) {
-      std::optional<Application> names = weight_norm_names(item.name);
-      const bool found = names && index_->find(names->others[0]) != nullptr &&
+      std::optional<Application> names = weight_norm_names(std::string(item.name));
+      const bool found = names && index_.find(names->others[0]) != nullptr &&
                          bound_.matches(names->outputs[0], names->outputs[0]);
       return found ? names : std::nullopt;
     }
@@ -125,7 +124,7 @@ class Pass {
       (i < rule_.others.size() ? names.others : names.outputs)
           .push_back(bound_.related(item.name, i));
     }
-    if (names.outputs.empty()) names.outputs.push_back(item.name);
+    if (names.outputs.empty()) names.outputs.emplace_back(item.name);
     return names;
   }
 
@@ -135,7 +134,7 @@ class Pass {
     Items outputs;
     try {
       for (const std::string& name : names.others) {
-        const Item* const other = index_->find(name);
+        const Item* const other = index_.find(name);
         if (other == nullptr || !other->tensor) {
           fail(ErrorKind::mismatch, "there is no tensor {} to go with it", printable(name));
         }
@@ -148,10 +147,10 @@ class Pass {
       if (selected && rule_.function)
         tensors = rule_.function(item.name, inputs, context_.transfer);
       for (std::size_t i = 0; i < names.outputs.size(); ++i) {
-        outputs.push_back(
-            {names.outputs[i],
-             tensors.empty() ? item.tensor : std::make_shared<LazyTensor>(std::move(tensors[i])),
-             item.leaf, selected});
+        Item& output = outputs.emplace_back(item);
+        output.rename(names.outputs[i]);
+        output.selected = selected;
+        if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
       }
     } catch (const Error& error) {
       rethrow_in(fmt::format("{} of {}", rule_.verb, printable(item.name)), error);
@@ -163,7 +162,7 @@ class Pass {
   const Items& items_;
   const RuleContext& context_;
   BoundRule bound_;
-  std::optional<ItemIndex> index_;
+  ItemIndex index_;
   std::unordered_set<const Item*> consumed_;
 };
 

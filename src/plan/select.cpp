@@ -31,7 +31,7 @@ void filter(Items& items, const Selection& selection) {
 void remap(Items& items, const Remap& rules) {
   for (const auto& [pattern, replacement] : rules) {
     const Substitution substitution(Pattern(pattern), replacement);
-    for (Item& item : items) item.name = substitution.apply(item.name);
+    for (Item& item : items) item.rename(substitution.apply(item.name));
   }
 }
 
@@ -67,7 +67,7 @@ void compact_indices(Items& items) {
     });
     names[i].pop_back();
   }
-  for (std::size_t i = 0; i < items.size(); ++i) items[i].name = std::move(names[i]);
+  for (std::size_t i = 0; i < items.size(); ++i) items[i].rename(std::move(names[i]));
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ void copy_strided(Axes axes, const std::byte* from, std::byte* to, std::size_t e
 
 void for_each_box(Extents shape, std::int64_t first, std::int64_t count,
                   const std::function<void(Extents origin, Extents extents)>& visit) {
-  const Shape strides = row_major_strides(shape);
+  const Dims strides = row_major_strides(shape);
   Shape origin(shape.size());
   Shape extents(shape.size());
   while (count > 0) {

@@ -16,6 +16,8 @@ struct Axis {
   std::int64_t extent;
   std::int64_t from;
   std::int64_t to;
+
+  bool operator==(const Axis&) const = default;
 };
 
 using Axes = std::vector<Axis>;

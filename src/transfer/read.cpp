@@ -49,7 +49,7 @@ std::optional<TensorView> map_tensor(const LazyTensor& tensor) {
   const std::byte* const first = base.get() + piece.offset;
   if (reinterpret_cast<std::uintptr_t>(first) % element_size(piece.dtype) != 0) return std::nullopt;
   return TensorView({base, first}, tensor.dtype, tensor.shape,
-                    is_row_major(tensor.shape, piece.strides) ? Shape{} : piece.strides);
+                    is_row_major(tensor.shape, piece.strides) ? Dims{} : piece.strides);
 }
 
 std::string inexact_text(std::uint64_t count, DType from, DType to) {

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <unordered_set>
+#include <variant>
 
 #include "core/device.hpp"
 #include "core/dtype.hpp"
@@ -30,6 +31,10 @@ constexpr unsigned kMostStreamingThreads = 8;
 
 // Does the steps [begin, end) of a job.
 using Work = std::function<void(Worker& worker, std::int64_t begin, std::int64_t end)>;
+
+// The job's run of elements, a scan of a storage, or other work. Nearly every task is one of the
+// first two, which allocate nothing.
+using Action = std::variant<std::monostate, const Storage*, const Work*>;
 
 // Cuts each task into chunks that fit a scratch buffer.
 Work in_chunks(DType dtype, Work chunk) {
@@ -72,12 +77,11 @@ class Transfer::State {
     add_tasks(steps, bytes, unit, &work_.emplace_back(std::move(work)));
   }
 
-  // Queues the newest job as one run of elements into `out`. It is what nearly every job is, so it
-  // needs no `Work` of its own.
+  // Queues the newest job as one run of elements into `out`.
   void add_run(const LazyTensor& source, void* out, DType dtype) {
     jobs_.back().out = static_cast<std::byte*>(out);
     jobs_.back().dtype = dtype;
-    add_tasks(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)), 1, nullptr);
+    add_tasks(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)), 1, {});
   }
 
   void reserve(std::size_t jobs) {
@@ -85,13 +89,13 @@ class Transfer::State {
     reserve_more(tasks_, jobs);
   }
 
-  void add_tasks(std::int64_t steps, std::int64_t bytes, std::int64_t unit, const Work* work) {
+  void add_tasks(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Action action) {
     const std::int64_t task_bytes = uses_device_ ? kDeviceTaskBytes : kTaskBytes;
     const std::int64_t step = std::max(unit, task_bytes / bytes / unit * unit);
     for (std::int64_t begin = 0; begin < steps; begin += step) {
       const std::int64_t end = std::min(steps, begin + step);
       const auto weight = static_cast<std::uint64_t>((end - begin) * bytes);
-      tasks_.push_back({jobs_.size() - 1, work, begin, end, weight});
+      tasks_.push_back({jobs_.size() - 1, action, begin, end, weight});
       total_ += weight;
     }
   }
@@ -121,9 +125,7 @@ class Transfer::State {
   Job add_scan(std::string_view name, TensorPtr source, bool everything) {
     const LazyTensor& tensor = *source;
     const Job job = open_job(name, std::move(source));
-    const auto is_stored = [](const Piece& piece) {
-      return piece.storage->source() != nullptr || piece.storage->address() != nullptr;
-    };
+    const auto is_stored = [](const Piece& piece) { return piece.storage->is_stored(); };
     if (tensor.failure || !std::ranges::all_of(tensor.pieces, is_stored)) {
       budget_.admit(name, tensor);
     }
@@ -136,17 +138,15 @@ class Transfer::State {
       }
       if (piece.storage.use_count() > 1 && !scanned_.insert(&storage).second) continue;
       const auto size = static_cast<std::int64_t>(storage.size());
-      add_work(size, 1, storage.reads_whole() ? size : 1,
-               [&storage](Worker& worker, std::int64_t begin, std::int64_t end) {
-                 worker.scan(storage, begin, end);
-               });
+      add_tasks(size, 1, storage.reads_whole() ? size : 1, &storage);
     }
     return job;
   }
 
   void run() {
-    std::deque<Worker> workers;
     const unsigned threads = thread_count();
+    std::vector<Worker> workers;
+    workers.reserve(threads);
     for (unsigned i = 0; i < threads; ++i) workers.emplace_back(options_.verify_checksums);
     std::atomic<std::uint64_t> done = 0;
     run_parallel(tasks_.size(), threads, [&](unsigned thread, std::size_t index) {
@@ -172,7 +172,7 @@ class Transfer::State {
   };
   struct Task {
     Job job;
-    const Work* work;  // Null for a run.
+    Action action;
     std::int64_t begin;
     std::int64_t end;
     std::uint64_t bytes;
@@ -193,8 +193,10 @@ class Transfer::State {
     JobState& job = jobs_[task.job];
     worker.begin(task.job, job.name);
     try {
-      if (task.work != nullptr) {
-        (*task.work)(worker, task.begin, task.end);
+      if (const auto* work = std::get_if<const Work*>(&task.action)) {
+        (**work)(worker, task.begin, task.end);
+      } else if (const auto* storage = std::get_if<const Storage*>(&task.action)) {
+        worker.scan(**storage, task.begin, task.end);
       } else {
         worker.read_into(*job.source, task.begin, task.end - task.begin, job.dtype,
                          job.out + task.begin * element_size(job.dtype));
@@ -209,7 +211,7 @@ class Transfer::State {
     job.losses += losses;
   }
 
-  void settle(std::deque<Worker>& workers) {
+  void settle(std::vector<Worker>& workers) {
     Ledger& ledger = workers[0].ledger();
     for (std::size_t i = 1; i < workers.size(); ++i) ledger.take_over(workers[i].ledger());
     std::vector<Ledger::Record> gaps = ledger.gaps(kTaskBytes);
@@ -229,7 +231,7 @@ class Transfer::State {
   TransferOptions options_;
   ReadBudget budget_;
   std::vector<JobState> jobs_;
-  std::deque<Work> work_;
+  std::list<Work> work_;
   std::vector<Task> tasks_;
   std::unordered_set<const Storage*> scanned_;
   std::unordered_set<const Source*> sources_;

@@ -192,7 +192,7 @@ void Worker::read_into(const LazyTensor& tensor, std::int64_t first, std::int64_
     const std::uint64_t offset = only.offset + first * element_size(only.dtype);
     return move_run({&only, tensor.dtype, dtype, {}, offset, next}, count);
   }
-  const Shape strides = row_major_strides(tensor.shape);
+  const Dims strides = row_major_strides(tensor.shape);
   for_each_box(tensor.shape, first, count, [&](Extents origin, Extents extents) {
     for (const Piece& piece : tensor.pieces) {
       if (const auto part = clip(tensor, piece, origin, extents, dtype, strides, next)) move(*part);

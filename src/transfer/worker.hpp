@@ -42,7 +42,8 @@ inline bool is_one_run(const LazyTensor& tensor) {
 /// The move of the whole of `piece` to its place in a host buffer that has strides.
 Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destination);
 
-class Worker final : public ReadContext {
+// Neighbours in a list must not share a cache line.
+class alignas(64) Worker final : public ReadContext {
  public:
   explicit Worker(bool verify_checksums) : ledger_(verify_checksums) {}
 

@@ -103,7 +103,7 @@ TEST(Unpickle, AShortcutDropsOnlyWhatNothingElseRefersTo) {
   }};
   Tree tree;
   load("cm\nf\n(Va\nr\0\1\0\0Vb\ntR."s, tree, hooks);
-  EXPECT_EQ(tree.values().size(), 2);
+  EXPECT_EQ(tree.size(), 2);
   EXPECT_EQ(shown("cm\nf\n(Va\nr\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('a'), 'a')");
   EXPECT_EQ(shown("]q\0cm\nf\n(h\0Va\natR\x86."s, hooks), "(['a'], m.f(['a']))");
   EXPECT_EQ(shown("cm\nf\n(K\7tRK\7\x86.", hooks), "(m.f(7), 7)");

@@ -49,8 +49,8 @@ struct FieldType {
   void (*inherit)(void* aside, void* object) = nullptr;
 
   void (*list)(void* object, FieldVisitor& visitor) = nullptr;
-  /// Adds a default element. False if `key` is no key of the container's type.
-  bool (*add)(void* object, std::string_view key) = nullptr;
+  /// Adds a default element for each key. A map skips what is no key of its type.
+  void (*add)(void* object, const std::vector<std::string_view>& keys) = nullptr;
   const FieldType& (*element)() = nullptr;
 
   Buffer (*buffer)(void* object) = nullptr;

@@ -138,13 +138,12 @@ constexpr void set_optional(FieldType& type) {
   };
   set_buildable<T>(type);
   if constexpr (std::is_default_constructible_v<Held> && !std::is_pointer_v<T>) {
-    type.add = [](void* object, std::string_view) {
+    type.add = [](void* object, const std::vector<std::string_view>&) {
       if constexpr (Pointer<T>) {
         as<T>(object).reset(new Held());
       } else {
         as<T>(object).emplace();
       }
-      return true;
     };
   }
 }
@@ -169,17 +168,19 @@ constexpr void set_map(FieldType& type) {
   };
   set_buildable<T>(type);
   if constexpr (std::is_default_constructible_v<typename T::mapped_type>) {
-    type.add = [](void* object, std::string_view text) {
-      Key key{};
-      if constexpr (std::is_integral_v<Key>) {
-        std::from_chars(text.data(), text.data() + text.size(), key);
-        if (std::to_string(key) != text) return false;
-      } else {
-        key = text;
-      }
+    type.add = [](void* object, const std::vector<std::string_view>& keys) {
       T& map = as<T>(object);
-      map.try_emplace(map.end(), std::move(key));  // Keys often come in order.
-      return true;
+      auto next = map.end();  // Keys mostly come in sorted runs.
+      for (const std::string_view text : keys) {
+        Key key{};
+        if constexpr (std::is_integral_v<Key>) {
+          std::from_chars(text.data(), text.data() + text.size(), key);
+          if (std::to_string(key) != text) continue;
+        } else {
+          key = text;
+        }
+        next = std::next(map.try_emplace(next, std::move(key)));
+      }
     };
   }
 }
@@ -190,15 +191,15 @@ constexpr void set_list(FieldType& type) {
   type.kind = FieldKind::list;
   type.element = field_type<Held>;
   type.list = [](void* object, FieldVisitor& field) {
+    if constexpr (std::ranges::sized_range<T>) Access::reserve(field, std::ranges::size(as<T>(object)));
     std::size_t index = 0;
     for (auto& element : as<T>(object)) field(std::to_string(index++), element);
   };
   if constexpr (requires(T & t) { t.emplace_back(); }) {
     set_buildable<T>(type);
     if constexpr (std::is_default_constructible_v<Held> && std::is_move_constructible_v<Held>) {
-      type.add = [](void* object, std::string_view) {
-        as<T>(object).emplace_back();
-        return true;
+      type.add = [](void* object, const std::vector<std::string_view>& keys) {
+        for (std::size_t i = 0; i < keys.size(); ++i) as<T>(object).emplace_back();
       };
     }
   }

@@ -118,8 +118,8 @@ class Folder {
     locations_.clear();
     paths_.clear();
     for (const auto& [key, location] : field<Dict>(root, "storage_data").items) {
-      const Shape origin =
-          find_field(*key, "offset") != nullptr ? field(*key, "offset", as_shape) : Shape();
+      const Dims origin =
+          find_field(*key, "offset") != nullptr ? field(*key, "offset", as_shape) : Dims();
       locations_[key_of(field<std::string>(*key, "fqn"), origin)] = location;
     }
     const Value* const paths = find_field(root, "planner_data");

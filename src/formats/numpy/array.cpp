@@ -56,7 +56,7 @@ Value lists_from(std::int64_t first, Extents shape, Extents strides, Tree& tree,
   for (std::int64_t i = 0; i < shape[0]; ++i) {
     Value item =
         lists_from(first + i * strides[0], shape.subspan(1), strides.subspan(1), tree, element);
-    list.items.push_back(&tree.values().emplace_back(std::move(item)));
+    list.items.push_back(tree.add(std::move(item)));
   }
   return {std::move(list)};
 }

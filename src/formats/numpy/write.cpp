@@ -31,7 +31,7 @@ std::string npy_header(const Entry& entry) {
 std::vector<std::string> note_plain_values(const Checkpoint& plain) {
   std::vector<std::string> names;
   for (const Leaf& leaf : Internal::subtree(plain).names().leaves) {
-    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.push_back(leaf.name);
+    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.emplace_back(leaf.name);
   }
   if (names.empty()) return {};
   return {"NumPy's formats hold only tensors, so these are left out: " + list_text(names)};

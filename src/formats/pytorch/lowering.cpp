@@ -71,7 +71,7 @@ std::optional<Value> Lowering::shortcut(const Global& function, const Sequence& 
 
 const Value* Lowering::load_persistent(const Value& id) {
   if (const std::optional<StorageId> storage = parse_storage_id(id)) {
-    const std::size_t position = tree_.values().size();
+    const std::size_t position = tree_.size();
     placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), position, false});
     ids_.push_back(*storage);
     return placeholders_.back().value;

@@ -23,8 +23,8 @@ using FindStorage = std::function<StoragePtr(const StorageId& id)>;
 struct StorageView {
   DType dtype = DType::float32;
   std::uint64_t offset = 0;  ///< In elements.
-  Shape shape = {};
-  Shape strides = {};
+  Dims shape = {};
+  Dims strides = {};
   bool conjugated = false;
   bool negated = false;
 };
@@ -59,7 +59,7 @@ class Lowering {
   /// Unreadable if the storage is missing, short or of an unknown class.
   [[nodiscard]] LazyTensor view(const StorageId& id, StorageView view) const;
   /// The lowered form of a tensor.
-  [[nodiscard]] Value node(LazyTensor tensor, const Value* parts = nullptr) const {
+  [[nodiscard]] Value node(LazyTensor&& tensor, const Value* parts = nullptr) const {
     return {TensorValue{tree_.share(std::move(tensor)), parts}};
   }
   /// The lowered form of a storage that has its `StorageId::storage`: a tensor of rank 1, which

@@ -99,11 +99,11 @@ std::optional<Value> lower_embedded_storage(const Object& object, Lowering& lowe
   Tree& tree = lowering.tree();
   // Each reading adds to the allowance, so reading the same bytes again must take that away.
   const std::uint64_t allowance = tree.copy_allowance;
-  const std::size_t values = tree.values().size();
+  const std::size_t values = tree.size();
   const Lowering inner(*file, read_preamble(*file, tree), tree);
   const Unpickled keys = unpickle(*file, inner.end(), tree);
   tree.copy_allowance = std::min(allowance, tree.copy_allowance);
-  charge_copy(tree, keys.end + (tree.values().size() - values) * sizeof(Value));
+  charge_copy(tree, keys.end + (tree.size() - values) * sizeof(Value));
   if (inner.storage_ids().size() != 1) return malformed(object, lowering);
   StorageId id = inner.storage_ids()[0];
   id.storage = Storages(file, inner.storage_ids(), keys).find(id);

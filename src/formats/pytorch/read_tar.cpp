@@ -126,7 +126,7 @@ class Objects {
   }
 
   void add(const Value& key, Value value) {
-    objects_[count_in(key)] = &lowering_.tree().values().emplace_back(std::move(value));
+    objects_[count_in(key)] = lowering_.tree().add(std::move(value));
   }
   void add_storage(const Value& key, const StorageId& id) { add(key, lowering_.storage_node(id)); }
 

@@ -92,13 +92,20 @@ class Archive {
   }
 
   StoragePtr storage(const std::string& name) {
-    const ZipRecord* const record = zip_.find(name);
+    // Storages are written in the order in which the pickle names them.
+    const std::span<const ZipRecord> records = zip_.records();
+    const bool is_next = next_ < records.size() && records[next_].name == name;
+    const ZipRecord* const record = is_next ? &records[next_] : zip_.find(name);
     if (record == nullptr) {
       fail(ErrorKind::corrupt, "its storage is missing: the file has no record {}",
            printable(name));
     }
-    StoragePtr& made = storages_[static_cast<std::size_t>(record - zip_.records().data())];
-    if (!made) made = zip_.storage(*record, verify_, record->crc == 0 ? kSkippedData : nullptr);
+    next_ = static_cast<std::size_t>(record - records.data());
+    StoragePtr& made = storages_[next_++];
+    if (!made) {
+      made = zip_.storage(*record, reading_.tree.arena(), verify_,
+                          record->crc == 0 ? kSkippedData : nullptr);
+    }
     return made;
   }
 
@@ -108,6 +115,7 @@ class Archive {
   bool verify_;
   bool big_endian_ = false;
   std::vector<StoragePtr> storages_;
+  std::size_t next_ = 0;  // The record after the last storage's.
 };
 
 }  // namespace

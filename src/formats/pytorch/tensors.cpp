@@ -18,10 +18,10 @@ using Arguments = std::span<const Value* const>;
 // Longer tuples are not copied, since a pickle can pass the same one any number of times.
 constexpr std::size_t kLongestTuple = 4 * kMaxRank;
 
-Value unreadable(Lowering& lowering, std::optional<DType> dtype, std::optional<Shape> shape,
+Value unreadable(Lowering& lowering, std::optional<DType> dtype, std::optional<Dims> shape,
                  ErrorKind kind, const std::string& reason) {
   return lowering.node(unreadable_tensor(dtype.value_or(DType::bits8),
-                                         std::move(shape).value_or(Shape{}), kind, reason));
+                                         std::move(shape).value_or(Dims{}), kind, reason));
 }
 
 // Returns the first flag that we do not know, which may change what the bytes mean.
@@ -45,8 +45,8 @@ Value strided(const Object& call, Arguments fields, const Value* dtype, const Va
   if (fields.size() < 4) return malformed(call, lowering);
   const StorageId* const storage = lowering.use_storage(*fields[0]);
   const std::optional<std::uint64_t> offset = as_count(*fields[1]);
-  std::optional<Shape> shape = as_shape(*fields[2]);
-  std::optional<Shape> strides = as_shape(*fields[3]);
+  std::optional<Dims> shape = as_shape(*fields[2]);
+  std::optional<Dims> strides = as_shape(*fields[3]);
   if (!offset || !shape || !strides) return malformed(call, lowering);
   if (storage == nullptr) {
     return unreadable(lowering, {}, shape, ErrorKind::unsupported,
@@ -267,8 +267,7 @@ TensorPtr stored_tensor(const Value& value) {
   const auto* node = value.get<TensorValue>();
   if (node == nullptr || node->parts != nullptr || node->tensor->failure) return nullptr;
   const auto is_stored = [&](const Piece& piece) {
-    return piece.dtype == node->tensor->dtype &&
-           (piece.storage->source() != nullptr || piece.storage->address() != nullptr);
+    return piece.dtype == node->tensor->dtype && piece.storage->is_stored();
   };
   return std::ranges::all_of(node->tensor->pieces, is_stored) ? node->tensor : nullptr;
 }
@@ -277,10 +276,10 @@ const Value* number_tensor(const Value& number, DType dtype, Tree& tree) {
   return tree.add(cast(*as_tensor(number), dtype));
 }
 
-std::optional<Shape> as_shape(const Value& value) {
+std::optional<Dims> as_shape(const Value& value) {
   const auto* tuple = value.get<Sequence>();
   if (tuple == nullptr || tuple->items.size() > kLongestTuple) return std::nullopt;
-  Shape shape;
+  Dims shape;
   shape.reserve(tuple->items.size());
   for (const Value* item : tuple->items) {
     const auto* extent = item->get<std::int64_t>();

@@ -25,7 +25,7 @@ TensorPtr stored_tensor(const Value& value);
 const Value* number_tensor(const Value& number, DType dtype, Tree& tree);
 
 /// A tuple of integers, of a length that a shape could have.
-std::optional<Shape> as_shape(const Value& value);
+std::optional<Dims> as_shape(const Value& value);
 /// A reference such as `torch.float32`.
 std::optional<DType> as_dtype(const Value& value);
 

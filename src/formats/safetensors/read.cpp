@@ -29,7 +29,7 @@ struct Range {
 
 struct Description {
   std::string_view dtype;
-  Shape shape;
+  Dims shape;
   Range range;
 };
 
@@ -37,12 +37,13 @@ struct Description {
   fail(ErrorKind::corrupt, "the safetensors header is damaged: {}", what);
 }
 
-bool parse_shape(dom::element json, Shape& shape) {
+bool parse_shape(dom::element json, Dims& shape) {
   dom::array extents;
   if (json.get(extents) != simdjson::SUCCESS) return false;
   shape.reserve(extents.size());
   for (const dom::element extent : extents) {
-    if (extent.get(shape.emplace_back()) != simdjson::SUCCESS || shape.back() < 0) return false;
+    shape.push_back(0);
+    if (extent.get(shape.back()) != simdjson::SUCCESS || shape.back() < 0) return false;
   }
   return true;
 }
@@ -79,8 +80,8 @@ Description describe(std::string_view name, dom::element json) {
 }
 
 LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64_t data_offset,
-                       std::optional<std::uint32_t> crc) {
-  Shape& shape = tensor.shape;
+                       std::optional<std::uint32_t> crc, Arena& arena) {
+  Dims& shape = tensor.shape;
   const std::optional<DType> dtype = parse_safetensors_dtype(tensor.dtype);
   if (!dtype) {
     return unreadable_tensor(DType::bits8, std::move(shape), ErrorKind::unsupported,
@@ -101,7 +102,7 @@ LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64
                             printable(shape_text(shape))));
   }
   return dense_tensor(
-      std::make_shared<SourceStorage>(source, data_offset + tensor.range.begin, bytes, crc), *dtype,
+      arena.share<SourceStorage>(source, data_offset + tensor.range.begin, bytes, crc), *dtype,
       std::move(shape));
 }
 
@@ -207,7 +208,7 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
     const auto crc = sealed ? std::optional(crcs[ranges.size()]) : std::nullopt;
     ranges.push_back(tensor.range);
     dict.items.emplace_back(tree.add(std::string(name)),
-                            tree.add(make_tensor(tensor, file.source, data_offset, crc)));
+                            tree.add(make_tensor(tensor, file.source, data_offset, crc, tree.arena())));
   }
   check_tiling(ranges, file.source->size() - data_offset);
   const Value* const flat = tree.add(std::move(dict));

@@ -1,0 +1,57 @@
+// Keeps the slots' files open between uses, since opening and closing one costs more than all else
+// that a small version needs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "channel/segments.hpp"
+
+namespace statedict::detail {
+
+/// Any thread may use it. A forked child shares its parent's openings, and so their locks; neither
+/// unlocks or reuses one from before a fork.
+class Openings : public std::enable_shared_from_this<Openings> {
+  struct Opening {
+    Segment file;
+    std::uint64_t slot;
+    std::uint64_t forks;  // The process's count when it was opened.
+  };
+
+ public:
+  /// An opening that nobody else uses. Its lock ends with it, or with its process.
+  class Loan {
+   public:
+    Loan(Loan&&) = default;
+    Loan& operator=(Loan&&) = delete;
+    ~Loan();
+
+    const Segment& operator*() const { return opening_.file; }
+    const Segment* operator->() const { return &opening_.file; }
+    /// Keeps the opening from being lent again.
+    Segment release() && {
+      lender_.reset();
+      return std::move(opening_.file);
+    }
+
+   private:
+    friend class Openings;
+    Loan(Opening opening, std::weak_ptr<Openings> lender);
+
+    Opening opening_;
+    std::weak_ptr<Openings> lender_;
+  };
+
+  Openings();
+
+  /// Opens or creates the slot's file. It is always given the same `folder`.
+  Loan lend(const SegmentFolder& folder, std::uint64_t slot);
+
+ private:
+  std::mutex mutex_;
+  std::vector<Opening> spares_;
+};
+
+}  // namespace statedict::detail
