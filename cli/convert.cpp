@@ -30,7 +30,7 @@ Format parse_format(std::string_view name) {
 
 DType parse_precision(std::string_view name) {
   const std::optional<DType> dtype =
-      parse_dtype(name.starts_with("torch.") ? name.substr(6) : name);
+      name.find('.') == std::string_view::npos ? parse_dtype(name) : parse_torch_dtype(name);
   if (dtype && is_floating(*dtype)) return *dtype;
   fail(ErrorKind::invalid_argument,
        "--dtype {}: expected a floating-point type, such as float32, float16, bfloat16 or "

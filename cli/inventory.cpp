@@ -1,12 +1,12 @@
 #include "inventory.hpp"
 
 #include <limits>
-#include <unordered_map>
 
 #include "core/crc32.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/tie_table.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -14,10 +14,7 @@ namespace {
 using namespace detail;
 
 void find_ties(std::vector<Item>& items) {
-  const auto hash = [](const LazyTensor* tensor) { return tie_hash(*tensor); };
-  const auto equal = [](const LazyTensor* a, const LazyTensor* b) { return are_tied(*a, *b); };
-  std::unordered_map<const LazyTensor*, std::size_t, decltype(hash), decltype(equal)> first(
-      items.size());
+  TieTable<std::size_t> first(items.size());
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (!items[i].tensor || items[i].tensor->pieces.empty()) continue;
     const auto [found, is_new] = first.try_emplace(items[i].tensor.get(), i);

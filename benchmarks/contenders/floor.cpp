@@ -87,17 +87,21 @@ Result existing(const Arguments& arguments) {
   return bench::measure([&] { read_whole(File(arguments), memory.data()); });
 }
 
-// Reads past the page cache into one buffer for each thread, and keeps nothing.
+// Reads past the page cache. With "keep" it fills new memory and computes checksums, and else it
+// reuses one buffer for each thread.
 Result direct(const Arguments& arguments) {
   const int file = open(arguments.at(0).c_str(), O_RDONLY | O_DIRECT);
   return bench::measure([&] {
-    in_parallel(std::filesystem::file_size(arguments[0]), kTask,
-                [&](std::size_t offset, std::size_t) {
-                  thread_local std::byte* const buffer = huge_pages(kTask);
-                  if (pread(file, buffer, kTask, static_cast<off_t>(offset)) <= 0) {
-                    throw std::runtime_error("cannot read the file directly");
-                  }
-                });
+    const std::size_t size = std::filesystem::file_size(arguments[0]);
+    std::byte* const kept = arguments.back() == "keep" ? huge_pages(size + kTask) : nullptr;
+    in_parallel(size, kTask, [&](std::size_t offset, std::size_t bytes) {
+      thread_local std::byte* const buffer = huge_pages(kTask);
+      std::byte* const out = kept != nullptr ? kept + offset : buffer;
+      if (pread(file, out, kTask, static_cast<off_t>(offset)) <= 0) {
+        throw std::runtime_error("cannot read the file directly");
+      }
+      if (kept != nullptr) libdeflate_crc32(0, out, bytes);
+    });
   });
 }
 

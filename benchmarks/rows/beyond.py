@@ -42,6 +42,7 @@ ROWS = [
         [
             Peer("torch.load", python(torch_load, PT)),
             Floor("the disk, O_DIRECT", cpp("floor", "direct", PT), within=1.11),
+            Floor("O_DIRECT into new memory, CRC", cpp("floor", "direct", PT, "keep")),
             Floor("pread and CRC", cpp("floor", "fresh", PT, "crc")),
         ],
         before_each=evict,

@@ -40,7 +40,8 @@ class STATEDICT_API Entry {
 };
 
 /// A file's contents, or any part of them. Copies are cheap and keep the file open. Any thread may
-/// use it at any time.
+/// use it at any time. One that was moved from, like an `Entry`, can only be assigned to or
+/// destroyed.
 class STATEDICT_API Checkpoint {
  public:
   /// What a node is. `object` is an instance of a class that statedict does not know, kept as inert

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "statedict/detail/operand.hpp"
 #include "statedict/load.hpp"
 
 namespace statedict {
@@ -48,6 +49,7 @@ struct CompareOptions {
 
 /// How the two values of one name compare.
 struct Difference {
+  /// Later releases may add more.
   enum class Kind {
     none,           ///< They are close.
     values,         ///< Some elements are not, or plain values differ.
@@ -132,17 +134,6 @@ namespace detail {
 STATEDICT_API bool allclose(const Field& actual, const Field& expected, const Tolerance& tolerance);
 STATEDICT_API Comparison compare(const Field& actual, const Field& expected,
                                  const CompareOptions& options);
-
-template <class T>
-Field operand(const T& value, bool verify_checksums = true) {
-  if constexpr (std::is_same_v<T, std::filesystem::path> || Text<T>) {
-    return hold(open(std::filesystem::path(value), {.verify_checksums = verify_checksums}));
-  } else if constexpr (!TensorByTraits<T> && requires { typename T::PlainObject; }) {
-    return hold(typename T::PlainObject(value));
-  } else {
-    return hold(value);
-  }
-}
 
 }  // namespace detail
 

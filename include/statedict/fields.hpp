@@ -37,6 +37,8 @@ namespace statedict {
 ///   static constexpr bool is_view = true;    // Copies share the values, so a temporary will do.
 ///   static constexpr bool read_only = true;  // It can only be saved.
 ///   static constexpr bool dynamic = true;    // `resize` takes any dtype and rank.
+///
+/// Any other member that statedict's own specializations have is private to it, and may change.
 template <class T>
 struct FieldTraits {};
 

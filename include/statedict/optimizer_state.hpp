@@ -50,13 +50,14 @@ class STATEDICT_API OptimizerState {
     /// How many parameters it has. The last group also gets those that are left over.
     std::size_t size = 0;
     /// Its `param_names`: none, or one for each parameter.
-    std::vector<std::string> names = {};
+    Strings names = {};
     /// Python resumes with these in place of its own, so it needs all that its optimizer reads.
-    detail::NamedValues options = {};
+    std::map<std::string, Checkpoint, std::less<>> options = {};
 
     /// An option, as in `group["lr"].as<double>()`. Throws `ErrorKind::not_found`.
     [[nodiscard]] Checkpoint operator[](std::string_view option) const;
-    /// Sets an option to a copy of any field. A `std::pair` is a tuple, as `betas` must be.
+    /// Sets an option to a copy of any field; a view goes on referring to its values. A `std::pair`
+    /// is a tuple, as `betas` must be.
     template <class T>
     Group& set(const std::string& option, T value) {
       options.insert_or_assign(option, detail::describe_field(detail::hold(std::move(value))));
@@ -78,8 +79,9 @@ class STATEDICT_API OptimizerState {
     borrow_fields(slot, detail::refer_to(std::forward<Fields>(fields)));
   }
 
-  /// Removes a slot and returns it for `count` parameters; absent stays absent. Throws
-  /// `ErrorKind::mismatch` if a later parameter has state, and then changes nothing.
+  /// Removes a slot and returns it for `count` parameters; absent stays absent, so a slot that
+  /// `slots` lacks gives no tensor at all. Throws `ErrorKind::mismatch` if a later parameter has
+  /// state, and then changes nothing.
   [[nodiscard]] Series take(std::string_view slot, std::size_t count);
   /// Loads a slot into a list of fields, one per parameter, in place and on whichever device each
   /// lies. The field of an absent tensor is left alone, and listed in `missing`. Throws as `load`
@@ -91,6 +93,7 @@ class STATEDICT_API OptimizerState {
 
   /// The slots that any parameter has, in alphabetical order.
   [[nodiscard]] std::vector<std::string> slots() const;
+  /// Whether that parameter has a value in the slot.
   [[nodiscard]] bool contains(std::string_view slot, std::size_t parameter) const;
 
   /// Each parameter's own count, which is 0 for one without state. Throws as `take` does.

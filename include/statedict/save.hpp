@@ -10,12 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "statedict/format.hpp"
 #include "statedict/load.hpp"
 
 namespace statedict {
-
-/// The formats that can be written. Later releases may add more.
-enum class Format { pytorch, safetensors, npz, npy };
 
 /// The members up to `precision` mean what they do in `LoadOptions`, by the model's names.
 struct SaveOptions {
@@ -57,7 +55,7 @@ struct SaveReport {
 namespace detail {
 STATEDICT_API SaveReport save(const std::filesystem::path& path, const Field& model,
                               const SaveOptions& options);
-STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options);
+STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options, SaveReport* report);
 }  // namespace detail
 
 /// Writes `model`, which is any field, a `Checkpoint`, or `{{"name", field}, ...}`. Whatever
@@ -69,10 +67,11 @@ SaveReport save(const std::filesystem::path& path, const Model& model,
   return detail::save(path, detail::hold(model), options);
 }
 
-/// The bytes of the file that `save` would write; `open` reads them.
+/// The bytes of the file that `save` would write; `open` reads them. A `report` is told what `save`
+/// would return, less the files. Errors and threads are those of `save`.
 template <class Model = Dict>
-[[nodiscard]] std::vector<std::byte> to_bytes(const Model& model, const SaveOptions& options = {}) {
-  return detail::to_bytes(detail::hold(model), options);
+[[nodiscard]] std::vector<std::byte> to_bytes(const Model& model, const SaveOptions& options = {}, SaveReport* report = nullptr) {
+  return detail::to_bytes(detail::hold(model), options, report);
 }
 
 }  // namespace statedict

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "statedict/detail/operand.hpp"
 #include "statedict/load.hpp"
 #include "statedict/save.hpp"
 
@@ -23,12 +24,12 @@ template <class Model = Dict>
 }
 
 /// Sets `target = tau * source + (1 - tau) * target` for each floating-point field, where `tau` is
-/// in [0, 1]. Integers, booleans, strings and empty fields are copied. `source` is a model or a
-/// `Checkpoint`. Matching, errors and threads are those of `load`.
+/// in [0, 1]. Integers, booleans, strings and empty fields are copied. `source` is a model, a
+/// `Checkpoint` or a path. Matching, errors and threads are those of `load`.
 template <class Target = Dict, class Source = Dict>
 LoadReport soft_update(Target&& target, const Source& source, double tau,
                        const LoadOptions& options = {}) {
-  return detail::soft_update(detail::refer_to(std::forward<Target>(target)), detail::hold(source),
+  return detail::soft_update(detail::refer_to(std::forward<Target>(target)), detail::operand(source, options.verify_checksums),
                              tau, options);
 }
 

@@ -43,6 +43,7 @@ struct STATEDICT_API TraceReport : detail::Verdict<TraceReport> {
 };
 
 /// It keeps the file open, and no value that it was given. Use it on one thread at a time.
+/// One that was moved from can only be assigned to or destroyed.
 class STATEDICT_API Trace {
  public:
   /// Errors add up from layer to layer, so unless set, `rtol` is 1e-4 for float32 and `atol` is
@@ -79,6 +80,7 @@ class STATEDICT_API Trace {
     return check_field(layer, detail::operand(actual), tolerance);
   }
 
+  /// The checks so far. It refers to nothing of the trace.
   [[nodiscard]] TraceReport report() const;
 
  private:

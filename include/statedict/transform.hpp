@@ -1,5 +1,5 @@
 // Rules that change tensors on their way from source to destination, after filters and remaps.
-// All but `apply` only change how the bytes are read, and cost no extra memory.
+// All but `apply` and `fold_weight_norm` only change how the bytes are read, and cost no memory.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +25,9 @@ struct OwnerType {
 }  // namespace detail
 
 /// Chooses the tensors that a transform changes: an unanchored RE2 pattern, or `field_of`.
-/// A selector that can match nothing makes the operation fail, because a typing slip would
-/// otherwise leave square matrices wrong in silence.
+/// A selector that matches nothing makes the operation fail, because a typing slip would otherwise
+/// leave square matrices wrong in silence. Only a `field_of` may, if the model has no struct of its
+/// type or the file no tensor for its field.
 class Selector {
  public:
   Selector(std::string pattern) : text_(std::move(pattern)) {}
@@ -41,8 +42,8 @@ class Selector {
   const std::type_info* owner_ = nullptr;
 };
 
-/// Selects `name` within each struct of type `Owner` in the model. The new names that a transform
-/// gives are then relative to that struct too.
+/// Selects the tensor `name` within each struct of type `Owner` in the model. The new names that a
+/// transform gives are then relative to that struct too. A `Checkpoint` has no such types.
 template <class Owner>
 Selector field_of(std::string name) {
   Selector selector(std::move(name));

@@ -68,7 +68,7 @@ class Describer {
     owners_.push_back(lowered);
     if (nb::isinstance<Checkpoint>(lowered)) {
       const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(lowered));
-      tree_.keep_alive(subtree.tree);
+      tree_.graft(subtree.tree);
       if (depth_ == 1) tree_.metadata = subtree.tree->metadata;
       return subtree.root;
     }

@@ -6,10 +6,10 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "core/dtype.hpp"
 #include "core/internal.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
+#include "core/tie_table.hpp"
 #include "plan/prepare.hpp"
 #include "plan/rules.hpp"
 #include "transfer/read.hpp"
@@ -139,6 +139,7 @@ class Reader {
     ReadBudget budget;
     for (const Block& block : blocks_) budget.admit(block.name, *block.source);
     Transfer transfer(options);
+    transfer.reserve(blocks_.size());
     tensors_.blocks.reserve(blocks_.size());
     for (const auto& [name, source] : blocks_) {
       tensors_.blocks.push_back(Internal::uninitialized(source->dtype, source->shape));
@@ -160,20 +161,16 @@ class Reader {
   void gather(View& view) {
     const LazyTensor& tensor = *view.tensor;
     if (!tensor.failure) view.strides = row_major_strides(tensor.shape);
-    const std::size_t hash = tie_hash(tensor);
-    for (auto [known, end] = gathered_.equal_range(hash); known != end; ++known) {
-      view.block = known->second;
-      if (are_tied(*blocks_[view.block].source, tensor)) return;
-    }
-    view.block = blocks_.size();
-    gathered_.emplace(hash, view.block);
-    blocks_.push_back({view.name, view.tensor});
+    const auto [known, is_new] = gathered_.try_emplace(&tensor, blocks_.size());
+    view.block = known->second;
+    if (is_new) blocks_.push_back({view.name, view.tensor});
   }
 
   // Reads `count` elements as they lie, and leaves each tensor its strides.
   void share(std::span<const Reach> reaches, std::int64_t count) {
     const Reach& first = reaches.front();
     for (const Reach& reach : reaches) {
+      reach.view->is_alone = reaches.size() == 1;
       reach.view->block = blocks_.size();
       reach.view->offset = reach.begin - first.begin;
       reach.view->strides = reach.piece->strides;
@@ -187,7 +184,7 @@ class Reader {
 
   Tensors& tensors_;
   std::vector<Block> blocks_;
-  std::unordered_multimap<std::size_t, std::size_t> gathered_;
+  TieTable<std::size_t> gathered_;
 };
 
 }  // namespace

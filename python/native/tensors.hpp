@@ -19,7 +19,8 @@ struct View {
   detail::TensorPtr tensor;
   std::size_t block = 0;
   std::int64_t offset = 0;
-  Shape strides = {};
+  detail::Dims strides = {};
+  bool is_alone = false;  ///< No other tensor lies in its block.
 };
 
 struct Tensors {

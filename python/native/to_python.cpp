@@ -78,7 +78,7 @@ class Converter {
     if (view.tensor->numel() == 0) return framework_.attr("empty")(shape, type);
     nb::object& flat = flats_[view.block];
     if (!flat.is_valid()) flat = flat_(Block{std::move(tensors_.blocks[view.block])}, type);
-    return view_(flat, shape, shape_to_python(view.strides), view.offset);
+    return view_(flat, shape, shape_to_python(view.strides), view.offset, view.is_alone);
   }
 
   nb::object sequence(const Value& value, const Sequence& sequence) {
@@ -180,10 +180,12 @@ nb::object text_to_python(std::string_view text) {
   return nb::bytes(text.data(), text.size());
 }
 
-nb::object shape_to_python(const Shape& shape) {
-  nb::list extents;
-  for (const std::int64_t extent : shape) extents.append(extent);
-  return nb::tuple(extents);
+nb::object shape_to_python(Extents shape) {
+  nb::object extents = checked(PyTuple_New(std::ssize(shape)));
+  for (Py_ssize_t axis = 0; axis < std::ssize(shape); ++axis) {
+    PyTuple_SetItem(extents.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+  }
+  return extents;
 }
 
 }  // namespace statedict::python

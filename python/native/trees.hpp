@@ -31,6 +31,6 @@ inline nb::object checked(PyObject* result) {
 
 /// A `str`, or `bytes` for what is not UTF-8.
 nb::object text_to_python(std::string_view text);
-nb::object shape_to_python(const Shape& shape);
+nb::object shape_to_python(detail::Extents shape);
 
 }  // namespace statedict::python

@@ -21,7 +21,10 @@ Remap = Mapping[str, str] | Iterable[tuple[str, str]]
 def open(
     source: Source, *, verify_checksums: bool = True, limits: Mapping[str, int] | None = None
 ) -> Checkpoint:
-    """Opens a file, a folder, the index of shards, or a file's bytes. It reads no tensor."""
+    """Opens a file, a folder, the index of shards, or a file's bytes. It reads no tensor.
+
+    Raises `Error`. Any thread may use the result.
+    """
     options = {"source": source, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
     return Checkpoint(_native.open(options), source)
 
@@ -44,7 +47,8 @@ def load(
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
     No code from the file runs: an instance of an unknown class comes back as an `Object`.
-    `precision` is a dtype or its name, to which floating-point tensors are rounded.
+    `precision` is a dtype or its name, to which floating-point tensors are rounded. Raises
+    `Error`, and lets other threads run while it reads.
     """
     tensors = framework_named(framework)
     if not isinstance(source, Checkpoint):
@@ -79,8 +83,8 @@ def save(
 ) -> list[Path]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
-    Warns of what the format could not keep as it was. No other thread may change the tensors
-    meanwhile.
+    Warns of what the format could not keep as it was. After an `Error` the path is as it was. No
+    other thread may change the tensors meanwhile.
     """
     formats = _native.Format.__members__
     if format is not None and format not in formats:

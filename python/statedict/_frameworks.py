@@ -34,7 +34,9 @@ class Torch:
     def flat(self, block: Any, dtype: Any) -> Any:
         return self._torch.frombuffer(block, dtype=dtype)
 
-    def view(self, flat: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+    def view(self, flat: Any, shape: Shape, strides: Shape, offset: int, alone: bool) -> Any:
+        if alone:
+            return flat.as_strided_(shape, strides, offset)
         return flat.as_strided(shape, strides, offset).detach()  # Autograd must see no view.
 
 
@@ -64,7 +66,7 @@ class NumPy:
     def flat(self, block: Any, dtype: Any) -> Any:
         return self._numpy.frombuffer(block, dtype)
 
-    def view(self, flat: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+    def view(self, flat: Any, shape: Shape, strides: Shape, offset: int, alone: bool) -> Any:
         size = flat.itemsize
         # The stride of an axis of one element may be any number at all.
         steps = [step * size if n > 1 else size for n, step in zip(shape, strides, strict=True)]

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "channel/exchange.hpp"
-#include "channel/pack.hpp"
+#include "snapshot/pack.hpp"
 #include "core/memory.hpp"
 
 namespace statedict::detail {

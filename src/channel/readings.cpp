@@ -1,6 +1,6 @@
 #include "channel/readings.hpp"
 
-#include "channel/outline.hpp"
+#include "snapshot/outline.hpp"
 
 namespace statedict::detail {
 

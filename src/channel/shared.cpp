@@ -18,7 +18,7 @@
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
 #include "channel/openings.hpp"
-#include "channel/outline.hpp"
+#include "snapshot/outline.hpp"
 #include "channel/readings.hpp"
 #include "channel/segments.hpp"
 #include "core/fail.hpp"

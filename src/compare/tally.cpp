@@ -10,6 +10,7 @@
 
 #include "core/dtype.hpp"
 #include "core/repr.hpp"
+#include "transfer/kernels/elements.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -21,13 +22,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kExactSquares = 0x1p104;
 
 static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold any 64-bit integer");
-
-template <class T>
-T load_as(const std::byte* bytes) {
-  T value{};
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
 
 // One side of a chunk, a block at a time.
 class ChunkSide {
@@ -44,8 +38,8 @@ class ChunkSide {
 
   // The element at `at`, which `widen` has made `rounded`.
   [[nodiscard]] long double exact(std::size_t at, double rounded) const {
-    if (dtype_ == DType::int64) return load_as<std::int64_t>(element(at));
-    if (dtype_ == DType::uint64) return load_as<std::uint64_t>(element(at));
+    if (dtype_ == DType::int64) return load_element<std::int64_t>(element(at), 0);
+    if (dtype_ == DType::uint64) return load_element<std::uint64_t>(element(at), 0);
     return rounded;
   }
 
@@ -215,8 +209,8 @@ std::string element_text(const std::byte* element, DType dtype) {
     return element_text(element, part) + (imag.starts_with('-') ? "" : "+") + imag + "j";
   }
   if (category(dtype) == Category::opaque) {
-    return fmt::format("{:#x}", element_size(dtype) == 1 ? load_as<std::uint8_t>(element)
-                                                         : load_as<std::uint16_t>(element));
+    return fmt::format("{:#x}", element_size(dtype) == 1 ? load_element<std::uint8_t>(element, 0)
+                                                         : load_element<std::uint16_t>(element, 0));
   }
   if (dtype == DType::bool_) return as(bool{}) ? "True" : "False";
   if (dtype == DType::uint64) return std::to_string(as(std::uint64_t{}));

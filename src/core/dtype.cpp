@@ -76,6 +76,11 @@ namespace detail {
 
 Category category(DType dtype) { return description(dtype).category; }
 
+std::optional<DType> parse_torch_dtype(std::string_view name) {
+  constexpr std::string_view kModule = "torch.";
+  return name.starts_with(kModule) ? parse_dtype(name.substr(kModule.size())) : std::nullopt;
+}
+
 DType component_type(DType dtype) {
   switch (dtype) {
     case DType::complex32:

@@ -13,6 +13,9 @@ inline constexpr std::size_t kDTypeCount = static_cast<std::size_t>(DType::bits4
 enum class Category { boolean, integer, floating, complex, opaque };
 
 Category category(DType dtype);
+
+/// The dtype that a name such as "torch.float32" stands for.
+std::optional<DType> parse_torch_dtype(std::string_view name);
 inline bool is_floating(DType dtype) { return category(dtype) == Category::floating; }
 inline bool is_complex(DType dtype) { return category(dtype) == Category::complex; }
 /// An integer type or bool.

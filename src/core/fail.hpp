@@ -1,4 +1,4 @@
-// Builds errors, and the pieces of text that messages share.
+// Builds and throws errors.
 #pragma once
 
 #include <fmt/core.h>
@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "statedict/error.hpp"
-#include "statedict/tensor.hpp"
 
 namespace statedict::detail {
 

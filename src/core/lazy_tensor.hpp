@@ -2,6 +2,7 @@
 // Formats make these, views.hpp rearranges them without moving a byte, and transfer/ reads them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -54,6 +55,13 @@ struct LazyTensor {
   [[nodiscard]] std::int64_t numel() const { return checked_numel(shape).value_or(0); }
   [[nodiscard]] std::uint64_t nbytes() const {
     return static_cast<std::uint64_t>(numel()) * element_size(dtype);
+  }
+  /// Whether a storage of it can only be computed whole.
+  [[nodiscard]] bool reads_whole() const {
+    return std::ranges::any_of(pieces, [](const Piece& one) { return one.storage->reads_whole(); });
+  }
+  [[nodiscard]] bool is_stored() const {
+    return std::ranges::all_of(pieces, [](const Piece& one) { return one.storage->is_stored(); });
   }
   [[nodiscard]] Extents extents_of(const Piece& piece) const {
     return piece.extents.empty() ? Extents(shape) : piece.extents;

@@ -23,6 +23,8 @@ class Source {
   [[nodiscard]] virtual const std::byte* address() const { return nullptr; }
   /// The first byte, mapped if need be, sharing ownership. Null if it cannot be mapped.
   [[nodiscard]] virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
+  /// Whether reads will mostly wait for a disk. Asking costs a few system calls.
+  [[nodiscard]] virtual bool is_cold() const { return false; }
   /// Throws if a file was written to since it was opened.
   virtual void check_unchanged() const {}
 };

@@ -82,6 +82,13 @@ TensorPtr Tree::share(LazyTensor&& tensor) {
   return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
 }
 
+void Tree::graft(std::shared_ptr<const Tree> other) {
+  for (const auto member : {&Limits::depth, &Limits::names, &Limits::name_bytes, &Limits::visits}) {
+    limits.*member = std::max(limits.*member, other->limits.*member);
+  }
+  keep_alive(std::move(other));
+}
+
 void Tree::grow() {
   constexpr std::size_t kBatch = 20;
   reserve_more(values_, kBatch);

@@ -133,6 +133,8 @@ class Tree {
   TensorPtr share(LazyTensor&& tensor);
   /// Lets this tree's values point into another tree, or into other memory.
   void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
+  /// Keeps a tree alive that becomes part of this one, and raises the limits to what admitted it.
+  void graft(std::shared_ptr<const Tree> other);
   /// Bounds what this tree's tensors may expand to, given the size of the files they lie in.
   void limit_expansion(std::uint64_t stored_bytes);
 

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "formats/sharded.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -55,7 +56,7 @@ FileNames those(FileNames names, Test test) {
 FileNames candidates(const FileNames& names) {
   for (const std::string_view usual : kUsualNames) {
     // If both are there, one is left from an earlier save, and nothing tells which.
-    const std::string index = std::string(usual) + ".index.json";
+    const std::string index = index_of(usual);
     FileNames found =
         those(names, [&](const auto& name) { return name == usual || name == index; });
     if (!found.empty()) return found;

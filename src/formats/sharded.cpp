@@ -180,7 +180,7 @@ const Value* read_sharded(const Source& index, const fs::path& folder, Reading& 
   return restore_tree(tree.add(std::move(whole)), tree);
 }
 
-fs::path index_of(const fs::path& path) { return path.native() + ".index.json"; }
+fs::path index_of(const fs::path& path) { return fs::path(path) += kIndexSuffix; }
 
 std::vector<std::string> shards_named_by(const fs::path& index) {
   std::error_code ignored;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/detect.hpp"
@@ -13,6 +14,8 @@ namespace statedict::detail {
 /// that only a shard has. The shards lie in `folder`, and may have any format.
 const Value* read_sharded(const Source& index, const std::filesystem::path& folder,
                           Reading& reading);
+
+inline constexpr std::string_view kIndexSuffix = ".index.json";
 
 /// Where the index of the checkpoint called `path` lies, if that is sharded.
 std::filesystem::path index_of(const std::filesystem::path& path);

@@ -14,7 +14,7 @@ FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& 
   for (const Entry& entry : plain.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
   switch (format) {
     case Format::pytorch:
-      return lay_out_pytorch(plain, options);
+      return lay_out_pytorch(plain);
     case Format::safetensors:
       return lay_out_safetensors(plain, options);
     case Format::npz:

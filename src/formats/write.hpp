@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "io/sink.hpp"
-#include "statedict/save.hpp"
+#include "statedict/checkpoint.hpp"
+#include "statedict/format.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {
@@ -26,15 +28,13 @@ struct FileLayout {
   std::vector<Slot> slots = {};
   /// Writes every byte outside the slots, given the CRC-32 of each.
   std::function<void(Sink& sink, std::span<const std::uint32_t> crcs)> write_frame = {};
-  bool checksums = true;
+  bool checksums = true;  ///< Whether `write_frame` needs them.
   /// What the format could not keep.
   std::vector<std::string> notes = {};
 };
 
 struct LayoutOptions {
   std::map<std::string, std::string> metadata = {};
-  /// False writes a PyTorch file without checksums. The other formats always have theirs.
-  bool checksums = true;
   /// For a shard of safetensors: the whole checkpoint's `encode_tree`, or "" in all but the first.
   std::optional<std::string> shard_of = {};
 };
@@ -52,7 +52,7 @@ struct Written {
 Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options = {});
 
 // One function for each format, which `lay_out` chooses from.
-FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_pytorch(const Checkpoint& plain);
 FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npz(const Checkpoint& plain);
 FileLayout lay_out_npy(const Checkpoint& plain);

@@ -27,19 +27,17 @@ std::uint64_t tensor_bytes(const Shard& shard) {
 
 class Replacement {
  public:
-  Replacement(const fs::path& path, std::vector<Shard> shards, const SaveOptions& options,
-              SaveReport& report)
+  Replacement(const fs::path& path, std::vector<Shard> shards, const FileOptions& options)
       : path_(path),
         index_(index_of(path)),
         shards_(std::move(shards)),
-        options_(options),
-        report_(report) {
+        options_(options) {
     for (std::size_t i = 0; i < shards_.size(); ++i) {
       names_.push_back(sharded() ? shard_name(path, i, shards_.size()) : path.filename().native());
     }
   }
 
-  void run(bool with_ids) {
+  WrittenFiles run(bool with_ids) {
     for (const fs::path& own : {path_, index_}) {
       if (!options_.overwrite && name_exists(own)) fail_exists(own);
     }
@@ -64,6 +62,7 @@ class Replacement {
     if (!obsolete.empty()) sync();
     for (const std::string& name : names_) report_.files.push_back(beside(name));
     if (sharded()) report_.files.push_back(index_);
+    return std::move(report_);
   }
 
  private:
@@ -93,10 +92,10 @@ class Replacement {
     std::uint64_t total = 0;
     std::uint64_t before = 0;
     for (const Shard& shard : shards_) total += tensor_bytes(shard);
-    TransferOptions transfer{options_.verify_checksums, options_.threads};
-    if (options_.progress) {
+    TransferOptions transfer = options_.transfer;
+    if (transfer.progress) {
       transfer.progress = [&](std::uint64_t done, std::uint64_t) {
-        options_.progress(before + done, total);
+        options_.transfer.progress(before + done, total);
       };
     }
     for (const Shard& shard : shards_) {
@@ -159,8 +158,8 @@ class Replacement {
   fs::path path_;
   fs::path index_;
   std::vector<Shard> shards_;
-  const SaveOptions& options_;
-  SaveReport& report_;
+  const FileOptions& options_;
+  WrittenFiles report_;
   FileNames names_;
   std::deque<AtomicFile> files_;
   std::string ids_;
@@ -168,9 +167,8 @@ class Replacement {
 
 }  // namespace
 
-void write_files(const fs::path& path, Format format, const Checkpoint& plain,
-                 const LayoutOptions& layout_options, const SaveOptions& options,
-                 SaveReport& report) {
+WrittenFiles write_files(const fs::path& path, Format format, const Checkpoint& plain,
+                 const LayoutOptions& layout_options, const FileOptions& options) {
   std::vector<Shard> shards;
   if (options.max_shard_size == 0) {
     shards.push_back({plain, lay_out(format, plain, layout_options)});
@@ -182,7 +180,7 @@ void write_files(const fs::path& path, Format format, const Checkpoint& plain,
       sync_folder_of(path.parent_path());
     }
   }
-  Replacement(path, std::move(shards), options, report).run(format == Format::safetensors);
+  return Replacement(path, std::move(shards), options).run(format == Format::safetensors);
 }
 
 }  // namespace statedict::detail

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "channel/outline.hpp"
+#include "snapshot/outline.hpp"
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "core/views.hpp"

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -59,6 +60,18 @@ class InputFile {
     }
   }
 
+  // False where the system cannot tell.
+  [[nodiscard]] bool would_wait([[maybe_unused]] std::uint64_t offset) const {
+#ifdef RWF_NOWAIT
+    std::byte byte{};
+    const iovec out{&byte, 1};
+    return ::preadv2(descriptor_, &out, 1, static_cast<off_t>(offset), RWF_NOWAIT) < 0 &&
+           errno == EAGAIN;
+#else
+    return false;
+#endif
+  }
+
  private:
   int descriptor_;
 };
@@ -74,6 +87,10 @@ bool claim_descriptor() {
 // The bytes that a thread last fetched for a small read. Many small tensors in a row then cost one
 // system call between them.
 struct ReadAhead {
+  // A static object's destructor may still read, once its thread's objects are gone.
+  static inline thread_local bool gone = false;
+  ~ReadAhead() { gone = true; }
+
   std::uint64_t file_id = 0;
   std::uint64_t offset = 0;
   std::vector<std::byte> bytes;
@@ -106,7 +123,7 @@ class FileSource final : public Source {
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     check_range(*this, offset, out.size());
-    if (out.size() > kSmallRead) {
+    if (out.size() > kSmallRead || ReadAhead::gone) {
       read_directly(offset, out);
     } else if (!out.empty()) {
       std::memcpy(out.data(), read_ahead(offset, out.size()), out.size());
@@ -123,6 +140,16 @@ class FileSource final : public Source {
                      [bytes = size()](std::byte* start) { ::munmap(start, bytes); });
     });
     return mapping_;
+  }
+
+  // Both ends are left out, since opening the file has read them.
+  [[nodiscard]] bool is_cold() const override {
+    constexpr std::uint64_t kParts = 6;
+    std::uint64_t absent = 0;
+    for (std::uint64_t part = 1; held_ && part < kParts; ++part) {
+      absent += held_->would_wait(size() / kParts * part) ? 1 : 0;
+    }
+    return 2 * absent >= kParts;
   }
 
   void check_unchanged() const override {

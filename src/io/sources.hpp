@@ -34,6 +34,7 @@ class DerivedSource : public Source {
 
   [[nodiscard]] const std::string& name() const final { return parent_->name(); }
   [[nodiscard]] std::uint64_t size() const final { return size_; }
+  [[nodiscard]] bool is_cold() const final { return parent_->is_cold(); }
   void check_unchanged() const final { parent_->check_unchanged(); }
 
  protected:

@@ -34,7 +34,7 @@ class Describer {
   const Value* value(const std::string& name, const Field& field, std::size_t depth) {
     const FieldKind kind = field.type->kind;
     if (is_leaf(kind)) return leaf(name, field, false);
-    if (kind == FieldKind::state) return graft(field);
+    if (kind == FieldKind::state) return graft(name, field);
     if (holds_models(field, depth) && kind != FieldKind::optional) {
       Dict flat{.ordered = true};
       flatten(flat, name, {}, field, depth);
@@ -98,22 +98,12 @@ class Describer {
     return integer(std::stoull(field.name));
   }
 
-  const Value* graft(const Field& field) {
+  const Value* graft(const std::string& name, const Field& field) {
+    if (owners_ != nullptr) owners_->consider(name, field, {});
     const Checkpoint state = field.type->describe(field.object);
     const Subtree& subtree = Internal::subtree(state);
-    tree_.keep_alive(subtree.tree);
-    // What was admitted when it was opened must not be refused now.
-    tree_.limits = widest(tree_.limits, subtree.tree->limits);
+    tree_.graft(subtree.tree);
     return subtree.root;
-  }
-
-  static Limits widest(const Limits& a, const Limits& b) {
-    Limits limits = a;
-    for (const auto member :
-         {&Limits::depth, &Limits::names, &Limits::name_bytes, &Limits::visits}) {
-      limits.*member = std::max(a.*member, b.*member);
-    }
-    return limits;
   }
 
   const Value* leaf(const std::string& name, const Field& field, bool numbers_as_tensors) {
@@ -180,7 +170,10 @@ class Describer {
 }  // namespace
 
 Checkpoint describe(const Field& model, Owners* owners) {
-  if (model.type->kind == FieldKind::state) return model.type->describe(model.object);
+  if (model.type->kind == FieldKind::state) {
+    if (owners != nullptr) owners->consider({}, model, {});
+    return model.type->describe(model.object);
+  }
   const auto tree = std::make_shared<Tree>();
   tree->format = "memory";
   tree->name = type_name(model.type->identify(model.object));

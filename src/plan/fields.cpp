@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <array>
 #include <cstdlib>
 
 #include "core/fail.hpp"
@@ -25,6 +26,14 @@ void FieldVisitor::name_last(std::size_t count, std::string_view names) {
 }
 
 namespace detail {
+
+void expect_own_type(const std::type_info& listed, const std::type_info& actual) {
+  if (listed == actual) return;
+  fail(ErrorKind::invalid_argument,
+       "a {1} is held as a {0}, whose STATEDICT_FIELDS would leave out the rest of it; give {0} a "
+       "statedict_fields that calls a virtual function",
+       type_name(listed), type_name(actual));
+}
 
 void resize_tensor(Tensor& tensor, DType dtype, const Shape& shape) {
   tensor = Internal::uninitialized(dtype, shape);
@@ -74,10 +83,13 @@ std::string shortened_name(const std::type_info& type) {
 
 std::string type_name(const std::type_info& type) {
   // Each publish asks again, and demangling costs as much as describing a few tensors.
-  thread_local std::string mangled;
-  thread_local std::string name;
-  if (mangled != type.name()) {
-    name = shortened_name(type);
+  // They have no destructors, because a static object's destructor may save.
+  thread_local const char* mangled = nullptr;
+  thread_local std::array<char, 64> known{};
+  if (mangled == type.name()) return known.data();
+  std::string name = shortened_name(type);
+  if (name.size() < known.size()) {
+    known[name.copy(known.data(), name.size())] = '\0';
     mangled = type.name();
   }
   return name;
@@ -92,9 +104,14 @@ void check_depth(std::size_t depth, std::string_view name) {
 
 void Owners::consider(std::string_view name, const Field& model,
                       const std::vector<NamedField>& fields) {
-  if (type == nullptr || model.type->identify(model.object) != *type) return;
+  if (type == nullptr) return;
+  const std::type_info& own = model.type->identify(model.object);
+  has_checkpoint = has_checkpoint || own == typeid(Checkpoint);
+  if (own != *type) return;
   if (names.empty()) {
-    for (const NamedField& field : fields) field_names.push_back(field.name);
+    for (const NamedField& field : fields) {
+      if (is_leaf(held_kind(*field.field.type))) leaf_names.push_back(field.name);
+    }
   }
   names.emplace_back(name);
 }

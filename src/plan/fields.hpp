@@ -34,7 +34,8 @@ void check_depth(std::size_t depth, std::string_view name);
 struct Owners {
   const std::type_info* type = nullptr;
   std::vector<std::string> names = {};
-  std::vector<std::string> field_names = {};  ///< Those of the first one.
+  std::vector<std::string> leaf_names = {};  ///< The first one's fields that hold one value.
+  bool has_checkpoint = false;               ///< The model holds values whose types are not known.
 
   /// Adds `model`, which is called `name` and lists `fields`, if it has the type.
   void consider(std::string_view name, const Field& model, const std::vector<NamedField>& fields);

@@ -68,9 +68,7 @@ class Filler {
     }
     std::vector<std::function<void()>> states;
     for (const StateField& state : match_.states) {
-      // A remap rules out a search, so the original name starts at this root.
-      const Checkpoint subtree = root[options_.remap.empty() ? state.name : state.original];
-      states.push_back(state.field.type->stage(state.field.object, subtree, options_));
+      states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
     }
     const std::size_t count = match_.pairings.size();
     reserve_more(steps_, count);

@@ -19,6 +19,7 @@ struct Item {
   const Leaf* leaf;  ///< Where it came from.
   /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
   bool selected = true;
+  bool transformed = false;  ///< A rule has changed its values or their layout.
   std::shared_ptr<const std::string> new_name = {};
 
   void rename(std::string text) {

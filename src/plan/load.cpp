@@ -6,17 +6,14 @@
 #include "plan/attempt.hpp"
 #include "plan/fill.hpp"
 #include "plan/report.hpp"
-#include "plan/suggest.hpp"
 
-namespace statedict {
+namespace statedict::detail {
 
-using namespace detail;
-
-LoadReport detail::load(const Field& model, const Checkpoint& source, const LoadOptions& options) {
+LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options) {
   return load(model, source, options, nullptr);
 }
 
-LoadReport detail::load(const Field& model, const Checkpoint& source, const LoadOptions& options,
+LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options,
                         const std::function<void(Match&)>& adjust) {
   try {
     Checkpoint root = source[options.top_level_key.value_or("")];
@@ -26,6 +23,7 @@ LoadReport detail::load(const Field& model, const Checkpoint& source, const Load
     if (plan.root != nullptr) {
       root = Internal::checkpoint(subtree.tree, plan.root->value,
                                   join_name(subtree.path, plan.root->name));
+      for (StateField& state : plan.match.states) state.original.erase(0, plan.root->prefix_length());
     }
     if (adjust) adjust(plan.match);
     fill(plan.match, root, options, report);
@@ -37,46 +35,4 @@ LoadReport detail::load(const Field& model, const Checkpoint& source, const Load
   }
 }
 
-namespace {
-
-Tensor read_entry(const Checkpoint& file, const Entry& entry) {
-  try {
-    return entry.read();
-  } catch (const Error& error) {
-    rethrow_in(Internal::subtree(file).description(), error);
-  }
-}
-
-std::string tensors_text(const Checkpoint& file) {
-  std::vector<std::string> names;
-  for (const Entry& entry : file.entries()) names.push_back(entry.name());
-  return count_text(names.size(), "tensor") + (names.empty() ? "" : ": " + list_text(names));
-}
-
-}  // namespace
-
-Tensor load_tensor(const std::filesystem::path& path) {
-  const Checkpoint file = open(path);
-  if (file.entries().size() == 1) return read_entry(file, file.entries()[0]);
-  fail(ErrorKind::not_found, "{} holds {}; name the one to load",
-       Internal::subtree(file).description(), tensors_text(file));
-}
-
-Tensor load_tensor(const std::filesystem::path& path, std::string_view name) {
-  const Checkpoint file = open(path);
-  for (const Entry& entry : file.entries()) {
-    if (entry.name() == name) return read_entry(file, entry);
-  }
-  // The stored parts of a sparse or quantized tensor are no entries.
-  if (file.contains(name) && file[name].kind() == Checkpoint::Kind::tensor) {
-    return file[name].as<Tensor>();
-  }
-  std::vector<std::string_view> names;
-  for (const Entry& entry : file.entries()) names.emplace_back(entry.name());
-  const std::optional<std::string_view> nearest = nearest_name(name, names);
-  fail(ErrorKind::not_found, "{} has no tensor {}{} It holds {}",
-       Internal::subtree(file).description(), printable(name),
-       nearest ? "; did you mean " + printable(*nearest) + "?" : ".", tensors_text(file));
-}
-
-}  // namespace statedict
+}  // namespace statedict::detail

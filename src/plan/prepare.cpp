@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
 #include "core/text.hpp"
@@ -26,9 +27,13 @@ Owners owners_below(const Field& model, const std::type_info& type, const std::s
   return all;
 }
 
-void transform(Items& items, const Field& model, const SaveOptions& options) {
+auto has_type(const std::type_info& type) {
+  return [&type](const Owners& owners) { return *owners.type == type; };
+}
+
+void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options) {
   const auto find_owners = [&](const std::type_info& type, const Items&) {
-    return owners_below(model, type, options.top_level_key.value_or(""));
+    return *std::ranges::find_if(owners, has_type(type));
   };
   const std::vector<std::string> idle = apply_transforms(
       items, options.transforms, {find_owners, true, {options.verify_checksums, options.threads}});
@@ -44,11 +49,8 @@ void transform(Items& items, const Field& model, const SaveOptions& options) {
 
 // A dtype is the one reference that is kept: every PyTorch accepts it, and it can't be called.
 bool is_dtype(const Global& global) {
-  constexpr std::string_view kModule = "torch.";
-  const std::optional<DType> dtype = global.name.starts_with(kModule)
-                                         ? parse_dtype(global.name.substr(kModule.size()))
-                                         : std::nullopt;
-  return dtype && global.name.substr(kModule.size()) == to_string(*dtype);
+  const std::optional<DType> dtype = parse_torch_dtype(global.name);
+  return dtype && global.name == fmt::format("torch.{}", to_string(*dtype));
 }
 
 // `rebuild` turns objects with children into containers. This replaces the others, and says both.
@@ -93,8 +95,18 @@ bool is_step_counter(const Item& item) {
   return item.tensor->numel() == 1 && (last == "step" || last == "steps");
 }
 
+std::vector<Owners> owners_for(const Field& model, const SaveOptions& options) {
+  std::vector<Owners> all;
+  for (const Transform& transform : options.transforms) {
+    const std::type_info* const type = Rule::of(transform).owner();
+    if (type == nullptr || std::ranges::any_of(all, has_type(*type))) continue;
+    all.push_back(owners_below(model, *type, options.top_level_key.value_or("")));
+  }
+  return all;
+}
+
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
-                        std::vector<std::string>& notes) {
+                        std::vector<std::string>& notes, const std::vector<Owners>& owners) {
   const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
   const Subtree& subtree = Internal::subtree(root);
   Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
@@ -104,7 +116,7 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
   if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
     fail(ErrorKind::not_found, "the filters leave nothing to save");
   }
-  transform(items, model, options);
+  transform(items, owners.empty() ? owners_for(model, options) : owners, options);
   const std::shared_ptr<Tree> lowered = Tree::derived_from(subtree.tree);
   lower_objects(names, items, *lowered, notes);
   return rebuild(Internal::checkpoint(lowered, subtree.root), names, items);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "plan/fields.hpp"
 #include "plan/items.hpp"
 #include "statedict/save.hpp"
 
@@ -12,9 +13,13 @@ namespace statedict::detail {
 /// A precision spares these: step 1001 is 1000 in bfloat16, and step 70000 infinite in float16.
 bool is_step_counter(const Item& item);
 
+/// The structs of each type that the transforms select by, named as below `top_level_key`.
+std::vector<Owners> owners_for(const Field& model, const SaveOptions& options);
+
 /// What `options` make of `model`, without objects or cycles, ready for formats/write.hpp. It
-/// points into the model. Adds to `notes` what was changed on the way.
+/// points into the model. Adds to `notes` what was changed on the way. `owners`, if any, stand in
+/// for the model's own.
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
-                        std::vector<std::string>& notes);
+                        std::vector<std::string>& notes, const std::vector<Owners>& owners = {});
 
 }  // namespace statedict::detail

@@ -27,6 +27,11 @@ class Builder {
       : tree_(tree), branches_(names.branches), copies_(names.branches.size()) {}
 
   const Value* value_of(const Item& item) {
+    // An empty dict is a leaf, and its `_metadata` may be anything.
+    const auto* dict = item.leaf->value->get<Dict>();
+    if (dict != nullptr && dict->metadata != nullptr) {
+      return tree_.add(Dict{.metadata = checked(*dict->metadata), .ordered = dict->ordered});
+    }
     const auto* node = item.leaf->value->get<TensorValue>();
     if (node == nullptr || node->tensor == item.tensor) return item.leaf->value;
     return tree_.add(TensorValue{item.tensor});

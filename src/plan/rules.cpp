@@ -14,25 +14,53 @@
 namespace statedict::detail {
 namespace {
 
+// What a rule's field is called at its turn in a load: a later rename has yet to give it its name.
+std::string field_at_turn(const Rule& rule, std::span<const Transform> later) {
+  for (const Transform& transform : later) {
+    const Rule& other = Rule::of(transform);
+    if (other.type == Rule::Type::rename && *other.owner() == *rule.owner() &&
+        other.text() == rule.text()) {
+      return other.outputs[0];
+    }
+  }
+  return rule.text();
+}
+
 // A rule, bound to the names that it selects this time.
 class BoundRule {
  public:
-  BoundRule(const Rule& rule, const Items& items, const RuleContext& context)
+  BoundRule(const Rule& rule, std::span<const Transform> later, const Items& items,
+            const RuleContext& context)
       : field_(rule.text()), names_(rule.others), by_origin_(context.saving) {
     names_.insert(names_.end(), rule.outputs.begin(), rule.outputs.end());
-    if (rule.type == Rule::Type::rename && !context.saving) std::swap(field_, names_[0]);
     if (rule.owner() == nullptr) {
       pattern_.emplace(rule.text());
       for (const std::string& name : names_) substitutions_.emplace_back(*pattern_, name);
       return;
     }
-    if (!context.find_owners) {
-      fail(ErrorKind::invalid_argument, "{} selects by type, which needs a model", rule.verb);
+    if (!context.saving && rule.type == Rule::Type::rename) {
+      std::swap(field_, names_[0]);
+    } else if (!context.saving) {
+      field_ = field_at_turn(rule, later);
     }
     const Owners owners = context.find_owners(*rule.owner(), items);
-    for (const std::string& owner : owners.names) selected_.insert(join_name(owner, field_));
+    for (const std::string& owner : owners.names) {
+      selected_.insert(join_name(owner, field_));
+      if (context.saving || rule.type != Rule::Type::ordinary) continue;
+      fields_.emplace_back(join_name(owner, field_), join_name(owner, rule.text()));
+    }
     // A shared list of rules may name types that this model lacks, or fields that this file lacks.
-    harmless_ = owners.names.empty() || std::ranges::count(owners.field_names, rule.text()) > 0;
+    harmless_ = owners.names.empty() ? !owners.has_checkpoint
+                                     : std::ranges::count(owners.leaf_names, rule.text()) > 0;
+  }
+
+  // The fields that a load's rule is for, and for which `index` has nothing.
+  [[nodiscard]] std::vector<std::string> passed_over(ItemIndex& index) const {
+    std::vector<std::string> absent;
+    for (const auto& [now, last] : fields_) {
+      if (index.find(now) == nullptr) absent.push_back(last);
+    }
+    return absent;
   }
 
   // `origin` is the name in the model, by which a save goes even after a remap.
@@ -57,6 +85,7 @@ class BoundRule {
   std::optional<Pattern> pattern_;
   std::vector<Substitution> substitutions_;
   std::set<std::string, std::less<>> selected_;
+  std::vector<std::pair<std::string, std::string>> fields_;  // Each one's name now, and at last.
   bool harmless_ = false;
 };
 
@@ -82,8 +111,8 @@ std::optional<Application> weight_norm_names(const std::string& name) {
 
 class Pass {
  public:
-  Pass(const Rule& rule, const Items& items, const RuleContext& context)
-      : rule_(rule), items_(items), context_(context), bound_(rule, items, context), index_(items) {}
+  Pass(const Rule& rule, std::span<const Transform> later, const Items& items, const RuleContext& context)
+      : rule_(rule), items_(items), context_(context), bound_(rule, later, items, context), index_(items) {}
 
   // The new items, or nullopt if the rule matched nothing.
   std::optional<Items> run() {
@@ -108,6 +137,7 @@ class Pass {
   }
 
   [[nodiscard]] bool may_match_nothing() const { return bound_.may_match_nothing(); }
+  [[nodiscard]] std::vector<std::string> passed_over() { return bound_.passed_over(index_); }
 
  private:
   [[nodiscard]] std::optional<Application> names_for(const Item& item) {
@@ -150,6 +180,7 @@ class Pass {
         Item& output = outputs.emplace_back(item);
         output.rename(names.outputs[i]);
         output.selected = selected;
+        output.transformed = item.transformed || !tensors.empty();
         if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
       }
     } catch (const Error& error) {
@@ -171,9 +202,11 @@ class Pass {
 std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
                                           const RuleContext& context) {
   std::vector<std::string> idle;
-  for (const Transform& transform : transforms) {
-    const Rule& rule = Rule::of(transform);
-    Pass pass(rule, items, context);
+  std::vector<std::pair<const Rule*, std::string>> passed_over;
+  for (std::size_t i = 0; i < transforms.size(); ++i) {
+    const Rule& rule = Rule::of(transforms[i]);
+    Pass pass(rule, transforms.subspan(i + 1), items, context);
+    for (std::string& name : pass.passed_over()) passed_over.emplace_back(&rule, std::move(name));
     if (std::optional<Items> changed = pass.run()) {
       items = *std::move(changed);
       expect_distinct_names(items);
@@ -182,6 +215,12 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
                                  printable(rule.text()),
                                  rule.owner() ? " in " + type_name(*rule.owner()) : ""));
     }
+  }
+  ItemIndex index(items);
+  for (const auto& [rule, name] : passed_over) {
+    if (index.find(name) == nullptr) continue;
+    fail(ErrorKind::mismatch, "{} of {} comes before the rule that makes that tensor; move it later",
+         rule->verb, printable(name));
   }
   return idle;
 }
@@ -194,7 +233,7 @@ void apply_precision(Items& items, DType precision,
   }
   for (Item& item : items) {
     if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
-        (!wanted || wanted(item))) {
+        wanted(item)) {
       item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
     }
   }

@@ -38,7 +38,7 @@ struct Rule {
 };
 
 struct RuleContext {
-  /// Finds the model's structs of a type, given the items so far. Null if there is no model.
+  /// Finds the model's structs of a type, given the items so far.
   std::function<Owners(const std::type_info&, const Items&)> find_owners = {};
   /// Whether the items come from the model, rather than go to it.
   bool saving = false;
@@ -52,6 +52,6 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
 
 /// Rounds the floating-point tensors that `wanted` accepts to `precision`.
 void apply_precision(Items& items, DType precision,
-                     const std::function<bool(const Item&)>& wanted = {});
+                     const std::function<bool(const Item&)>& wanted);
 
 }  // namespace statedict::detail

@@ -1,4 +1,4 @@
-#include "statedict/save.hpp"
+#include "plan/save.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 #include "core/internal.hpp"
 #include "core/text.hpp"
 #include "formats/safetensors/seal.hpp"
+#include "formats/sharded.hpp"
 #include "formats/write_files.hpp"
-#include "plan/prepare.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -40,14 +40,25 @@ std::optional<Format> format_of(const fs::path& path) {
 
 // A sharded checkpoint may also be named by its index or by its folder.
 fs::path file_for(fs::path path, const SaveOptions& options) {
-  constexpr std::string_view kIndex = ".index.json";
-  if (path.native().ends_with(kIndex))
-    return path.native().substr(0, path.native().size() - kIndex.size());
-  std::error_code ignored;
-  if (options.max_shard_size > 0 && (fs::is_directory(path, ignored) || !format_of(path))) {
-    path /= options.format == Format::pytorch ? "pytorch_model.bin" : "model.safetensors";
+  if (path.native().ends_with(kIndexSuffix)) {
+    return path.native().substr(0, path.native().size() - kIndexSuffix.size());
   }
-  return path;
+  std::error_code ignored;
+  if (options.max_shard_size == 0 || (!fs::is_directory(path, ignored) && format_of(path))) {
+    return path;
+  }
+  fs::path preferred = path / "model.safetensors";
+  if (options.format != Format::pytorch) return preferred;
+  if (fs::exists(preferred, ignored) || fs::exists(index_of(preferred), ignored)) {
+    fail(ErrorKind::invalid_argument,
+         "the folder has a model.safetensors, which would be opened in place of these files; "
+         "remove it, or save to the folder's pytorch_model.bin");
+  }
+  return path / "pytorch_model.bin";
+}
+
+TransferOptions transfer_options(const SaveOptions& options) {
+  return {options.verify_checksums, options.threads, options.progress};
 }
 
 LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
@@ -76,6 +87,11 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
 }  // namespace
 
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options) {
+  return save(path, model, options, {});
+}
+
+SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options,
+                const std::vector<Owners>& owners) {
   try {
     const fs::path file = file_for(path, options);
     const std::optional<Format> format = options.format ? options.format : format_of(file);
@@ -84,17 +100,19 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
            "its extension names no format; use .safetensors, .pt, .pth, .bin, .ckpt, .npz or .npy, "
            "or give the format (--format)");
     }
-    SaveReport report;
-    const Checkpoint plain = prepare_save(model, options, report.notes);
-    write_files(file, *format, plain, layout_options(*format, plain, options, report.notes),
-                options, report);
-    return report;
+    std::vector<std::string> notes;
+    const Checkpoint plain = prepare_save(model, options, notes, owners);
+    WrittenFiles written = write_files(
+        file, *format, plain, layout_options(*format, plain, options, notes),
+        {options.max_shard_size, options.overwrite, options.durable, transfer_options(options)});
+    notes.insert(notes.end(), written.notes.begin(), written.notes.end());
+    return {std::move(written.files), std::move(written.overflowed), std::move(notes)};
   } catch (const Error& error) {
     rethrow_in("cannot save " + printable(path.native()), error);
   }
 }
 
-std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options) {
+std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options, SaveReport* report) {
   try {
     if (options.max_shard_size > 0) fail(ErrorKind::invalid_argument, "shards need a path");
     const Format format = options.format.value_or(Format::pytorch);
@@ -106,7 +124,9 @@ std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options) 
     advise_huge_pages(bytes.data(), layout.size);
     bytes.resize(layout.size);
     MemorySink sink(bytes.data());
-    write_layout(layout, sink, {options.verify_checksums, options.threads, options.progress});
+    Written written = write_layout(layout, sink, transfer_options(options));
+    notes.insert(notes.end(), layout.notes.begin(), layout.notes.end());
+    if (report != nullptr) *report = {{}, std::move(written.overflowed), std::move(notes)};
     return bytes;
   } catch (const Error& error) {
     rethrow_in("cannot save to memory", error);

@@ -184,10 +184,7 @@ std::string heading(DType dtype, const Shape& shape) {
 std::string tensor_text(std::string_view name, const LazyTensor& tensor,
                         const PrintOptions& options) {
   // To show any part of a computed tensor costs as much as all of it.
-  const auto is_computed = [](const Piece& piece) { return piece.storage->reads_whole(); };
-  if (tensor.failure || std::ranges::any_of(tensor.pieces, is_computed)) {
-    ReadBudget().admit(name, tensor);
-  }
+  if (tensor.failure || tensor.reads_whole()) ReadBudget().admit(name, tensor);
   std::string text = heading(tensor.dtype, tensor.shape);
   if (tensor.numel() == 0) return text + "[]";
   std::vector<Window> windows = choose_windows(tensor.shape, options.all);

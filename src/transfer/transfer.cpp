@@ -28,6 +28,8 @@ constexpr std::uint64_t kBytesPerThread = std::uint64_t{2} << 20;
 constexpr std::uint64_t kTasksPerThread = 256;
 // Each thread that streams holds several scratch buffers, and streaming promises bounded memory.
 constexpr unsigned kMostStreamingThreads = 8;
+// A thread that waits for the disk needs no CPU, and a disk needs several requests to be kept busy.
+constexpr unsigned kColdThreads = 8;
 
 // Does the steps [begin, end) of a job.
 using Work = std::function<void(Worker& worker, std::int64_t begin, std::int64_t end)>;
@@ -42,12 +44,6 @@ Work in_chunks(DType dtype, Work chunk) {
   return [step, chunk = std::move(chunk)](Worker& worker, std::int64_t begin, std::int64_t end) {
     for (; begin < end; begin += step) chunk(worker, begin, std::min(end, begin + step));
   };
-}
-
-// Such a tensor is one task, or each thread would compute all of it.
-bool reads_whole(const LazyTensor& tensor) {
-  return std::ranges::any_of(tensor.pieces,
-                             [](const Piece& piece) { return piece.storage->reads_whole(); });
 }
 
 }  // namespace
@@ -103,8 +99,9 @@ class Transfer::State {
   void add_chunks(const LazyTensor& source, DType dtype, Work chunk) {
     if (source.pieces.empty()) return;
     streams_ = true;
+    // A tensor that reads whole is one task, or each thread would compute all of it.
     add_work(source.numel(), static_cast<std::int64_t>(element_size(dtype)),
-             reads_whole(source) ? source.numel() : 1, in_chunks(dtype, std::move(chunk)));
+             source.reads_whole() ? source.numel() : 1, in_chunks(dtype, std::move(chunk)));
   }
 
   void add_move(Move move) {
@@ -125,14 +122,11 @@ class Transfer::State {
   Job add_scan(std::string_view name, TensorPtr source, bool everything) {
     const LazyTensor& tensor = *source;
     const Job job = open_job(name, std::move(source));
-    const auto is_stored = [](const Piece& piece) { return piece.storage->is_stored(); };
-    if (tensor.failure || !std::ranges::all_of(tensor.pieces, is_stored)) {
-      budget_.admit(name, tensor);
-    }
+    if (tensor.failure || !tensor.is_stored()) budget_.admit(name, tensor);
     const Ledger ledger(options_.verify_checksums);
     for (const Piece& piece : tensor.pieces) {
       const Storage& storage = *piece.storage;
-      if (!everything && is_stored(piece) && !ledger.wants(storage)) {
+      if (!everything && storage.is_stored() && !ledger.wants(storage)) {
         if (storage.source() != nullptr) sources_.insert(storage.source());
         continue;
       }
@@ -183,10 +177,20 @@ class Transfer::State {
         std::max(total_ / kBytesPerThread, tasks_.size() / kTasksPerThread);
     if (useful <= 1) return 1;
     unsigned allowed = options_.threads;
-    if (allowed == 0) allowed = std::min(usable_cpus(), streams_ ? kMostStreamingThreads : ~0U);
+    if (allowed == 0) {
+      allowed = std::min(usable_cpus(), streams_ ? kMostStreamingThreads : ~0U);
+      if (allowed < kColdThreads && useful > allowed && waits_for_disk()) allowed = kColdThreads;
+    }
     // Double buffering: one thread waits for the device, and needs no CPU, while the other reads.
     if (uses_device_) allowed = std::max(allowed, 2U);
     return static_cast<unsigned>(std::min<std::uint64_t>(allowed, useful));
+  }
+
+  // Judged by the file of the middle task.
+  [[nodiscard]] bool waits_for_disk() const {
+    const LazyTensor& tensor = *jobs_[tasks_[tasks_.size() / 2].job].source;
+    const Source* const file = tensor.pieces.empty() ? nullptr : tensor.pieces[0].storage->source();
+    return file != nullptr && file->is_cold();
   }
 
   void run_task(Worker& worker, const Task& task) {
@@ -255,7 +259,7 @@ Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer des
   }
   const Job job = state_->open_job(name, std::move(source));
   if (destination.strides.empty() && !destination.device && is_one_run(tensor) &&
-      !reads_whole(tensor)) {
+      !tensor.reads_whole()) {
     state_->add_run(tensor, destination.data, destination.dtype);
     return job;
   }
@@ -294,7 +298,7 @@ Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPt
   state_->admit(name, *a, a->dtype);
   state_->admit(name, *b, b->dtype);
   const Job job = state_->open_job(name, a);
-  const LazyTensor& pacer = reads_whole(*b) ? *b : *a;
+  const LazyTensor& pacer = b->reads_whole() ? *b : *a;
   const DType wider = element_size(a->dtype) < element_size(b->dtype) ? b->dtype : a->dtype;
   state_->add_chunks(pacer, wider,
                      [a = std::move(a), b = std::move(b), consume = std::move(consume)](

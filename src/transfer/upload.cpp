@@ -23,9 +23,7 @@ void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const 
   Device& device = *destination_.device;
   const std::size_t size = element_size(destination_.dtype);
   // A source on the same device passes through the staging buffer too, so it cannot be read there.
-  const bool from_file = std::ranges::all_of(source_.pieces, [](const Piece& piece) {
-    return piece.storage->source() != nullptr || piece.storage->address() != nullptr;
-  });
+  const bool from_file = source_.is_stored();
   Scratch scratch(worker.pool());
   std::byte* const host = from_file ? worker.staging(device).data() : scratch.data();
   worker.read_into(source_, first, count, destination_.dtype, host);

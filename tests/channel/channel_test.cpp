@@ -145,6 +145,43 @@ TEST_P(AnyChannel, AHeldVersionStaysWholeAndHoldsNobodyUp) {
   EXPECT_EQ(views[2].values<std::uint64_t>().back(), 49);
 }
 
+// Nothing but the tensors' bytes changes here, so a shared channel reuses what it has parsed.
+TEST_P(AnyChannel, WhatIsKeptOfOneVersionNeverShowsAnother) {
+  std::uint64_t version = 0;
+  const auto publish = [&] {
+    ++version;
+    channel.publish({{"w", iota({2}, static_cast<float>(version))}}, version);
+  };
+  const auto follow = [&] {
+    for (int i = 0; i < 4; ++i) {
+      Tensor copy(DType::float32, {2});
+      publish();
+      subscriber.update({{"w", copy}});
+      EXPECT_EQ(floats(copy)[0], version);
+    }
+    publish();
+  };
+  TensorView view;
+  Checkpoint subtree;
+  std::optional<Entry> entry;
+  Tensor copy;
+  follow();
+  subscriber.update({{"w", view}});
+  follow();
+  subscriber.update(subtree);
+  follow();
+  subscriber.update(copy, {.where = [&](const Entry& shown) { return entry = shown, true; }});
+  follow();
+  EXPECT_EQ(view.values<float>()[0], 5);
+  EXPECT_EQ(floats(subtree["w"].as<Tensor>())[0], 10);
+  EXPECT_EQ(floats(entry.value().read())[0], 15);
+
+  subscriber.update(copy);
+  channel.publish({{"w", iota({2}, 3, DType::int32)}}, ++version);
+  subscriber.update(copy);
+  EXPECT_THAT(floats(copy), testing::ElementsAre(3, 4)) << "the same size, in another layout";
+}
+
 TEST_P(AnyChannel, NoUpdateIsTornOrStaleUnderRacingPublishers) {
   constexpr std::uint64_t kLast = 600;
   std::atomic<std::uint64_t> next = 1;

@@ -175,6 +175,35 @@ TEST_F(SharedChannel, MemoryFollowsTheVersionsThatAreHeld) {
   EXPECT_EQ(stored_bytes(), steady);
 }
 
+TEST_F(SharedChannel, AForkedChildAndItsParentHoldVersionsApart) {
+  const Channel channel = open();
+  Subscriber subscriber = channel.subscribe();
+  const auto publish = [&](std::uint64_t first, std::uint64_t last) {
+    for (std::uint64_t version = first; version <= last; ++version) {
+      channel.publish(Versioned(version), version);
+      subscriber.update(model);
+    }
+  };
+  publish(1, 5);  // Leaves the slots' files open, for the child to inherit.
+  Checkpoint inherited;
+  channel.subscribe().update(inherited);
+  Child child([&] {
+    Checkpoint own;
+    channel.publish(Versioned(6), 6);
+    subscriber.update(own);
+    channel.publish(Versioned(7), 7);
+    while (channel.version() != 30) std::this_thread::sleep_for(1ms);
+    Versioned other;
+    load(model, inherited);
+    load(other, own);
+    return model.is(5) && other.is(6);
+  });
+  inherited = {};
+  for (int i = 0; i < 10'000 && channel.version() != 7; ++i) std::this_thread::sleep_for(1ms);
+  publish(8, 30);
+  EXPECT_TRUE(child.succeeds());
+}
+
 TEST_F(SharedChannel, NoUpdateIsTornOrStaleWhileProcessesAreStoppedAndKilled) {
   // The width changes too, so that slots are resized.
   const auto width = [](std::uint64_t version) { return version / 8 % 2 == 0 ? 30'000 : 9000; };

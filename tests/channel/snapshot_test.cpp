@@ -82,6 +82,24 @@ TEST(SaveAsync, WritesTheModelAsItWasAtTheCall) {
   EXPECT_EQ(floats(load_tensor(folder / "a.pt", "model.weight")), floats(iota({2, 3})));
 }
 
+TEST(SaveAsync, AppliesRulesByTypeAsASaveDoes) {
+  const TempFolder folder;
+  const Norm model;
+  const SaveOptions options{.transforms = {transform::transpose(field_of<Norm>("weight")),
+                                           transform::rename<Norm>("weight", "gamma")}};
+  save_async(folder / "a.pt", {{"model", model}}, options).get();
+  EXPECT_EQ(read_file(folder / "a.pt"), to_bytes({{"model", model}}, options));
+  EXPECT_THAT(load_tensor(folder / "a.pt", "model.gamma").shape(), ElementsAre(3, 2));
+}
+
+TEST(SoftUpdate, TakesAPath) {
+  const TempFolder folder;
+  Floats values{2, 4};
+  save(folder / "a.pt", Floats{0, 8});
+  soft_update(values, folder / "a.pt", 0.5);
+  EXPECT_THAT(values, ElementsAre(1, 6));
+}
+
 TEST(SaveAsync, DeliversEveryErrorThroughTheFuture) {
   const TempFolder folder;
   auto nowhere = save_async(folder / "absent/a.pt", Norm());

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <complex>
+#include <cstring>
 #include <deque>
 #include <map>
 
@@ -278,6 +279,117 @@ TEST(Fields, TiedOnesNeedOneTensorOrEqualOnes) {
   EXPECT_ERROR(load(model, checkpoint_of({{"embed", iota({2}, 5)}, {"head", iota({2}, 6)}})),
                mismatch, "head", "shares its memory with embed");
   EXPECT_THAT(floats(embedding), ElementsAre(3, 4));
+}
+
+TEST(Fields, EmptyOnesAreTiedToo) {
+  const auto shared = std::make_shared<Tensor>();
+  const Bindings model{{"embed", shared}, {"head", shared}};
+  EXPECT_ERROR(load(model, checkpoint_of({{"embed", iota({2}, 5)}, {"head", iota({2}, 6)}})),
+               mismatch, "head", "shares its memory with embed");
+  EXPECT_ERROR(load(model, checkpoint_of({{"embed", iota({2, 3})}, {"head", iota({3, 2})}})),
+               mismatch, "head", "shares its memory with embed");
+  EXPECT_TRUE(shared->empty());
+  EXPECT_THAT(load(model, checkpoint_of({{"head", iota({2}, 1)}})).applied,
+              ElementsAre("head", "embed"));
+  EXPECT_THAT(floats(*shared), ElementsAre(1, 2));
+}
+
+TEST(Fields, AreTiedByTheirElementsAndNotByTheirAddress) {
+  std::array<float, 4> square{};
+  const auto view = [&](Shape shape, Shape strides) {
+    return Buffer{square.data(), DType::float32, std::move(shape), std::move(strides)};
+  };
+  EXPECT_ERROR(load({{"row", view({2}, {1})}, {"column", view({2}, {2})}},
+                    checkpoint_of({{"row", iota({2})}})),
+               mismatch, "column", "not in the file");
+
+  const Bindings model{{"matrix", view({2, 2}, {})}, {"flipped", view({2, 2}, {1, 2})}};
+  const Tensor matrix = iota({2, 2}, 1);
+  EXPECT_ERROR(load(model, checkpoint_of({{"matrix", matrix}, {"flipped", matrix}})), mismatch,
+               "flipped", "shares its memory with matrix");
+  std::vector<float> flipped{1, 3, 2, 4};
+  load(model, checkpoint_of({{"matrix", matrix}, {"flipped", shaped(flipped, {2, 2})}}));
+  EXPECT_THAT(square, ElementsAre(1, 2, 3, 4));
+  std::vector<float> zeros(4);
+  soft_update(model, {{"matrix", shaped(zeros, {2, 2})}, {"flipped", shaped(zeros, {2, 2})}}, 0.5);
+  EXPECT_THAT(square, ElementsAre(0.5, 1, 1.5, 2)) << "it is blended once";
+}
+
+// Its pointers are only offsets from one base, as with an OpenCL buffer.
+struct Handle : Device {
+  static inline float base = 0;
+  float value = 0;
+  void upload(void*, const void* host, std::size_t bytes) override {
+    std::memcpy(&value, host, bytes);
+  }
+  void download(void* host, const void*, std::size_t bytes) override {
+    std::memcpy(host, &value, bytes);
+  }
+};
+
+TEST(Fields, OneAddressOnTwoDevicesIsNoTie) {
+  const auto a = std::make_shared<Handle>();
+  const auto b = std::make_shared<Handle>();
+  const Bindings model{{"a", Buffer{&Handle::base, DType::float32, {1}, {}, a}},
+                       {"b", Buffer{&Handle::base, DType::float32, {1}, {}, b}}};
+  load(model, checkpoint_of({{"a", iota({1}, 1)}, {"b", iota({1}, 2)}}));
+  EXPECT_EQ(b->value, 2);
+  const Checkpoint saved = open(to_bytes(model));
+  EXPECT_EQ(saved["a"].as<float>(), 1);
+  EXPECT_EQ(saved["b"].as<float>(), 2);
+}
+
+struct Layer {
+  virtual ~Layer() = default;
+  Tensor scale;
+  STATEDICT_FIELDS(Layer, scale)
+};
+struct Shifted : Layer {
+  Tensor shift;
+  static void statedict_fields(auto& self, auto& field) {
+    Layer::statedict_fields(self, field);
+    field("shift", self.shift);
+  }
+};
+struct Virtual {
+  virtual ~Virtual() = default;
+  virtual void list(FieldVisitor& field) = 0;
+  static void statedict_fields(auto& self, auto& field) { self.list(field); }
+};
+struct Override : Virtual {
+  Shifted layer;
+  void list(FieldVisitor& field) override { field("", layer); }
+};
+
+TEST(Fields, APointerToABaseDropsNoWeight) {
+  const Checkpoint file = checkpoint_of({{"scale", iota({1})}, {"shift", iota({2})}});
+  const std::unique_ptr<Layer> base = std::make_unique<Shifted>();
+  EXPECT_ERROR(load(base, file), invalid_argument, "Shifted is held as a", "virtual function");
+  EXPECT_ERROR(to_bytes(base), invalid_argument, "Shifted is held as a");
+  const std::unique_ptr<Virtual> dispatching = std::make_unique<Override>();
+  EXPECT_THAT(load(dispatching, file).applied, ElementsAre("scale", "shift"));
+}
+
+TEST(Fields, ACheckpointFindsItsSubtreeUnderAnyRenaming) {
+  Tensor weight;
+  std::array<Checkpoint, 2> parts;
+  const Bindings model{{"weight", weight}, {"parts", parts}};
+  const auto file = [](const std::string& prefix, const std::string& second) -> Dict {
+    return {{prefix + "weight", iota({1})},
+            {prefix + "parts.0.4", iota({1}, 1)},
+            {prefix + "parts." + second + ".4", iota({1}, 2)}};
+  };
+  load(model, checkpoint_of({{"run", file("module.", "1")}}));
+  EXPECT_EQ(parts[1][4].as<float>(), 2);
+  parts = {};
+  load(model, checkpoint_of(file("", "3")), {.compact_indices = true});
+  EXPECT_EQ(parts[1][4].as<float>(), 2);
+  EXPECT_ERROR(load(model, checkpoint_of(file("", "1")),
+                    {.transforms = {transform::reshape("parts", {1, 1})}}),
+               mismatch, "parts.0", "no transform can reach inside");
+  EXPECT_ERROR(load(model, checkpoint_of(file("", "1")),
+                    {.remap = {{R"(parts\.1\.4)", "parts.0.5"}}, .allow_partial = true}),
+               mismatch, "parts.0", "gathers several");
 }
 
 }  // namespace

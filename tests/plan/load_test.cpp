@@ -253,6 +253,38 @@ TEST(Transforms, SelectByTheTypeThatOwnsAField) {
                mismatch, "transpose of bias", "[3]");
 }
 
+TEST(Transforms, OneListServesBothWaysInAnyOrder) {
+  const Transform flip = transform::transpose(field_of<Norm>("gamma"));
+  const Transform rename = transform::rename<Norm>("gamma", "weight");
+  const Checkpoint file = checkpoint_of({{"weight", iota({2, 2})}, {"beta", iota({2})}});
+  for (const auto& rules : {std::vector{flip, rename}, std::vector{rename, flip}}) {
+    Norm norm;
+    load(norm, file, {.transforms = rules});
+    EXPECT_THAT(floats(norm.gamma), ElementsAre(0, 2, 1, 3));
+    EXPECT_TRUE(compare(open(to_bytes(norm, {.transforms = rules})), file));
+  }
+}
+
+TEST(Transforms, ARuleByTypeIsNeverSkippedInSilence) {
+  Dense dense;
+  const Checkpoint halves =
+      checkpoint_of({{"top", iota({1, 2})}, {"bottom", iota({1, 2})}, {"bias", iota({2})}});
+  const Transform flip = transform::transpose(field_of<Dense>("weight"));
+  const Transform join = transform::concatenate("top", {"bottom"}, "weight");
+  EXPECT_ERROR(load(dense, halves, {.transforms = {flip, join}}), mismatch, "transpose of weight",
+               "move it later");
+  load(dense, halves, {.transforms = {join, flip}});
+  EXPECT_THAT(floats(dense.weight), ElementsAre(0, 0, 1, 1));
+
+  Block block{dense, {}, {iota({2, 2}), iota({2})}};
+  EXPECT_ERROR(
+      load(block, snapshot(block), {.transforms = {transform::transpose(field_of<Block>("fc"))}}),
+      mismatch, "'fc'", "matches no tensor");
+  EXPECT_ERROR(to_bytes(snapshot(dense), {.transforms = {flip}}), mismatch, "matches no tensor");
+  EXPECT_ERROR(to_bytes({{"model", snapshot(dense)}}, {.transforms = {flip}}), mismatch,
+               "matches no tensor");
+}
+
 TEST(Transforms, EqualPyTorch) {
   const Checkpoint file = open(fixture("loading/transforms.pt"));
   const auto doubled = [](Tensor tensor) {

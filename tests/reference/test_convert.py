@@ -207,6 +207,17 @@ def test_objects_are_lowered_and_no_foreign_callable_is_written(convert):
     assert names == {"torch._utils", "torch", "collections"}
 
 
+@pytest.mark.parametrize("metadata", ["itself", torch.ones(2), os.getcwd, {"": {"version": 1}}])
+def test_the_metadata_of_an_empty_dict_is_kept_only_if_it_is_plain(convert, metadata):
+    empty = collections.OrderedDict()
+    empty._metadata = empty if isinstance(metadata, str) else metadata
+    result = torch.load(convert({"empty": empty, "w": torch.arange(3)}, "out.pt"))
+    assert result["w"].tolist() == [0, 1, 2]
+    assert result["empty"] == {}
+    kept = metadata if isinstance(metadata, dict) else None
+    assert getattr(result["empty"], "_metadata", None) == kept
+
+
 def test_dtype_touches_only_floats_and_warns_of_overflow(convert):
     tensors = {
         "weight": torch.tensor([1.0001, 1e6]),

@@ -26,6 +26,7 @@ SLIPS = {
         '  field("a", sd::transposed(sd::Tensor(self.a))); } };',
         "temporary owns its data",
     ),
+    "pointer to numbers": ("struct M { float* a; STATEDICT_FIELDS(M, a) };", "has no size"),
     "unlisted type": ("struct M { sd::Tensor a; };", "is no field"),
     "const model": ("using M = const Base;", "const model"),
 }

@@ -324,6 +324,17 @@ def test_save_takes_options_and_checkpoints(saved, net, tmp_path):
     assert sd.load(files[-1]).keys() == net.state_dict().keys()
 
 
+def test_a_checkpoint_is_saved_under_the_limits_that_opened_it(tmp_path):
+    nested = torch.ones(1)
+    for _ in range(250):
+        nested = [nested]
+    torch.save(nested, tmp_path / "deep.pt")
+    with pytest.raises(sd.Error, match="depth"):
+        sd.open(tmp_path / "deep.pt")
+    sd.save(sd.open(tmp_path / "deep.pt", limits={"depth": 300}), tmp_path / "flat.npy")
+    assert np.load(tmp_path / "flat.npy").tolist() == [1]
+
+
 def test_a_failed_save_names_the_value_and_leaves_the_file(tmp_path):
     path = tmp_path / "x.pt"
     sd.save(None, path)

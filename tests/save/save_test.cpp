@@ -217,6 +217,24 @@ class RandomTree {
   Format format_;
 };
 
+TEST(Save, BytesComeWithAReport) {
+  SaveReport report;
+  const std::vector<std::byte> bytes =
+      to_bytes({{"w", std::vector{1e6F, 1.0F}}, {"epoch", 3}},
+               {.precision = DType::float16, .format = Format::npz}, &report);
+  EXPECT_THAT(open(bytes).keys(), ElementsAre("w"));
+  EXPECT_THAT(report.overflowed, ElementsAre(testing::Pair("w", 1)));
+  EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("left out: epoch")));
+}
+
+TEST(Save, AFolderNeverOpensAsOlderWeights) {
+  const TempFolder folder;
+  save(folder.path(), {{"w", iota({2})}}, {.max_shard_size = 100});
+  EXPECT_ERROR(
+      save(folder.path(), {{"w", iota({2}, 1)}}, {.format = Format::pytorch, .max_shard_size = 100}),
+      invalid_argument, "has a model.safetensors");
+}
+
 TEST(Save, RandomTreesSurviveEveryFormat) {
   const TempFolder folder;
   for (const Format format : {Format::pytorch, Format::safetensors, Format::npz, Format::npy}) {

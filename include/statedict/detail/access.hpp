@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string_view>
+#include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -32,6 +34,9 @@ consteval bool is_member_of() {
   return end == std::string_view::npos || last_identifier(text.substr(0, end)) == class_name<T>();
 }
 
+/// Throws `ErrorKind::invalid_argument` unless the two are equal.
+STATEDICT_API void expect_own_type(const std::type_info& listed, const std::type_info& actual);
+
 struct Access {
   template <class T>
   static consteval bool lists_its_own() {
@@ -50,6 +55,11 @@ struct Access {
       -> decltype(T::statedict_fields(model, visitor)) {
     static_assert(lists_its_own<T>(),
                   "this type only inherits its base's list of fields; give it one of its own");
+    // The long form may dispatch by itself, and the macro's list does not.
+    if constexpr (std::is_polymorphic_v<T> &&
+                  requires { requires std::is_same_v<decltype(&T::statedict_list_members), void (T::*)(FieldVisitor&)>; }) {
+      expect_own_type(typeid(T), typeid(model));
+    }
     T::statedict_fields(model, visitor);
   }
 

@@ -130,6 +130,8 @@ constexpr void set_number_range(FieldType& type) {
 template <class T>
 constexpr void set_optional(FieldType& type) {
   using Held = std::remove_cvref_t<decltype(*std::declval<T&>())>;
+  static_assert(!std::is_pointer_v<T> || !Element<Held>,
+                "a pointer to numbers has no size; list a std::span or a statedict::Buffer");
   type.kind = FieldKind::optional;
   type.shallow = Pointer<T>;
   type.element = field_type<Held>;

@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
-#include "formats/pytorch/storage_id.hpp"
+#include "formats/pytorch/arguments.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/value.hpp"
+#include "formats/pytorch/arguments.hpp"
 #include "formats/pytorch/storage_id.hpp"
 #include "pickle/input.hpp"
 #include "pickle/unpickle.hpp"

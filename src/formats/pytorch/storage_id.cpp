@@ -4,11 +4,10 @@
 #include <array>
 
 #include "core/text.hpp"
+#include "formats/pytorch/arguments.hpp"
 
 namespace statedict::detail {
 namespace {
-
-constexpr std::uint64_t kLargestCount = std::uint64_t{1} << 58;
 
 // ('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6), with ", None" in the legacy format.
 std::optional<StorageId> parse_text(std::string_view text) {
@@ -57,18 +56,6 @@ std::optional<StorageId> parse_storage_id(const Value& id) {
   storage.view_offset = *offset;
   storage.view_size = *length;
   return storage;
-}
-
-std::span<const Value* const> items_of(const Value* value) {
-  const Sequence* const sequence = value == nullptr ? nullptr : value->get<Sequence>();
-  if (sequence == nullptr) return {};
-  return sequence->items;
-}
-
-std::optional<std::uint64_t> as_count(const Value& value) {
-  const auto* number = value.get<std::int64_t>();
-  if (number == nullptr || static_cast<std::uint64_t>(*number) > kLargestCount) return std::nullopt;
-  return *number;
 }
 
 }  // namespace statedict::detail

@@ -25,10 +25,4 @@ struct StorageId {
 /// The sizes are safe to multiply by the size of an element.
 std::optional<StorageId> parse_storage_id(const Value& id);
 
-/// The items of a tuple or list. Empty for anything else.
-std::span<const Value* const> items_of(const Value* value);
-
-/// An integer from 0 up, small enough to multiply by the size of an element.
-std::optional<std::uint64_t> as_count(const Value& value);
-
 }  // namespace statedict::detail

@@ -290,10 +290,8 @@ std::optional<Dims> as_shape(const Value& value) {
 }
 
 std::optional<DType> as_dtype(const Value& value) {
-  constexpr std::string_view kModule = "torch.";
   const auto* global = value.get<Global>();
-  if (global == nullptr || !global->name.starts_with(kModule)) return std::nullopt;
-  return parse_dtype(std::string_view(global->name).substr(kModule.size()));
+  return global == nullptr ? std::nullopt : parse_torch_dtype(global->name);
 }
 
 }  // namespace statedict::detail

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "core/crc32.hpp"
 #include "core/internal.hpp"
+#include "core/tie_table.hpp"
 #include "core/views.hpp"
 #include "formats/pytorch/storage_types.hpp"
 #include "io/zip_writer.hpp"
@@ -24,7 +24,7 @@ Shape storage_order(const LazyTensor& tensor) {
   Shape order;
   for (std::int64_t axis = 0; axis < std::ssize(tensor.shape); ++axis) order.push_back(axis);
   if (tensor.pieces.size() != 1) return order;
-  const Shape& strides = tensor.pieces[0].strides;
+  const Dims& strides = tensor.pieces[0].strides;
   std::ranges::stable_sort(order, std::greater<>{}, [&](std::int64_t axis) {
     return tensor.shape[axis] == 1 ? 0 : strides[axis];
   });
@@ -43,19 +43,16 @@ class StorageTable {
   Use use(const Entry& entry) {
     const TensorPtr& tensor = Internal::tensor(entry);
     const Shape order = storage_order(*tensor);
-    LazyTensor stored = permute(*tensor, order);
+    auto stored = std::make_unique<LazyTensor>(permute(*tensor, order));
     Shape strides = row_major_strides(tensor->shape);
-    const std::size_t hash = tie_hash(stored);
-    for (auto [known, end] = known_.equal_range(hash); known != end; ++known) {
-      if (!are_tied(known->second.stored, stored)) continue;
+    if (const auto known = known_.find(stored.get()); known != known_.end()) {
       for (std::size_t i = 0; i < order.size(); ++i) strides[order[i]] = known->second.strides[i];
       return {known->second.key, std::move(strides)};
     }
-    if (!stored.pieces.empty()) {
-      Shape ordered;
-      for (const std::int64_t axis : order) ordered.push_back(strides[axis]);
-      known_.emplace(hash, Known{std::move(stored), std::move(ordered), slots.size()});
-    }
+    Shape ordered;
+    for (const std::int64_t axis : order) ordered.push_back(strides[axis]);
+    Known& known = known_[stored.get()];
+    known = {std::move(stored), std::move(ordered), slots.size()};
     slots.push_back({entry.name(), tensor, 0});
     return {slots.size() - 1, std::move(strides)};
   }
@@ -64,11 +61,11 @@ class StorageTable {
 
  private:
   struct Known {
-    LazyTensor stored;  // With its axes in storage order.
-    Shape strides;      // In the file, in that order.
-    std::size_t key;
+    std::unique_ptr<LazyTensor> stored;  // With its axes in storage order.
+    Shape strides;                       // In the file, in that order.
+    std::size_t key = 0;
   };
-  std::unordered_multimap<std::size_t, Known> known_;
+  TieTable<Known> known_;
 };
 
 void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::Use& use) {
@@ -99,7 +96,7 @@ void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::U
 
 }  // namespace
 
-FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options) {
+FileLayout lay_out_pytorch(const Checkpoint& plain) {
   StorageTable storages;
   // The pickler meets the tensors in the order of the entries.
   auto entry = plain.entries().begin();
@@ -126,14 +123,13 @@ FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options
   }
 
   FileLayout layout{
-      .size = zip.size(), .slots = std::move(storages.slots), .checksums = options.checksums};
-  layout.write_frame = [zip = std::move(zip), texts = std::move(texts),
-                        checksums = options.checksums](
+      .size = zip.size(), .slots = std::move(storages.slots)};
+  layout.write_frame = [zip = std::move(zip), texts = std::move(texts)](
                            Sink& sink, std::span<const std::uint32_t> storage_crcs) {
     std::vector<std::uint32_t> crcs;
     for (const Text& text : texts) {
       sink.write_text(text.offset, text.content);
-      crcs.push_back(checksums ? crc32_of(std::as_bytes(std::span(text.content))) : 0);
+      crcs.push_back(crc32_of(std::as_bytes(std::span(text.content))));
     }
     crcs.insert(crcs.end(), storage_crcs.begin(), storage_crcs.end());
     zip.write_frame(sink, crcs);

@@ -1,4 +1,4 @@
-#include "channel/pack.hpp"
+#include "snapshot/pack.hpp"
 
 #include "core/clone.hpp"
 #include "core/fail.hpp"

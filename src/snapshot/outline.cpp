@@ -1,9 +1,10 @@
-#include "channel/outline.hpp"
+#include "snapshot/outline.hpp"
 
 #include <algorithm>
 
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/plain.hpp"
 #include "core/repr.hpp"
 #include "io/sources.hpp"
 #include "pickle/pickler.hpp"
@@ -15,13 +16,15 @@ namespace {
 
 // Only a shortcut, which may say no to a deep tree: that is how it ends on a cycle.
 bool is_plain(const Value* value, int depth_left) {
-  if (value == nullptr) return true;
-  if (depth_left == 0 || value->is<Object>()) return false;
+  if (depth_left == 0 || value->is<Object>() || value->is<Global>()) return false;
   const auto plain = [&](const Value* child) { return is_plain(child, depth_left - 1); };
   if (const auto* list = value->get<Sequence>()) return std::ranges::all_of(list->items, plain);
   const auto* dict = value->get<Dict>();
-  return dict == nullptr ||
-         (plain(dict->metadata) && std::ranges::all_of(dict->items, plain, &Dict::Item::second));
+  if (dict == nullptr) return true;
+  return (dict->metadata == nullptr || is_plain_metadata(*dict->metadata)) &&
+         std::ranges::all_of(dict->items, [&](const Dict::Item& item) {
+           return is_plain_key(*item.first) && plain(item.second);
+         });
 }
 
 LazyTensor tensor_of(const Value& id, const Locator& locate) {

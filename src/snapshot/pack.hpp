@@ -6,10 +6,9 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
-#include "core/lazy_tensor.hpp"
+#include "core/tie_table.hpp"
 #include "statedict/checkpoint.hpp"
 
 namespace statedict::detail {
@@ -36,18 +35,9 @@ class Packing {
   void copy_to(std::byte* block) const;
 
  private:
-  struct Hash {
-    std::size_t operator()(const LazyTensor* tensor) const { return tie_hash(*tensor); }
-  };
-  struct Tied {
-    bool operator()(const LazyTensor* a, const LazyTensor* b) const {
-      return a == b || are_tied(*a, *b);
-    }
-  };
-
   Checkpoint source_;
   std::vector<Part> parts_;
-  std::unordered_map<const LazyTensor*, std::size_t, Hash, Tied> indices_;
+  TieTable<std::size_t> indices_;
   std::uint64_t bytes_ = 0;
 };
 

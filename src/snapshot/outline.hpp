@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "channel/pack.hpp"
+#include "snapshot/pack.hpp"
 
 namespace statedict::detail {
 

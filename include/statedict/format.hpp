@@ -1,0 +1,8 @@
+#pragma once
+
+namespace statedict {
+
+/// The formats that can be written. Later releases may add more.
+enum class Format { pytorch, safetensors, npz, npy };
+
+}  // namespace statedict

@@ -1,0 +1,31 @@
+#include "statedict/save_async.hpp"
+
+#include <system_error>
+
+#include "core/fail.hpp"
+#include "plan/save.hpp"
+#include "statedict/snapshot.hpp"
+
+namespace statedict::detail {
+
+std::future<SaveReport> save_async(const std::filesystem::path& path, const Field& model,
+                                   const SaveOptions& options) {
+  std::promise<SaveReport> failure;
+  try {
+    // The working directory may change before the thread runs.
+    return std::async(std::launch::async,
+                      [path = std::filesystem::absolute(path), options, frozen = snapshot(model),
+                       owners = owners_for(model, options)]() mutable {
+                        // Moved out, so that the memory is freed when the save ends.
+                        return save(path, hold(std::move(frozen)), options, owners);
+                      });
+  } catch (const Error&) {
+    failure.set_exception(std::current_exception());
+  } catch (const std::system_error& error) {
+    failure.set_exception(std::make_exception_ptr(
+        Error(ErrorKind::io, fmt::format("cannot start to save: {}", error.what()))));
+  }
+  return failure.get_future();
+}
+
+}  // namespace statedict::detail

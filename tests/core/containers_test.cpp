@@ -1,0 +1,79 @@
+// The containers that spare small tensors their allocations.
+#include <gtest/gtest.h>
+
+#include <random>
+#include <string>
+#include <thread>
+
+#include "core/arena.hpp"
+#include "core/small_vector.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// Takes both vectors through the same random steps, which cross the inline size in each direction.
+template <class T, std::size_t N, class Make>
+void expect_acts_as_a_vector(const Make& make) {
+  std::minstd_rand random(1);
+  SmallVector<T, N> small;
+  std::vector<T> expected;
+  for (int step = 0; step < 3000; ++step) {
+    switch (random() % 6) {
+      case 0:
+        expected.resize(random() % (3 * N + 1));
+        small.resize(expected.size());
+        break;
+      case 1:
+        small = SmallVector<T, N>(small);
+        break;
+      case 2: {
+        SmallVector<T, N> moved(std::move(small));
+        small = std::move(moved);
+        break;
+      }
+      case 3:
+        small = expected;
+        break;
+      default:
+        expected.push_back(make(step));
+        small.push_back(make(step));
+    }
+    ASSERT_EQ(static_cast<std::vector<T>>(small), expected) << step;
+    ASSERT_TRUE(small == expected);
+  }
+}
+
+TEST(SmallVector, ActsAsAVector) {
+  expect_acts_as_a_vector<std::int64_t, 4>([](int step) { return step; });
+  expect_acts_as_a_vector<std::string, 1>([](int step) { return std::string(step % 40, 'x'); });
+}
+
+TEST(Arena, KeepsTextOfAnySize) {
+  Arena arena;
+  std::minstd_rand random(2);
+  std::vector<std::pair<std::string, std::string_view>> kept;
+  for (int i = 0; i < 300; ++i) {
+    std::string text(random() % (i % 100 == 99 ? 5'000'000 : 900), static_cast<char>(i));
+    const std::string_view copy = arena.keep(text);
+    kept.emplace_back(std::move(text), copy);
+  }
+  for (const auto& [text, copy] : kept) EXPECT_TRUE(text == copy);
+  EXPECT_EQ(Arena().keep(""), "");
+}
+
+TEST(Arena, WhatItSharesOutlivesItAndIsDestroyedOnAnyThread) {
+  const auto witness = std::make_shared<int>(7);
+  std::vector<std::shared_ptr<std::shared_ptr<int>>> shared(1000);
+  {
+    Arena arena;
+    for (auto& one : shared) one = arena.share<std::shared_ptr<int>>(witness);
+  }
+  EXPECT_EQ(**shared.back(), 7);
+  std::thread other([&] { std::fill_n(shared.begin(), 500, nullptr); });
+  std::fill_n(shared.begin() + 500, 500, nullptr);
+  other.join();
+  EXPECT_EQ(witness.use_count(), 1);
+}
+
+}  // namespace
+}  // namespace statedict::detail
