@@ -20,10 +20,12 @@ class Tensor;
 
 namespace detail {
 struct Internal;
+struct Slab;
 
 /// Frees what `allocate` returned.
 struct STATEDICT_API Deallocate {
   std::size_t bytes = 0;
+  Slab* slab = nullptr;  ///< What it was cut from, if anything.
   void operator()(std::byte* memory) const noexcept;
 };
 using Memory = std::unique_ptr<std::byte, Deallocate>;

@@ -8,6 +8,7 @@
 
 #include "core/internal.hpp"
 #include "core/names.hpp"
+#include "core/slabs.hpp"
 #include "core/text.hpp"
 #include "core/tie_table.hpp"
 #include "plan/prepare.hpp"
@@ -137,12 +138,16 @@ class Reader {
 
   void read(const TransferOptions& options) {
     ReadBudget budget;
-    for (const Block& block : blocks_) budget.admit(block.name, *block.source);
+    Slabs slabs;
+    for (const Block& block : blocks_) {
+      budget.admit(block.name, *block.source);
+      slabs.expect(block.source->nbytes());
+    }
     Transfer transfer(options);
     transfer.reserve(blocks_.size());
     tensors_.blocks.reserve(blocks_.size());
     for (const auto& [name, source] : blocks_) {
-      tensors_.blocks.push_back(Internal::uninitialized(source->dtype, source->shape));
+      tensors_.blocks.push_back(Internal::uninitialized(source->dtype, source->shape, &slabs));
       transfer.copy(name, source, buffer_of(tensors_.blocks.back()));
     }
     transfer.run();

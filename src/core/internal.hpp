@@ -12,6 +12,8 @@
 
 namespace statedict::detail {
 
+class Slabs;
+
 /// What a `Checkpoint` points at.
 struct Subtree {
   std::shared_ptr<const Tree> tree;
@@ -38,7 +40,7 @@ struct Internal {
   static const TensorPtr& tensor(const Entry& entry) { return entry.tensor_; }
 
   /// A tensor whose every byte the caller is about to write.
-  static Tensor uninitialized(DType dtype, Shape shape);
+  static Tensor uninitialized(DType dtype, Shape shape, Slabs* slabs = nullptr);
   /// A view that does not keep `tensor` alive.
   static TensorView borrow(const Tensor& tensor) { return tensor.borrow(); }
 };

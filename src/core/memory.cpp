@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "core/slabs.hpp"
 #include "core/text.hpp"
 #include "statedict/buffer.hpp"
 #include "statedict/detail/huge_pages.hpp"
@@ -16,18 +17,6 @@ namespace statedict {
 namespace detail {
 namespace {
 
-// Below this, aligning to a cache line costs more in the allocator than it gains in kernels.
-constexpr std::size_t kAlignedFrom = 4096;
-constexpr std::size_t kCacheLine = 64;
-
-constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
-
-std::size_t whole_pages(std::size_t bytes) {
-  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return round_up(bytes, page);
-}
 
 std::size_t gap_to_huge_page(const void* memory) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory);
@@ -50,8 +39,15 @@ void* map_aligned(std::size_t bytes) {
 
 }  // namespace
 
+std::size_t whole_pages(std::size_t bytes) {
+  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  return round_up(bytes, page);
+}
+
 void Deallocate::operator()(std::byte* memory) const noexcept {
-  if (bytes >= kHugePage) {
+  if (slab != nullptr) {
+    give_back(*slab, memory, bytes);
+  } else if (bytes >= kHugePage) {
     munmap(memory, whole_pages(bytes));
   } else {
     std::free(memory);

@@ -12,8 +12,9 @@ namespace statedict::detail {
 /// Makes room for `more` elements, in huge pages if they are many. Repeated calls stay linear.
 template <class T>
 void reserve_more(std::vector<T>& list, std::size_t more) {
+  constexpr std::size_t kFewest = 256 / sizeof(T);
   if (list.capacity() - list.size() >= more) return;
-  list.reserve(std::max(list.size() + more, 2 * list.size()));
+  list.reserve(std::max({list.size() + more, 2 * list.size(), kFewest}));
   advise_huge_pages(list.data(), list.capacity() * sizeof(T));
 }
 

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/internal.hpp"
 #include "core/memory.hpp"
+#include "core/slabs.hpp"
 #include "core/text.hpp"
 
 namespace statedict {
@@ -26,12 +27,12 @@ void expect_dtype(DType held, DType wanted) {
        to_string(held), to_string(wanted));
 }
 
-Tensor Internal::uninitialized(DType dtype, Shape shape) {
+Tensor Internal::uninitialized(DType dtype, Shape shape, Slabs* slabs) {
   Tensor tensor;
   tensor.dtype_ = dtype;
   tensor.numel_ = validated_numel(shape);
   tensor.shape_ = std::move(shape);
-  tensor.memory_ = allocate(tensor.nbytes());
+  tensor.memory_ = slabs != nullptr ? slabs->allocate(tensor.nbytes()) : allocate(tensor.nbytes());
   return tensor;
 }
 

@@ -5,8 +5,6 @@
 #include <cstring>
 #include <limits>
 
-#include "core/reserve.hpp"
-
 namespace statedict::detail {
 namespace {
 
@@ -89,15 +87,9 @@ void Tree::graft(std::shared_ptr<const Tree> other) {
   keep_alive(std::move(other));
 }
 
-void Tree::grow() {
-  constexpr std::size_t kBatch = 20;
-  reserve_more(values_, kBatch);
-  Value* const batch = value_memory_.allocate<Value>(kBatch);
-  for (std::size_t i = 0; i < kBatch; ++i) values_.push_back(batch + i);
-}
-
-void Tree::truncate(std::size_t size) {
-  while (size_ > size) std::destroy_at(values_[--size_]);
+void Tree::clear() {
+  for (Value* const value : values_) std::destroy_at(value);
+  values_.clear();
 }
 
 void Tree::limit_expansion(std::uint64_t stored_bytes) {

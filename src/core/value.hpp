@@ -12,6 +12,7 @@
 
 #include "core/arena.hpp"
 #include "core/lazy_tensor.hpp"
+#include "core/reserve.hpp"
 #include "statedict/limits.hpp"
 
 namespace statedict::detail {
@@ -112,7 +113,7 @@ class Tree {
   Tree() = default;
   Tree(const Tree&) = delete;
   Tree& operator=(const Tree&) = delete;
-  ~Tree() { truncate(0); }
+  ~Tree() { clear(); }
 
   /// An empty tree with the members above of `other`, whose values it may point at.
   static std::shared_ptr<Tree> derived_from(const std::shared_ptr<const Tree>& other);
@@ -124,8 +125,8 @@ class Tree {
     } else if constexpr (std::is_same_v<T, LazyTensor>) {
       return add(TensorValue{share(std::move(data))});
     } else {
-      if (size_ == values_.size()) grow();
-      return new (values_[size_++]) Value{std::move(data)};
+      reserve_more(values_, 1);
+      return values_.emplace_back(new (value_memory_.allocate<Value>()) Value{std::move(data)});
     }
   }
 
@@ -142,19 +143,14 @@ class Tree {
   [[nodiscard]] Arena& arena() { return arena_; }
 
   /// How many values it has.
-  [[nodiscard]] std::size_t size() const { return size_; }
-  /// The values are numbered in the order of their creation.
-  [[nodiscard]] Value& value(std::size_t index) { return *values_[index]; }
-  /// Drops all but the oldest `size` values.
-  void truncate(std::size_t size);
+  [[nodiscard]] std::size_t size() const { return values_.size(); }
+  /// Destroys them all.
+  void clear();
 
  private:
-  void grow();
-
   Arena arena_;
   Arena value_memory_;          // Apart, because a tensor may outlive its tree.
-  std::vector<Value*> values_;  // Those from `size_` on are free memory.
-  std::size_t size_ = 0;
+  std::vector<Value*> values_;
   std::vector<std::shared_ptr<LazyTensor>> tensors_;
   std::vector<std::shared_ptr<const void>> others_;
 };

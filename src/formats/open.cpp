@@ -70,7 +70,7 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   } catch (const Error& error) {
     rethrow_in(tree->name, error);
   } catch (const std::bad_alloc&) {
-    tree->truncate(0);
+    tree->clear();
     fail(ErrorKind::limit, "{}: there is not enough memory to open it", tree->name);
   }
   std::vector<std::string>& callables = tree->callables;

@@ -43,6 +43,8 @@ class PickleInput {
   /// Without its newline.
   std::string_view line();
 
+  /// The unread bytes that are at hand: all of them, for a source in memory.
+  [[nodiscard]] std::string_view ahead() const { return window_; }
   [[nodiscard]] std::uint64_t offset() const { return window_end_ - window_.size(); }
   [[nodiscard]] std::uint64_t consumed() const { return offset() - start_; }
 

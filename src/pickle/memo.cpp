@@ -32,11 +32,16 @@ void PickleMemo::keep(std::uint64_t index, const Value* value) {
   dense_[index] = value;
 }
 
-const Value* PickleMemo::get(std::uint64_t index) const {
+const Value* PickleMemo::find(std::uint64_t index) const {
   if (index < dense_.size() && dense_[index] != nullptr) return dense_[index];
   const auto found = sparse_.find(index);
-  if (found == sparse_.end()) fail_pickle(fmt::format("its memo has no entry {}", index));
-  return found->second;
+  return found == sparse_.end() ? nullptr : found->second;
+}
+
+const Value* PickleMemo::get(std::uint64_t index) const {
+  const Value* const value = find(index);
+  if (value == nullptr) fail_pickle(fmt::format("its memo has no entry {}", index));
+  return value;
 }
 
 }  // namespace statedict::detail

@@ -16,18 +16,21 @@ class PickleMemo {
   /// those that a binary opcode in `pickle` might get.
   void keep_only_wanted(std::string_view pickle);
 
-  /// Returns whether the value is kept.
-  bool put(std::uint64_t index, const Value* value) {
-    if (index < wanted_.size() && !wanted_[index]) {
-      ++count_;
-      return false;
-    }
-    keep(index, value);
-    return true;
+  [[nodiscard]] bool wants(std::uint64_t index) const {
+    return index >= wanted_.size() || wanted_[index];
   }
-  bool append(const Value* value) { return put(count_, value); }
-  void keep(std::uint64_t index, const Value* value);
+  /// The index that MEMOIZE puts at.
+  [[nodiscard]] std::uint64_t count() const { return count_; }
 
+  void put(std::uint64_t index, const Value* value) {
+    wants(index) ? keep(index, value) : pass_over(1);
+  }
+  void keep(std::uint64_t index, const Value* value);
+  /// Counts puts that are not wanted.
+  void pass_over(std::uint64_t puts) { count_ += puts; }
+
+  /// Null if there is none.
+  [[nodiscard]] const Value* find(std::uint64_t index) const;
   /// Throws `ErrorKind::corrupt`.
   [[nodiscard]] const Value* get(std::uint64_t index) const;
 

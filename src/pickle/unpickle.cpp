@@ -13,6 +13,7 @@
 #include "pickle/literals.hpp"
 #include "pickle/memo.hpp"
 #include "pickle/opcodes.hpp"
+#include "pickle/scanner.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -54,28 +55,23 @@ class Machine {
   using u64 = std::uint64_t;
   using enum Sequence::Type;
 
-  struct Mark {
-    std::size_t depth;   // Of the stack.
-    std::size_t values;  // In the tree.
-  };
-
   // clang-format off
   void step(Opcode op) {
     switch (op) {
       case Opcode::proto: return check_protocol(input_.number<u8>());
       case Opcode::frame: input_.take(sizeof(u64)); return;
-      case Opcode::mark: return marks_.push_back({stack_.size(), tree_.size()});
+      case Opcode::mark: return marks_.push_back(stack_.size());
       case Opcode::pop: return pop_value_or_mark();
       case Opcode::pop_mark: return stack_.resize(pop_mark());
-      case Opcode::dup: push(top()); return pin();
+      case Opcode::dup: return push(top());
 
-      case Opcode::put: memo_.keep(index_line(), top()); return pin();
-      case Opcode::binput: return pin_if(memo_.put(input_.number<u8>(), top()));
-      case Opcode::long_binput: return pin_if(memo_.put(input_.number<u32>(), top()));
-      case Opcode::memoize: return pin_if(memo_.append(top()));
+      case Opcode::put: return memo_.keep(index_line(), top());
+      case Opcode::binput: return memo_.put(input_.number<u8>(), top());
+      case Opcode::long_binput: return memo_.put(input_.number<u32>(), top());
+      case Opcode::memoize: return memo_.put(memo_.count(), top());
       case Opcode::get: return push(memo_.get(index_line()));
-      case Opcode::binget: return push(memo_.get(input_.number<u8>()));
-      case Opcode::long_binget: return push(memo_.get(input_.number<u32>()));
+      case Opcode::binget: return recall(input_.number<u8>());
+      case Opcode::long_binget: return recall(input_.number<u32>());
 
       case Opcode::none: return push_shared(none_, None{});
       case Opcode::newtrue: return push_shared(true_, true);
@@ -106,7 +102,7 @@ class Machine {
       case Opcode::tuple1: return gather(tuple, last(1));
       case Opcode::tuple2: return gather(tuple, last(2));
       case Opcode::tuple3: return gather(tuple, last(3));
-      case Opcode::tuple: return gather_marked_tuple();
+      case Opcode::tuple: return gather(tuple, pop_mark());
       case Opcode::empty_list: return gather(list, last(0));
       case Opcode::list: return gather(list, pop_mark());
       case Opcode::empty_set: return gather(set, last(0));
@@ -124,7 +120,7 @@ class Machine {
       case Opcode::ext1: return push_extension(input_.number<u8>());
       case Opcode::ext2: return push_extension(input_.number<u16>());
       case Opcode::ext4: return push_extension(input_.number<u32>());
-      case Opcode::reduce: if (!take_shortcut()) reduce(); return;
+      case Opcode::reduce:
       case Opcode::newobj: return reduce();
       case Opcode::newobj_ex: return reduce_with_keywords();
       case Opcode::inst: return call_marked(global_lines());
@@ -153,16 +149,9 @@ class Machine {
     fail_pickle(fmt::format("{} before offset {}", what, input_.offset()));
   }
 
-  // Called whenever something other than the stack, or a newer value, may come to refer to a value.
-  // No shortcut drops a value that exists by then.
-  void pin() { pinned_ = tree_.size(); }
-  void pin_if(bool kept) {
-    if (kept) pin();
-  }
-
   // Where the top `count` values start. A mark hides what lies below it.
   [[nodiscard]] std::size_t last(std::size_t count) const {
-    if (stack_.size() - (marks_.empty() ? 0 : marks_.back().depth) < count)
+    if (stack_.size() - (marks_.empty() ? 0 : marks_.back()) < count)
       fail_here("it lacks a value");
     return stack_.size() - count;
   }
@@ -187,20 +176,20 @@ class Machine {
 
   std::size_t pop_mark() {
     if (marks_.empty()) fail_here("it lacks a mark");
-    const std::size_t mark = marks_.back().depth;
+    const std::size_t mark = marks_.back();
     marks_.pop_back();
     return mark;
   }
 
   void pop_value_or_mark() {
-    if (!marks_.empty() && marks_.back().depth == stack_.size()) {
+    if (!marks_.empty() && marks_.back() == stack_.size()) {
       marks_.pop_back();
     } else {
       pop();
     }
   }
 
-  [[gnu::always_inline]] void push(const Value* value) { stack_.emplace_back(value); }
+  void push(const Value* value) { stack_.push_back(value); }
   void push(Value&& value) { push(tree_.add(std::move(value))); }
   void push_text(std::string_view text) { push(tree_.add(std::string(text))); }
   void push_bytes(std::string_view bytes) { push(tree_.add(Bytes{std::string(bytes)})); }
@@ -212,10 +201,7 @@ class Machine {
   // Values that never change are made once, which halves the values of a typical tensor.
   template <class T>
   void push_shared(const Value*& made, T data) {
-    if (made == nullptr) {
-      made = tree_.add(std::move(data));
-      pin();
-    }
+    if (made == nullptr) made = tree_.add(std::move(data));
     push(made);
   }
 
@@ -237,21 +223,10 @@ class Machine {
   }
 
   void gather(Sequence::Type type, std::size_t first) {
-    Sequence made{type};
-    if (!spare_lists_.empty()) {
-      made.items = std::move(spare_lists_.back());
-      spare_lists_.pop_back();
-    }
-    made.items.assign(from(first).begin(), from(first).end());
-    const Value* const sequence = tree_.add(std::move(made));
+    const Arguments items = from(first);
+    const Value* const sequence = tree_.add(Sequence{type, {items.begin(), items.end()}});
     stack_.resize(first);
     push(sequence);
-  }
-
-  void gather_marked_tuple() {
-    marked_tuple_start_ = marks_.empty() ? 0 : marks_.back().values;
-    gather(tuple, pop_mark());
-    marked_tuple_ = stack_.back();
   }
 
   void gather_dict(std::size_t first) {
@@ -261,7 +236,6 @@ class Machine {
 
   // The value below those from `first` on.
   Value& container(std::size_t first) {
-    pin();
     return *const_cast<Value*>(stack_[last(stack_.size() - first + 1)]);
   }
 
@@ -292,9 +266,7 @@ class Machine {
   }
 
   void note_keys(std::vector<Dict::Item>& items) {
-    if (items.size() < 2) return;
-    keyed_.push_back(&items);
-    pin();
+    if (items.size() >= 2) keyed_.push_back(&items);
   }
 
   const Value* add_global(Global global) {
@@ -318,31 +290,20 @@ class Machine {
     push(std::move(result));
     Value& value = target();
     if (auto* const dict = value.get<Dict>()) note_keys(dict->items);
-    if (!value.is<Object>()) return;
-    completed_.emplace_back(&value, false);
-    pin();
+    if (value.is<Object>()) completed_.emplace_back(&value, false);
   }
 
-  // The values made since the arguments' mark are garbage after the call, unless one was pinned.
-  bool take_shortcut() {
-    const std::size_t call = last(2);
-    const auto* const function = stack_[call]->get<Global>();
-    if (!takes_shortcuts_ || function == nullptr || stack_.back() != marked_tuple_ ||
-        marked_tuple_ != &tree_.value(tree_.size() - 1) || pinned_ > marked_tuple_start_) {
-      return false;
-    }
-    std::optional<Value> result =
-        hooks_.shortcut(*function, *marked_tuple_->get<Sequence>(), marked_tuple_start_);
-    if (!result) return false;
-    for (std::size_t i = marked_tuple_start_; i < tree_.size(); ++i) {
-      auto* const dropped = tree_.value(i).get<Sequence>();
-      if (dropped != nullptr) spare_lists_.push_back(std::move(dropped->items));
-    }
-    tree_.truncate(marked_tuple_start_);
-    marked_tuple_ = nullptr;
-    stack_.resize(call);
+  // A function that was named before may start a call that the format can read by itself.
+  void recall(u64 index) {
+    const Value* const value = memo_.get(index);
+    const Global* const function = takes_shortcuts_ ? value->get<Global>() : nullptr;
+    if (function == nullptr) return push(value);
+    PickleScanner call(input_.ahead(), memo_);
+    std::optional<Value> result = hooks_.shortcut(*function, call);
+    if (!result) return push(value);
+    input_.take(input_.ahead().size() - call.left());
+    memo_.pass_over(call.puts());
     push(*std::move(result));
-    return true;
   }
 
   void reduce() {
@@ -376,7 +337,6 @@ class Machine {
 
   void build() {
     const Value* const state = pop();
-    pin();
     Value& value = target();
     if (auto* const object = value.get<Object>()) {
       if (std::exchange(object->state, state) == nullptr) completed_.emplace_back(&value, true);
@@ -400,15 +360,11 @@ class Machine {
   Tree& tree_;
   const PickleHooks& hooks_;
   std::vector<const Value*> stack_;
-  std::vector<Mark> marks_;
+  std::vector<std::size_t> marks_;  // Depths of the stack.
   PickleMemo memo_;
   bool takes_shortcuts_ = false;
-  std::size_t pinned_ = 0;
-  const Value* marked_tuple_ = nullptr;  // The last one made, and the tree's size at its mark.
-  std::size_t marked_tuple_start_ = 0;
   std::vector<std::pair<Value*, bool>> completed_;  // Objects when made, and when given a state.
   std::vector<std::vector<Dict::Item>*> keyed_;     // Whatever may hold a key twice.
-  std::vector<std::vector<const Value*>> spare_lists_;  // The memory of what shortcuts dropped.
   const Value* none_ = nullptr;
   const Value* true_ = nullptr;
   const Value* false_ = nullptr;

@@ -2,7 +2,6 @@
 // plain values; any other class, function or call stays inert, as a `Global` or an `Object`.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -12,6 +11,8 @@
 #include "core/value.hpp"
 
 namespace statedict::detail {
+
+class PickleScanner;
 
 struct Unpickled {
   const Value* root = nullptr;
@@ -25,13 +26,9 @@ struct Unpickled {
 struct PickleHooks {
   /// Gives the value that a persistent id stands for. In protocol 0 the id is text.
   std::function<const Value*(const Value& id)> persistent_load = {};
-  /// May give the result of a call at once, as a value that points at no other. The tree then drops
-  /// its values from the `first`th on, which nothing but `arguments` refers to; a tensor's would
-  /// take more memory than all that is kept. It is only asked about pickles that lie in memory, and
-  /// not about every call.
-  std::function<std::optional<Value>(const Global& function, const Sequence& arguments,
-                                     std::size_t first)>
-      shortcut = {};
+  /// May read the rest of a call that starts with `function`, and give its result. It is asked only
+  /// about pickles that lie in memory, and not about every call.
+  std::function<std::optional<Value>(const Global& function, PickleScanner& call)> shortcut = {};
 };
 
 /// Reads the pickle at `offset` into `tree`, and raises `tree.limits.visits` to suit its size.

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/internal.hpp"
 #include "core/reserve.hpp"
+#include "core/slabs.hpp"
 #include "core/text.hpp"
 #include "plan/report.hpp"
 #include "plan/ties.hpp"
@@ -52,6 +53,10 @@ void expect_distinct_elements(const Pairing& pairing) {
   }
 }
 
+bool is_new_tensor(const Pairing& pairing) {
+  return pairing.empty && pairing.field.type->identify(pairing.field.object) == typeid(Tensor);
+}
+
 class Filler {
  public:
   Filler(Match& match, const LoadOptions& options, LoadReport& report)
@@ -64,7 +69,9 @@ class Filler {
   void run(const Checkpoint& root) {
     ReadBudget budget;
     for (const Pairing& pairing : match_.pairings) {
-      if (pairing.tensor) budget.admit(pairing.name, *pairing.tensor);
+      if (!pairing.tensor) continue;
+      budget.admit(pairing.name, *pairing.tensor);
+      if (is_new_tensor(pairing)) slabs_.expect(pairing.tensor->nbytes());
     }
     std::vector<std::function<void()>> states;
     for (const StateField& state : match_.states) {
@@ -114,7 +121,11 @@ class Filler {
       void* const target = step.aside ? step.aside.get() : pairing.field.object;
       try {
         if (type.inherit != nullptr) type.inherit(step.aside.get(), pairing.field.object);
-        type.resize(target, step.dtype, tensor.shape);
+        if (is_new_tensor(pairing)) {
+          as<Tensor>(target) = Internal::uninitialized(step.dtype, tensor.shape, &slabs_);
+        } else {
+          type.resize(target, step.dtype, tensor.shape);
+        }
         resized = type.buffer(target);
         step.dtype = resized.dtype;
       } catch (const Error& error) {
@@ -257,6 +268,7 @@ class Filler {
   LoadReport& report_;
   Transfer first_;
   Transfer second_;
+  Slabs slabs_;
   std::vector<Step> steps_;
   std::vector<Step*> sized_;
   std::list<Tie> ties_;

@@ -3,12 +3,12 @@
 #include "core/clone.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
+#include "core/memory.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {
 
 Packing::Packing(Checkpoint source) : source_(std::move(source)) {
-  constexpr std::uint64_t kCacheLine = 64;
   const std::vector<Leaf>& leaves = Internal::subtree(source_).names().leaves;
   parts_.reserve(leaves.size());
   indices_.reserve(leaves.size());
@@ -20,7 +20,7 @@ Packing::Packing(Checkpoint source) : source_(std::move(source)) {
     if (!indices_.try_emplace(tensor.get(), parts_.size()).second) continue;
     budget.admit(leaf.name, *tensor);
     parts_.push_back({leaf.name, tensor, bytes_});
-    bytes_ = (bytes_ + tensor->nbytes() + kCacheLine - 1) / kCacheLine * kCacheLine;
+    bytes_ = round_up(bytes_ + tensor->nbytes(), kCacheLine);
     if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
   }
 }

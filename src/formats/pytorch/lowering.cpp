@@ -7,6 +7,7 @@
 #include "core/repr.hpp"
 #include "core/text.hpp"
 #include "formats/pytorch/objects.hpp"
+#include "formats/pytorch/shortcut.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
 
@@ -50,29 +51,13 @@ const Value* Lowering::read(const Source& pickle, Tree& tree, FindStorage find_s
 
 PickleHooks Lowering::hooks() {
   PickleHooks hooks{.persistent_load = [this](const Value& id) { return load_persistent(id); }};
-  if (find_storage_) hooks.shortcut = std::bind_front(&Lowering::shortcut, this);
+  if (find_storage_) hooks.shortcut = std::bind_front(scan_tensor, std::ref(*this));
   return hooks;
-}
-
-std::optional<Value> Lowering::shortcut(const Global& function, const Sequence& arguments,
-                                        std::size_t first) {
-  if (!function.name.starts_with("torch._utils._rebuild_tensor")) return std::nullopt;
-  call_.class_name = function.name;
-  call_.arguments = arguments.items;
-  std::optional<Value> tensor = lower_tensor(call_, *this);
-  // It may have failed for an argument that is not lowered yet.
-  if (!tensor || tensor->get<TensorValue>()->tensor->failure) return std::nullopt;
-  while (!placeholders_.empty() && placeholders_.back().position >= first) {
-    placeholders_.pop_back();
-    ids_.pop_back();
-  }
-  return tensor;
 }
 
 const Value* Lowering::load_persistent(const Value& id) {
   if (const std::optional<StorageId> storage = parse_storage_id(id)) {
-    const std::size_t position = tree_.size();
-    placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), position, false});
+    placeholders_.push_back({tree_.add(static_cast<std::int64_t>(ids_.size())), false});
     ids_.push_back(*storage);
     return placeholders_.back().value;
   }
@@ -176,7 +161,7 @@ const StorageId* Lowering::use_storage(const Value& value) {
   return &ids_[*index];
 }
 
-LazyTensor Lowering::view(const StorageId& id, StorageView view) const {
+LazyTensor Lowering::view(const StorageId& id, StorageView&& view) const {
   const auto refuse = [&](ErrorKind kind, const std::string& reason) {
     return unreadable_tensor(view.dtype, std::move(view.shape), kind, reason);
   };

@@ -58,7 +58,7 @@ class Lowering {
   /// The storage that `value` stands for, now counted as used; null if it is something else.
   const StorageId* use_storage(const Value& value);
   /// Unreadable if the storage is missing, short or of an unknown class.
-  [[nodiscard]] LazyTensor view(const StorageId& id, StorageView view) const;
+  [[nodiscard]] LazyTensor view(const StorageId& id, StorageView&& view) const;
   /// The lowered form of a tensor.
   [[nodiscard]] Value node(LazyTensor&& tensor, const Value* parts = nullptr) const {
     return {TensorValue{tree_.share(std::move(tensor)), parts}};
@@ -77,14 +77,11 @@ class Lowering {
   // would double the cost of opening a file.
   struct Placeholder {
     Value* value;
-    std::size_t position;  // In the tree.
     bool used;
   };
 
   Lowering(Tree& tree, FindStorage find_storage, bool big_endian);
   PickleHooks hooks();
-  std::optional<Value> shortcut(const Global& function, const Sequence& arguments,
-                                std::size_t first);
   const Value* lower_all();
   const Value* load_persistent(const Value& id);
   void lower_storages();
@@ -98,7 +95,6 @@ class Lowering {
   Unpickled pickle_;
   FindStorage find_storage_;
   bool big_endian_ = false;
-  Object call_;  // Lent to each shortcut, to spare its allocations.
 };
 
 /// Returns what takes the object's place, or nullopt to leave it. What the object refers to has

@@ -10,7 +10,7 @@
 
 namespace statedict::detail {
 
-/// Its text lies in the tree.
+/// Its text lies in the tree, or in the pickle.
 struct StorageId {
   std::string_view key;
   std::string_view class_name;
@@ -20,6 +20,10 @@ struct StorageId {
   std::uint64_t view_size = 0;
   StoragePtr storage = {};  ///< Set if the key is not needed to find it.
 };
+
+/// The id of a whole storage, unless its text is longer than any real one's.
+std::optional<StorageId> storage_id(std::string_view key, std::string_view class_name,
+                                    std::uint64_t size);
 
 /// Reads ("storage", class, key, device, size[, view]), or the text that protocol 0 makes of it.
 /// The sizes are safe to multiply by the size of an element.

@@ -1,0 +1,48 @@
+#include "pickle/scanner.hpp"
+
+#include <array>
+
+namespace statedict::detail {
+
+std::optional<std::string_view> PickleScanner::text() {
+  const Opcode op = peek();
+  if (op != Opcode::binunicode && op != Opcode::short_binunicode) {
+    const Value* const value = recalled();
+    const std::string* const known = value == nullptr ? nullptr : value->get<std::string>();
+    return known == nullptr ? std::nullopt : std::optional<std::string_view>(*known);
+  }
+  const std::optional<std::int64_t> length =
+      op == Opcode::binunicode ? argument<std::uint32_t>() : argument<std::uint8_t>();
+  if (!length || *length > std::ssize(rest_)) return std::nullopt;
+  const std::string_view found = rest_.substr(0, static_cast<std::size_t>(*length));
+  rest_.remove_prefix(found.size());
+  return found;
+}
+
+bool PickleScanner::integers(Dims& out) {
+  constexpr std::array kShortTuples = {Opcode::empty_tuple, Opcode::tuple1, Opcode::tuple2,
+                                       Opcode::tuple3};
+  const bool marked = take(Opcode::mark);
+  for (std::optional<std::int64_t> next; out.size() < kMaxRank && (next = integer());) {
+    out.push_back(*next);
+  }
+  if (marked) return take(Opcode::tuple);
+  return out.size() < kShortTuples.size() && take(kShortTuples[out.size()]);
+}
+
+bool PickleScanner::pass_over(Opcode op) {
+  const std::size_t length = 1 + (op == Opcode::frame         ? sizeof(std::uint64_t)
+                                  : op == Opcode::long_binput ? sizeof(std::uint32_t)
+                                                              : 0);
+  if (rest_.size() < length) return false;
+  if (op != Opcode::frame) {
+    const std::uint64_t index =
+        op == Opcode::memoize ? memo_.count() + puts_ : little_endian<std::uint32_t>(rest_, 1);
+    if (memo_.wants(index)) return false;
+    ++puts_;
+  }
+  rest_.remove_prefix(length);
+  return true;
+}
+
+}  // namespace statedict::detail
