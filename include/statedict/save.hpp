@@ -55,7 +55,8 @@ struct SaveReport {
 namespace detail {
 STATEDICT_API SaveReport save(const std::filesystem::path& path, const Field& model,
                               const SaveOptions& options);
-STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options, SaveReport* report);
+STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
+                                              SaveReport* report);
 }  // namespace detail
 
 /// Writes `model`, which is any field, a `Checkpoint`, or `{{"name", field}, ...}`. Whatever
@@ -70,7 +71,8 @@ SaveReport save(const std::filesystem::path& path, const Model& model,
 /// The bytes of the file that `save` would write; `open` reads them. A `report` is told what `save`
 /// would return, less the files. Errors and threads are those of `save`.
 template <class Model = Dict>
-[[nodiscard]] std::vector<std::byte> to_bytes(const Model& model, const SaveOptions& options = {}, SaveReport* report = nullptr) {
+[[nodiscard]] std::vector<std::byte> to_bytes(const Model& model, const SaveOptions& options = {},
+                                              SaveReport* report = nullptr) {
   return detail::to_bytes(detail::hold(model), options, report);
 }
 

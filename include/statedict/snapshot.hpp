@@ -29,8 +29,8 @@ template <class Model = Dict>
 template <class Target = Dict, class Source = Dict>
 LoadReport soft_update(Target&& target, const Source& source, double tau,
                        const LoadOptions& options = {}) {
-  return detail::soft_update(detail::refer_to(std::forward<Target>(target)), detail::operand(source, options.verify_checksums),
-                             tau, options);
+  return detail::soft_update(detail::refer_to(std::forward<Target>(target)),
+                             detail::operand(source, options.verify_checksums), tau, options);
 }
 
 }  // namespace statedict

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "channel/exchange.hpp"
-#include "snapshot/pack.hpp"
 #include "core/memory.hpp"
+#include "snapshot/pack.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -61,10 +61,9 @@ class LocalExchange final : public Exchange {
   }
 
   void publish(const Checkpoint& weights, std::uint64_t version) override {
-    std::optional<Publication> other =
-        Publication{0, version,
-                    pack(weights, "the channel",
-                         [&](std::size_t bytes) { return pool_->lend(bytes); })};
+    std::optional<Publication> other = Publication{
+        0, version,
+        pack(weights, "the channel", [&](std::size_t bytes) { return pool_->lend(bytes); })};
     std::unique_lock lock(mutex_);
     if (latest_) expect_newer(version, latest_->version);
     const std::uint64_t stamp = other->stamp = stamp_ + 1;

@@ -18,12 +18,12 @@
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
 #include "channel/openings.hpp"
-#include "snapshot/outline.hpp"
 #include "channel/readings.hpp"
 #include "channel/segments.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "io/bytes.hpp"
+#include "snapshot/outline.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -246,7 +246,8 @@ class SharedExchange final : public Exchange {
     const std::uint64_t data_bytes = slot.data_bytes;
     const std::uint64_t outline_bytes = slot.outline_bytes;
     if (!fits_within(data_bytes, outline_bytes, slot.capacity)) {
-      fail(ErrorKind::corrupt, "version {} of the channel '{}' is damaged; remove the channel", version, name_);
+      fail(ErrorKind::corrupt, "version {} of the channel '{}' is damaged; remove the channel",
+           version, name_);
     }
     const auto hold = std::make_shared<Hold>(Hold{std::move(lock), mapping(index, Access::read)});
     const std::byte* const block = hold->block.get();

@@ -118,7 +118,8 @@ std::vector<Pair> pair_by_name(const Checkpoint& actual, const Checkpoint& expec
   }
   for (std::size_t i = 0; i < a.items.size(); ++i) {
     const Item& item = pairing.actual[i];
-    if (item.selected && !paired[i]) pairs.emplace_back(std::string(item.name), item.leaf->value, nullptr);
+    if (item.selected && !paired[i])
+      pairs.emplace_back(std::string(item.name), item.leaf->value, nullptr);
   }
   return pairs;
 }

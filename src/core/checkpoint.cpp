@@ -79,7 +79,7 @@ std::string Checkpoint::class_name() const {
 }
 
 const std::vector<Entry>& Checkpoint::entries() const& {
-  const std::vector<Leaf>& leaves = subtree_->names().leaves;
+  const std::span<const Leaf> leaves = subtree_->names().leaves;
   const std::lock_guard lock(subtree_->mutex);
   if (subtree_->entries) return *subtree_->entries;
   std::vector<Entry> entries;

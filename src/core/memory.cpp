@@ -17,7 +17,6 @@ namespace statedict {
 namespace detail {
 namespace {
 
-
 std::size_t gap_to_huge_page(const void* memory) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory);
   return round_up(address, kHugePage) - address;

@@ -8,7 +8,8 @@
 #include <functional>
 #include <optional>
 #include <string_view>
-#include <vector>
+
+#include "core/long_list.hpp"
 
 namespace statedict::detail {
 
@@ -56,8 +57,8 @@ class NameIndex {
     }
   }
 
-  std::vector<Slot> slots_;
-  std::vector<Named> entries_;
+  LongList<Slot> slots_;
+  LongList<Named> entries_;
 };
 
 }  // namespace statedict::detail

@@ -4,9 +4,9 @@
 
 #include "core/census.hpp"
 #include "core/fail.hpp"
+#include "core/long_list.hpp"
 #include "core/name_index.hpp"
 #include "core/repr.hpp"
-#include "core/reserve.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {

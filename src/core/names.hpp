@@ -67,7 +67,7 @@ struct Branch : Place {
 };
 
 struct Names {
-  std::vector<Leaf> leaves;
+  LongList<Leaf> leaves;
   std::vector<Branch> branches;
   Arena text;
 };

@@ -39,7 +39,8 @@ void Slabs::expect(std::size_t bytes) {
   std::uint64_t& expected = (has_own_pages(bytes) ? large_ : small_).expected;
   // No mapping of that size will succeed, and rounding it up does not overflow.
   constexpr std::uint64_t kTooMuch = std::numeric_limits<std::int64_t>::max();
-  expected = std::min(kTooMuch, checked_add<std::uint64_t>(expected, padded(bytes)).value_or(kTooMuch));
+  expected =
+      std::min(kTooMuch, checked_add<std::uint64_t>(expected, padded(bytes)).value_or(kTooMuch));
 }
 
 Memory Slabs::allocate(std::size_t bytes) {

@@ -116,11 +116,10 @@ std::string list_text(std::span<const std::string> names, std::size_t most) {
 }
 
 std::string join_name(std::string_view prefix, std::string_view name) {
-  std::string out;
-  out.reserve(prefix.size() + 1 + name.size());
-  out += prefix;
-  if (!prefix.empty() && !name.empty()) out += '.';
-  out += name;
+  if (prefix.empty() || name.empty()) return std::string(prefix.empty() ? name : prefix);
+  std::string out(prefix.size() + 1 + name.size(), '.');
+  prefix.copy(out.data(), prefix.size());
+  name.copy(out.data() + prefix.size() + 1, name.size());
   return out;
 }
 

@@ -77,6 +77,7 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
 
 TensorPtr Tree::share(LazyTensor&& tensor) {
   if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
+  reserve_more(tensors_, 1);
   return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
 }
 

@@ -12,7 +12,7 @@
 
 #include "core/arena.hpp"
 #include "core/lazy_tensor.hpp"
-#include "core/reserve.hpp"
+#include "core/long_list.hpp"
 #include "statedict/limits.hpp"
 
 namespace statedict::detail {
@@ -149,9 +149,9 @@ class Tree {
 
  private:
   Arena arena_;
-  Arena value_memory_;          // Apart, because a tensor may outlive its tree.
-  std::vector<Value*> values_;
-  std::vector<std::shared_ptr<LazyTensor>> tensors_;
+  Arena value_memory_;  // Apart, because a tensor may outlive its tree.
+  LongList<Value*> values_;
+  LongList<std::shared_ptr<LazyTensor>> tensors_;
   std::vector<std::shared_ptr<const void>> others_;
 };
 

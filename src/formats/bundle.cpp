@@ -69,7 +69,8 @@ class Bundle {
     const std::string head = read_string(*source, 0, std::min<std::uint64_t>(record.size, 8));
     const Value* root = nullptr;
     if (is_npy(head)) {
-      root = read_npy_array(*source, zip.storage(record, reading_.tree.arena(), verify), reading_.tree);
+      root = read_npy_array(*source, zip.storage(record, reading_.tree.arena(), verify),
+                            reading_.tree);
       reading_.tree.format = "npy";
     } else {
       root = read_file(record.name, source);

@@ -28,10 +28,7 @@ std::uint64_t tensor_bytes(const Shard& shard) {
 class Replacement {
  public:
   Replacement(const fs::path& path, std::vector<Shard> shards, const FileOptions& options)
-      : path_(path),
-        index_(index_of(path)),
-        shards_(std::move(shards)),
-        options_(options) {
+      : path_(path), index_(index_of(path)), shards_(std::move(shards)), options_(options) {
     for (std::size_t i = 0; i < shards_.size(); ++i) {
       names_.push_back(sharded() ? shard_name(path, i, shards_.size()) : path.filename().native());
     }
@@ -168,7 +165,7 @@ class Replacement {
 }  // namespace
 
 WrittenFiles write_files(const fs::path& path, Format format, const Checkpoint& plain,
-                 const LayoutOptions& layout_options, const FileOptions& options) {
+                         const LayoutOptions& layout_options, const FileOptions& options) {
   std::vector<Shard> shards;
   if (options.max_shard_size == 0) {
     shards.push_back({plain, lay_out(format, plain, layout_options)});

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 
-#include "snapshot/outline.hpp"
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "core/views.hpp"
@@ -12,6 +11,7 @@
 #include "group/team.hpp"
 #include "plan/describe.hpp"
 #include "plan/load.hpp"
+#include "snapshot/outline.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

@@ -8,7 +8,6 @@
 
 #include "core/crc32.hpp"
 #include "core/fail.hpp"
-#include "core/reserve.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "io/bytes.hpp"
@@ -138,7 +137,7 @@ ZipRecord take_entry(std::string_view& directory) {
 }
 
 // Gives each record the room up to the next one. Records that overlap would multiply the work.
-void bound_records(std::vector<ZipRecord>& records, std::uint64_t directory_offset) {
+void bound_records(std::span<ZipRecord> records, std::uint64_t directory_offset) {
   std::vector<ZipRecord*> ordered;
   ordered.reserve(records.size());
   for (ZipRecord& record : records) ordered.push_back(&record);
@@ -222,7 +221,7 @@ bool is_zip(std::string_view head) {
 ZipArchive::ZipArchive(SourcePtr source) : source_(std::move(source)) {
   const Directory directory = find_directory(*source_);
   directory_ = loaded_source(*source_, directory.offset, directory.size);
-  reserve_more(records_, std::min(directory.count, directory.size / kDirectoryEntrySize));
+  records_.reserve(std::min(directory.count, directory.size / kDirectoryEntrySize));
   std::string_view rest = as_text({directory_->address(), directory_->size()});
   while (!rest.empty()) records_.push_back(take_entry(rest));
   // Writers without zip64 let the count wrap around.
@@ -283,9 +282,10 @@ void ZipArchive::check_name(const ZipRecord& record) const {
   }
 }
 
-StoragePtr ZipArchive::storage(const ZipRecord& record, Arena& arena, bool verify, const char* cause) const {
-  return arena.share<RecordStorage>(record.method == kStored ? source_ : source(record),
-                                         record, verify, cause);
+StoragePtr ZipArchive::storage(const ZipRecord& record, Arena& arena, bool verify,
+                               const char* cause) const {
+  return arena.share<RecordStorage>(record.method == kStored ? source_ : source(record), record,
+                                    verify, cause);
 }
 
 }  // namespace statedict::detail

@@ -5,7 +5,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "core/arena.hpp"
 #include "core/name_index.hpp"
@@ -61,7 +60,7 @@ class ZipArchive {
  private:
   SourcePtr source_;
   SourcePtr directory_;  // In memory.
-  std::vector<ZipRecord> records_;
+  LongList<ZipRecord> records_;
   NameIndex index_{0};
 };
 

@@ -151,8 +151,7 @@ class Machine {
 
   // Where the top `count` values start. A mark hides what lies below it.
   [[nodiscard]] std::size_t last(std::size_t count) const {
-    if (stack_.size() - (marks_.empty() ? 0 : marks_.back()) < count)
-      fail_here("it lacks a value");
+    if (stack_.size() - (marks_.empty() ? 0 : marks_.back()) < count) fail_here("it lacks a value");
     return stack_.size() - count;
   }
 

@@ -8,7 +8,7 @@
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
-#include "core/reserve.hpp"
+#include "core/long_list.hpp"
 #include "core/text.hpp"
 #include "plan/layouts.hpp"
 #include "transfer/kernels.hpp"
@@ -129,7 +129,8 @@ class Describer {
       return tied(lazy_tensor(view), view.data(), nullptr);
     }
     const Buffer buffer = type.buffer(field.object);
-    if (type.gather == nullptr) return tied(lazy_tensor(buffer), buffer.data, address_space_of(buffer));
+    if (type.gather == nullptr)
+      return tied(lazy_tensor(buffer), buffer.data, address_space_of(buffer));
     Tensor copy = Internal::uninitialized(buffer.dtype, buffer.shape);
     type.gather(field.object, copy.data());
     return lazy_tensor(TensorView(std::move(copy)));

@@ -7,13 +7,16 @@
 
 #include "core/fail.hpp"
 #include "core/internal.hpp"
-#include "core/reserve.hpp"
+#include "core/long_list.hpp"
 #include "core/text.hpp"
 #include "statedict/fields.hpp"
 
 namespace statedict {
 
-void FieldVisitor::reserve(std::size_t more) { detail::reserve_more(fields_, more); }
+void FieldVisitor::reserve(std::size_t more) {
+  detail::reserve_more(fields_, more);
+  detail::advise_huge_pages(fields_.data(), fields_.capacity() * sizeof(detail::NamedField));
+}
 
 void FieldVisitor::name_last(std::size_t count, std::string_view names) {
   for (std::size_t i = fields_.size() - count; i < fields_.size(); ++i) {

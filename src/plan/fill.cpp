@@ -7,7 +7,7 @@
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
-#include "core/reserve.hpp"
+#include "core/long_list.hpp"
 #include "core/slabs.hpp"
 #include "core/text.hpp"
 #include "plan/report.hpp"
@@ -34,7 +34,8 @@ struct Tie {
 
   [[nodiscard]] bool holds() {
     // An empty field would take the shape of either.
-    const bool same_shape = !pairing->empty || pairing->tensor->shape == pairing->twin->tensor->shape;
+    const bool same_shape =
+        !pairing->empty || pairing->tensor->shape == pairing->twin->tensor->shape;
     return same_shape && crc.value() == twin_crc.value();
   }
 
@@ -78,8 +79,8 @@ class Filler {
       states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
     }
     const std::size_t count = match_.pairings.size();
-    reserve_more(steps_, count);
-    reserve_more(report_.applied, count);
+    steps_.reserve(count);
+    report_.applied.reserve(count);
     first_.reserve(count);
     for (Pairing& pairing : match_.pairings) {
       prepare(steps_.emplace_back(Step{&pairing}));
@@ -212,7 +213,7 @@ class Filler {
       Pairing& pairing = *step->pairing;
       if (step->rejected) continue;
       const TensorPtr& tensor = pairing.substitute ? pairing.substitute : pairing.tensor;
-      step->second = second_.copy(pairing.name, tensor, pairing.buffer);
+      step->second = second_.copy(pairing.name, tensor, std::move(pairing.buffer));
     }
     constexpr std::string_view kPartial = "the model is partly written";
     try {
@@ -269,7 +270,7 @@ class Filler {
   Transfer first_;
   Transfer second_;
   Slabs slabs_;
-  std::vector<Step> steps_;
+  LongList<Step> steps_;
   std::vector<Step*> sized_;
   std::list<Tie> ties_;
   std::uint64_t first_bytes_ = 0;

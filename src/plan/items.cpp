@@ -4,14 +4,13 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/reserve.hpp"
 #include "core/text.hpp"
 
 namespace statedict::detail {
 
 Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length) {
   Items items;
-  reserve_more(items, leaves.size());
+  items.reserve(leaves.size());
   for (const Leaf& leaf : leaves) {
     const auto* node = leaf.value->get<TensorValue>();
     items.push_back(

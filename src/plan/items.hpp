@@ -15,8 +15,8 @@ namespace statedict::detail {
 
 struct Item {
   std::string_view name;  ///< Part of the leaf's, until it is renamed.
-  TensorPtr tensor;  ///< Null for a plain value.
-  const Leaf* leaf;  ///< Where it came from.
+  TensorPtr tensor;       ///< Null for a plain value.
+  const Leaf* leaf;       ///< Where it came from.
   /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
   bool selected = true;
   bool transformed = false;  ///< A rule has changed its values or their layout.
@@ -29,7 +29,7 @@ struct Item {
   }
 };
 
-using Items = std::vector<Item>;
+using Items = LongList<Item>;
 
 /// The leaves, which must outlive the result, without the first `prefix_length` bytes of each name.
 Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length = 0);

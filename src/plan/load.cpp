@@ -14,7 +14,7 @@ LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions&
 }
 
 LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options,
-                        const std::function<void(Match&)>& adjust) {
+                const std::function<void(Match&)>& adjust) {
   try {
     Checkpoint root = source[options.top_level_key.value_or("")];
     const Subtree& subtree = Internal::subtree(root);
@@ -23,7 +23,8 @@ LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions&
     if (plan.root != nullptr) {
       root = Internal::checkpoint(subtree.tree, plan.root->value,
                                   join_name(subtree.path, plan.root->name));
-      for (StateField& state : plan.match.states) state.original.erase(0, plan.root->prefix_length());
+      for (StateField& state : plan.match.states)
+        state.original.erase(0, plan.root->prefix_length());
     }
     if (adjust) adjust(plan.match);
     fill(plan.match, root, options, report);

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "plan/pairing.hpp"
 #include "plan/ties.hpp"
@@ -35,7 +34,7 @@ class Matcher {
   Matcher(const Items& items, const std::type_info* owner) : items_(items), index_(items) {
     match_.used.resize(items.size());
     match_.owners.type = owner;
-    reserve_more(match_.pairings, items.size());
+    match_.pairings.reserve(items.size());
   }
 
   Match run(const Field& model) {
@@ -52,7 +51,7 @@ class Matcher {
     const FieldKind kind = field.type->kind;
     if (is_leaf(kind)) return visit_leaf(std::move(name), std::move(field));
     if (kind == FieldKind::state) return visit_state(std::move(name), std::move(field));
-    const Item* const own = find(name);
+    const Item* const own = has_plain_values_ ? find(name) : nullptr;  // Only such a one counts.
     const bool is_list = kind == FieldKind::list || kind == FieldKind::tuple;
     if (is_list && own != nullptr && own->selected && is_number_list(*own->leaf->value)) {
       spell_out(name, *own);
@@ -276,6 +275,8 @@ class Matcher {
 
   const Items& items_;
   ItemIndex index_;
+  bool has_plain_values_ =
+      !std::ranges::all_of(items_, [](const Item& item) { return item.tensor != nullptr; });
   const Item* lone_ = nullptr;
   std::map<std::string, std::pair<Leaf, Item>, std::less<>> elements_;
   Match match_;

@@ -52,7 +52,7 @@ struct Footprint {
 
 struct Missing {
   std::string name;
-  Accepted shape = {};         ///< As a file would hold it.
+  Accepted shape = {};       ///< As a file would hold it.
   Footprint footprint = {};  ///< A state has none.
 };
 
@@ -62,7 +62,7 @@ struct Problem {
 };
 
 struct Match {
-  std::vector<Pairing> pairings;
+  LongList<Pairing> pairings;
   std::vector<StateField> states;
   std::vector<Growth> growths;  ///< Inner ones first.
   std::vector<Missing> missing;

@@ -90,8 +90,7 @@ void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std
 }  // namespace
 
 bool is_step_counter(const Item& item) {
-  const std::string_view last =
-      item.name.substr(item.name.find_last_of("._") + 1);
+  const std::string_view last = item.name.substr(item.name.find_last_of("._") + 1);
   return item.tensor->numel() == 1 && (last == "step" || last == "steps");
 }
 

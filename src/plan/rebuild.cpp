@@ -49,7 +49,8 @@ class Builder {
     std::string_view key = item.name.substr(branches_[holder].prefix_length());
     Dict* dict = &copy_of(holder);
     // If only the path to the item's own dict changed, that dict moves as a whole.
-    const std::string own = '.' + std::string(leaf.name.substr(branches_[leaf.parent].prefix_length()));
+    const std::string own =
+        '.' + std::string(leaf.name.substr(branches_[leaf.parent].prefix_length()));
     if (holder != leaf.parent && key.ends_with(own)) {
       const std::string path(key.substr(0, key.size() - own.size()));
       Value*& moved = moved_[{holder, path}];
@@ -143,7 +144,8 @@ const Value* rebuild_leaf(Tree& tree, Builder& builder, const Items& items) {
   }
   Dict dict;
   for (const Item& item : items) {
-    if (item.selected) dict.items.emplace_back(tree.add(std::string(item.name)), builder.value_of(item));
+    if (item.selected)
+      dict.items.emplace_back(tree.add(std::string(item.name)), builder.value_of(item));
   }
   return tree.add(std::move(dict));
 }

@@ -111,8 +111,13 @@ std::optional<Application> weight_norm_names(const std::string& name) {
 
 class Pass {
  public:
-  Pass(const Rule& rule, std::span<const Transform> later, const Items& items, const RuleContext& context)
-      : rule_(rule), items_(items), context_(context), bound_(rule, later, items, context), index_(items) {}
+  Pass(const Rule& rule, std::span<const Transform> later, const Items& items,
+       const RuleContext& context)
+      : rule_(rule),
+        items_(items),
+        context_(context),
+        bound_(rule, later, items, context),
+        index_(items) {}
 
   // The new items, or nullopt if the rule matched nothing.
   std::optional<Items> run() {
@@ -219,8 +224,9 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
   ItemIndex index(items);
   for (const auto& [rule, name] : passed_over) {
     if (index.find(name) == nullptr) continue;
-    fail(ErrorKind::mismatch, "{} of {} comes before the rule that makes that tensor; move it later",
-         rule->verb, printable(name));
+    fail(ErrorKind::mismatch,
+         "{} of {} comes before the rule that makes that tensor; move it later", rule->verb,
+         printable(name));
   }
   return idle;
 }

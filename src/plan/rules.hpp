@@ -51,7 +51,6 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
                                           const RuleContext& context);
 
 /// Rounds the floating-point tensors that `wanted` accepts to `precision`.
-void apply_precision(Items& items, DType precision,
-                     const std::function<bool(const Item&)>& wanted);
+void apply_precision(Items& items, DType precision, const std::function<bool(const Item&)>& wanted);
 
 }  // namespace statedict::detail

@@ -112,7 +112,8 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
   }
 }
 
-std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options, SaveReport* report) {
+std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
+                                SaveReport* report) {
   try {
     if (options.max_shard_size > 0) fail(ErrorKind::invalid_argument, "shards need a path");
     const Format format = options.format.value_or(Format::pytorch);

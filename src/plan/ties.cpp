@@ -20,7 +20,7 @@ const void* address_of(const Pairing& pairing) {
 // Pairings by their address, and then in the model's order.
 class Addresses {
  public:
-  explicit Addresses(const std::vector<Pairing>& pairings) {
+  explicit Addresses(std::span<const Pairing> pairings) {
     for (const Pairing& pairing : pairings) {
       if (!pairing.tensor || pairing.is_aside) continue;
       if (sorted_.empty()) sorted_.reserve(pairings.size());
@@ -44,7 +44,7 @@ class Addresses {
 
  private:
   using Place = std::pair<std::uintptr_t, const Pairing*>;
-  std::vector<Place> sorted_;
+  LongList<Place> sorted_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace statedict::detail {
 
 Packing::Packing(Checkpoint source) : source_(std::move(source)) {
-  const std::vector<Leaf>& leaves = Internal::subtree(source_).names().leaves;
+  const std::span<const Leaf> leaves = Internal::subtree(source_).names().leaves;
   parts_.reserve(leaves.size());
   indices_.reserve(leaves.size());
   ReadBudget budget;

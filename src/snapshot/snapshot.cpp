@@ -1,10 +1,10 @@
 #include "statedict/snapshot.hpp"
 
-#include "snapshot/pack.hpp"
 #include "core/fail.hpp"
 #include "core/internal.hpp"
 #include "core/memory.hpp"
 #include "plan/describe.hpp"
+#include "snapshot/pack.hpp"
 
 namespace statedict::detail {
 

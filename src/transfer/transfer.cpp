@@ -10,7 +10,7 @@
 #include "core/device.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
-#include "core/reserve.hpp"
+#include "core/long_list.hpp"
 #include "core/text.hpp"
 #include "transfer/parallel.hpp"
 #include "transfer/upload.hpp"
@@ -80,12 +80,10 @@ class Transfer::State {
     add_tasks(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)), 1, {});
   }
 
-  void reserve(std::size_t jobs) {
-    reserve_more(jobs_, jobs);
-    reserve_more(tasks_, jobs);
-  }
+  void reserve(std::size_t jobs) { jobs_.reserve(jobs); }
 
   void add_tasks(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Action action) {
+    if (tasks_.empty()) tasks_.reserve(jobs_.capacity());
     const std::int64_t task_bytes = uses_device_ ? kDeviceTaskBytes : kTaskBytes;
     const std::int64_t step = std::max(unit, task_bytes / bytes / unit * unit);
     for (std::int64_t begin = 0; begin < steps; begin += step) {
@@ -138,19 +136,8 @@ class Transfer::State {
   }
 
   void run() {
-    const unsigned threads = thread_count();
-    std::vector<Worker> workers;
-    workers.reserve(threads);
-    for (unsigned i = 0; i < threads; ++i) workers.emplace_back(options_.verify_checksums);
-    std::atomic<std::uint64_t> done = 0;
-    run_parallel(tasks_.size(), threads, [&](unsigned thread, std::size_t index) {
-      const Task& task = tasks_[index];
-      run_task(workers[thread], task);
-      if (!options_.progress) return;
-      const std::uint64_t now = done += task.bytes;
-      if (thread == 0 && now < total_) options_.progress(now, total_);
-    });
-    settle(workers);
+    if (!tasks_.empty()) run_tasks();
+    for (const Source* source : sources_) source->check_unchanged();
     if (options_.progress) options_.progress(total_, total_);
   }
 
@@ -171,6 +158,22 @@ class Transfer::State {
     std::int64_t end;
     std::uint64_t bytes;
   };
+
+  void run_tasks() {
+    const unsigned threads = thread_count();
+    std::vector<Worker> workers;
+    workers.reserve(threads);
+    for (unsigned i = 0; i < threads; ++i) workers.emplace_back(options_.verify_checksums);
+    std::atomic<std::uint64_t> done = 0;
+    run_parallel(tasks_.size(), threads, [&](unsigned thread, std::size_t index) {
+      const Task& task = tasks_[index];
+      run_task(workers[thread], task);
+      if (!options_.progress) return;
+      const std::uint64_t now = done += task.bytes;
+      if (thread == 0 && now < total_) options_.progress(now, total_);
+    });
+    settle(workers);
+  }
 
   [[nodiscard]] unsigned thread_count() const {
     const std::uint64_t useful =
@@ -229,14 +232,13 @@ class Transfer::State {
     for (const Worker& worker : workers) {
       sources_.insert(worker.sources().begin(), worker.sources().end());
     }
-    for (const Source* source : sources_) source->check_unchanged();
   }
 
   TransferOptions options_;
   ReadBudget budget_;
-  std::vector<JobState> jobs_;
+  LongList<JobState> jobs_;
   std::list<Work> work_;
-  std::vector<Task> tasks_;
+  LongList<Task> tasks_;
   std::unordered_set<const Storage*> scanned_;
   std::unordered_set<const Source*> sources_;
   std::uint64_t total_ = 0;

@@ -1,11 +1,14 @@
 // The containers that spare small tensors their allocations.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
+#include <cstring>
 #include <random>
 #include <string>
 #include <thread>
 
 #include "core/arena.hpp"
+#include "core/slabs.hpp"
 #include "core/small_vector.hpp"
 
 namespace statedict::detail {
@@ -73,6 +76,48 @@ TEST(Arena, WhatItSharesOutlivesItAndIsDestroyedOnAnyThread) {
   std::fill_n(shared.begin() + 500, 500, nullptr);
   other.join();
   EXPECT_EQ(witness.use_count(), 1);
+}
+
+TEST(Slabs, GiveAlignedMemoryThatOutlivesItsNeighbours) {
+  std::minstd_rand random(3);
+  std::vector<std::size_t> sizes(900);
+  for (std::size_t& size : sizes) size = random() % (std::size_t{1} << random() % 21);
+  std::vector<Memory> blocks;
+  {
+    Slabs slabs;
+    for (const std::size_t size : sizes) slabs.expect(size);
+    sizes.push_back(3 << 20);  // It was not announced.
+    for (const std::size_t size : sizes) blocks.push_back(slabs.allocate(size));
+  }
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const auto address = reinterpret_cast<std::uintptr_t>(blocks[i].get());
+    ASSERT_EQ(address == 0, sizes[i] == 0);
+    ASSERT_EQ(address % (sizes[i] < kAlignedFrom ? 16 : kCacheLine), 0);
+    std::fill_n(blocks[i].get(), sizes[i], static_cast<std::byte>(i));
+  }
+  for (std::size_t i = 0; i < sizes.size(); i += 2) blocks[i].reset();
+  for (std::size_t i = 1; i < sizes.size(); i += 2) {
+    const std::byte* const first = blocks[i].get();
+    ASSERT_EQ(std::count(first, first + sizes[i], static_cast<std::byte>(i)), sizes[i]) << i;
+  }
+}
+
+TEST(Slabs, ALargeTensorGivesItsPagesBackAtOnce) {
+  constexpr std::size_t kBytes = 3 << 20;
+  Slabs slabs;
+  for (int i = 0; i < 2; ++i) slabs.expect(kBytes);
+  Memory freed = slabs.allocate(kBytes);
+  const Memory kept = slabs.allocate(kBytes);
+  ASSERT_EQ(kept.get(), freed.get() + kBytes);
+  void* const pages = std::memset(freed.get(), 1, 2 * kBytes);
+  const auto resident = [&] {
+    std::vector<unsigned char> flags(kBytes / whole_pages(1));
+    EXPECT_EQ(mincore(pages, kBytes, flags.data()), 0);
+    return std::ranges::count_if(flags, [](unsigned char flag) { return (flag & 1) != 0; });
+  };
+  EXPECT_GT(resident(), 0);
+  freed.reset();
+  EXPECT_EQ(resident(), 0);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "core/repr.hpp"
 #include "io/file.hpp"
 #include "io/sources.hpp"
+#include "pickle/scanner.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -97,16 +98,23 @@ TEST(Unpickle, SharesValuesThroughTheMemoAndTheStack) {
   EXPECT_EQ(shown("K\1r\xff\xff\xff\xffj\xff\xff\xff\xff\x86."), "(1, 1)");
 }
 
-TEST(Unpickle, AShortcutDropsOnlyWhatNothingElseRefersTo) {
-  const PickleHooks hooks{.shortcut = [](const Global&, const Sequence&, std::size_t) {
-    return std::optional(Value{"done"s});
+TEST(Unpickle, AShortcutReadsACallUnlessAPartOfItIsWantedLater) {
+  const PickleHooks hooks{.shortcut = [](const Global&, PickleScanner& call) {
+    const auto text = call.take(Opcode::mark) ? call.text() : std::nullopt;
+    const bool whole = text && call.take(Opcode::tuple) && call.take(Opcode::reduce);
+    return whole ? std::optional(Value{"quick " + std::string(*text)}) : std::nullopt;
   }};
-  Tree tree;
-  load("cm\nf\n(Va\nr\0\1\0\0Vb\ntR."s, tree, hooks);
-  EXPECT_EQ(tree.size(), 2);
-  EXPECT_EQ(shown("cm\nf\n(Va\nr\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('a'), 'a')");
-  EXPECT_EQ(shown("]q\0cm\nf\n(h\0Va\natR\x86."s, hooks), "(['a'], m.f(['a']))");
-  EXPECT_EQ(shown("cm\nf\n(K\7tRK\7\x86.", hooks), "(m.f(7), 7)");
+  const std::string start = "cm\nf\nq\0"s + "0h\0(\x8c\1"s + "a";
+  EXPECT_EQ(shown(start + "r\0\1\0\0tR."s, hooks), "'quick a'");
+  EXPECT_EQ(shown(start + "r\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('a'), 'a')");
+  EXPECT_EQ(shown(start + "K\7tR.", hooks), "m.f('a', 7)");
+  EXPECT_ERROR(shown(start + "r\0\1"s, hooks), corrupt, "truncated");
+
+  // MEMOIZE counts the puts that were passed over: the 5 is entry 259.
+  std::string counted = "cm\nf\n\x94";
+  for (int i = 0; i < 256; ++i) counted += "N\x94"s + "0";
+  counted += "h\0(\x8c\1z\x94t\x94RK\5\x94j\3\1\0\0\x87."s;
+  EXPECT_EQ(shown(counted, hooks), "('quick z', 5, 5)");
 }
 
 TEST(Unpickle, RefusesDamage) {

@@ -172,6 +172,34 @@ def test_random_views_overlap_as_in_pytorch(saved, precision):
             assert [v.tolist() for v in loaded[1:]] == [v.tolist() for v in views[1:]]
 
 
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_a_thousand_random_tensors_load_as_in_pytorch(tmp_path, protocol):
+    """Past a pickle's first few tensors, the usual ones are read by a shortcut."""
+    choose = random.Random(protocol).choice
+    dtypes = [torch.float32, torch.bfloat16, torch.int64, torch.uint16, torch.complex64]
+    state, shared = {}, torch.arange(70_000.0)
+    for i in range(1000):
+        shape = [choose([0, 1, 2, 3, 3]) for _ in range(choose(range(7)))]
+        fresh = torch.randint(100, shape).to(choose(dtypes))
+        start = choose([0, 200, 300, 66_000])
+        state[f"layers.{i}.{'weight' * 9}"] = choose(
+            [
+                fresh,
+                fresh.conj(),
+                fresh.permute(list(reversed(range(len(shape))))),
+                shared[start :: choose([500, 66_000])],
+                torch.nn.Parameter(torch.rand(shape)),
+                torch.rand(shape, requires_grad=True),
+                state.get(f"layers.{i // 2}.{'weight' * 9}", fresh),
+            ]
+        )
+    torch.save(state, tmp_path / "many.pt", pickle_protocol=protocol)
+    loaded = sd.load(tmp_path / "many.pt")
+    assert list(loaded) == list(state)
+    for name, tensor in state.items():
+        assert_same(loaded[name], tensor.detach().resolve_conj())
+
+
 def test_tensors_are_ordinary_and_outlive_everything(saved, net):
     path = saved(net.state_dict())
     before = path.read_bytes()
@@ -325,13 +353,12 @@ def test_save_takes_options_and_checkpoints(saved, net, tmp_path):
 
 
 def test_a_checkpoint_is_saved_under_the_limits_that_opened_it(tmp_path):
-    nested = torch.ones(1)
-    for _ in range(250):
-        nested = [nested]
-    torch.save(nested, tmp_path / "deep.pt")
+    # Python's pickler would run out of stack.
+    array = pickle.dumps(np.ones(1), 2)
+    (tmp_path / "deep.pt").write_bytes(array[:-1] + pickle.TUPLE1 * 1100 + pickle.STOP)
     with pytest.raises(sd.Error, match="depth"):
         sd.open(tmp_path / "deep.pt")
-    sd.save(sd.open(tmp_path / "deep.pt", limits={"depth": 300}), tmp_path / "flat.npy")
+    sd.save(sd.open(tmp_path / "deep.pt", limits={"depth": 1200}), tmp_path / "flat.npy")
     assert np.load(tmp_path / "flat.npy").tolist() == [1]
 
 

@@ -230,9 +230,9 @@ TEST(Save, BytesComeWithAReport) {
 TEST(Save, AFolderNeverOpensAsOlderWeights) {
   const TempFolder folder;
   save(folder.path(), {{"w", iota({2})}}, {.max_shard_size = 100});
-  EXPECT_ERROR(
-      save(folder.path(), {{"w", iota({2}, 1)}}, {.format = Format::pytorch, .max_shard_size = 100}),
-      invalid_argument, "has a model.safetensors");
+  EXPECT_ERROR(save(folder.path(), {{"w", iota({2}, 1)}},
+                    {.format = Format::pytorch, .max_shard_size = 100}),
+               invalid_argument, "has a model.safetensors");
 }
 
 TEST(Save, RandomTreesSurviveEveryFormat) {

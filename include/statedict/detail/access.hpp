@@ -56,8 +56,10 @@ struct Access {
     static_assert(lists_its_own<T>(),
                   "this type only inherits its base's list of fields; give it one of its own");
     // The long form may dispatch by itself, and the macro's list does not.
-    if constexpr (std::is_polymorphic_v<T> &&
-                  requires { requires std::is_same_v<decltype(&T::statedict_list_members), void (T::*)(FieldVisitor&)>; }) {
+    if constexpr (std::is_polymorphic_v<T> && requires {
+                    requires std::is_same_v<decltype(&T::statedict_list_members),
+                                            void (T::*)(FieldVisitor&)>;
+                  }) {
       expect_own_type(typeid(T), typeid(model));
     }
     T::statedict_fields(model, visitor);

@@ -193,7 +193,8 @@ constexpr void set_list(FieldType& type) {
   type.kind = FieldKind::list;
   type.element = field_type<Held>;
   type.list = [](void* object, FieldVisitor& field) {
-    if constexpr (std::ranges::sized_range<T>) Access::reserve(field, std::ranges::size(as<T>(object)));
+    if constexpr (std::ranges::sized_range<T>)
+      Access::reserve(field, std::ranges::size(as<T>(object)));
     std::size_t index = 0;
     for (auto& element : as<T>(object)) field(std::to_string(index++), element);
   };

@@ -161,8 +161,7 @@ const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree
   }
   const SourcePtr text = loaded_source(source, header.end, bytes);
   tree.copy_allowance += 2 * sizeof(Value) * bytes;
-  return tree.add(
-      text_array(type, header.shape, strides, as_text({text->address(), bytes}), tree));
+  return tree.add(text_array(type, header.shape, strides, as_text({text->address(), bytes}), tree));
 }
 
 const Value* read_npy(const Candidate& file, Reading& reading) {

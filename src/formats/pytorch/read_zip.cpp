@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -114,7 +113,7 @@ class Archive {
   std::string folder_;
   bool verify_;
   bool big_endian_ = false;
-  std::vector<StoragePtr> storages_;
+  LongList<StoragePtr> storages_;
   std::size_t next_ = 0;  // The record after the last storage's.
 };
 

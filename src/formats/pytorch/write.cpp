@@ -122,8 +122,7 @@ FileLayout lay_out_pytorch(const Checkpoint& plain) {
     slot.offset = zip.add(folder + "data/" + std::to_string(key), slot.tensor->nbytes());
   }
 
-  FileLayout layout{
-      .size = zip.size(), .slots = std::move(storages.slots)};
+  FileLayout layout{.size = zip.size(), .slots = std::move(storages.slots)};
   layout.write_frame = [zip = std::move(zip), texts = std::move(texts)](
                            Sink& sink, std::span<const std::uint32_t> storage_crcs) {
     std::vector<std::uint32_t> crcs;

@@ -5,15 +5,16 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/long_list.hpp"
 #include "core/memory.hpp"
 #include "core/name_index.hpp"
-#include "core/reserve.hpp"
 #include "core/text.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "io/bytes.hpp"
+#include "statedict/detail/huge_pages.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -120,7 +121,7 @@ void read_metadata(dom::element json, bool sealed, Tree& tree) {
 }
 
 // In a file without checksums, tensors that don't tile the data are the one sign of damage.
-void check_tiling(std::vector<Range>& ranges, std::uint64_t data_bytes) {
+void check_tiling(std::span<Range> ranges, std::uint64_t data_bytes) {
   const auto bounds = [](const Range& range) { return std::pair(range.begin, range.end); };
   if (!std::ranges::is_sorted(ranges, {}, bounds)) std::ranges::sort(ranges, {}, bounds);
   std::uint64_t covered = 0;
@@ -194,9 +195,9 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   const std::uint64_t data_offset = kLengthBytes + length;
   NameIndex names(count);
   Dict dict;
-  std::vector<Range> ranges;
+  LongList<Range> ranges;
   dict.items.reserve(count);
-  reserve_more(ranges, count);
+  ranges.reserve(count);
   for (const auto [name, value] : header) {
     if (names.insert(name, 0)) fail_header("it names " + printable(name) + " twice");
     if (name == "__metadata__") {
@@ -207,8 +208,9 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
     if (sealed && ranges.size() == crcs.size()) fail_header("it has too few checksums");
     const auto crc = sealed ? std::optional(crcs[ranges.size()]) : std::nullopt;
     ranges.push_back(tensor.range);
-    dict.items.emplace_back(tree.add(std::string(name)),
-                            tree.add(make_tensor(tensor, file.source, data_offset, crc, tree.arena())));
+    dict.items.emplace_back(
+        tree.add(std::string(name)),
+        tree.add(make_tensor(tensor, file.source, data_offset, crc, tree.arena())));
   }
   check_tiling(ranges, file.source->size() - data_offset);
   const Value* const flat = tree.add(std::move(dict));
