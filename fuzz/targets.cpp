@@ -5,10 +5,13 @@
 
 #include <filesystem>
 #include <fstream>
+#include <optional>
+#include <stdexcept>
 
 #include "core/internal.hpp"
 #include "core/names.hpp"
 #include "core/repr.hpp"
+#include "core/text.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/script.hpp"
 #include "io/sources.hpp"
@@ -59,16 +62,52 @@ std::size_t exercise_bytes(std::string_view input, bool verify_checksums) {
   });
 }
 
+// Hides that its bytes lie in memory, so that no shortcut is taken.
+class Streamed final : public DerivedSource {
+ public:
+  explicit Streamed(const SourcePtr& bytes) : DerivedSource(bytes, bytes->size()) {}
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    parent().read(offset, out);
+  }
+};
+
 // Spares the fuzzer the archive around a pickle: every storage is the pickle's own bytes.
-Checkpoint open_as_record(std::string_view input) {
+Checkpoint open_as_record(const Source& pickle, const StoragePtr& storage) {
   const auto tree = std::make_shared<Tree>();
   tree->limits = kLimits;
   tree->copy_allowance = kLimits.name_bytes;
-  const SourcePtr source = memory_source(borrowed(input.data()), input.size(), "data.pkl");
-  StoragePtr storage = memory_storage(borrowed(input.data()), input.size());
   const Value* const root = Lowering::read(
-      *source, *tree, [&](const StorageId&) { return storage; }, input.size() % 2 == 0);
+      pickle, *tree, [&](const StorageId&) { return storage; }, pickle.size() % 2 == 0);
   return Internal::checkpoint(tree, with_python_optimizer_layout(root, *tree));
+}
+
+// The tree, and where each tensor lies. Nullopt if the pickle is refused.
+std::optional<std::string> account_of(const Source& pickle, const StoragePtr& storage) {
+  try {
+    const Checkpoint file = open_as_record(pickle, storage);
+    std::string account = repr(*Internal::subtree(file).root, 10'000);
+    for (const Entry& entry : file.entries()) {
+      account += entry.name() + shape_text(entry.shape());
+      for (const Piece& piece : Internal::tensor(entry)->pieces) {
+        account += fmt::format("{} {} {} {}", to_string(piece.dtype), piece.offset,
+                               shape_text(piece.strides), piece.encoding.plain());
+      }
+    }
+    return account;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::size_t exercise_record(std::string_view input) {
+  const SourcePtr source = memory_source(borrowed(input.data()), input.size(), "data.pkl");
+  const StoragePtr storage = memory_storage(borrowed(input.data()), input.size());
+  const std::optional<std::string> quick = account_of(*source, storage);
+  if (!quick) return 0;
+  if (account_of(Streamed(source), storage).value_or(*quick) != *quick) {
+    throw std::logic_error("a shortcut changed what the pickle says");
+  }
+  return exercise([&] { return open_as_record(*source, storage); });
 }
 
 class Scratch {
@@ -91,7 +130,7 @@ class Scratch {
 }  // namespace
 
 std::size_t pickle(std::string_view input) {
-  return exercise_bytes(input, true) + exercise([&] { return open_as_record(input); });
+  return exercise_bytes(input, true) + exercise_record(input);
 }
 
 std::size_t archive(std::string_view input) {

@@ -79,10 +79,10 @@ LoadReport detail::mpi_broadcast(const Field& model, int root, MPI_Comm ranks) {
   return broadcast(group, model, root);
 }
 
-LoadReport detail::mpi_load(const Field& model, const std::filesystem::path& path,
+LoadReport detail::mpi_load(const Field& model, const std::function<Checkpoint()>& open,
                             const LoadOptions& options, MPI_Comm ranks) {
   Communicator group(ranks);
-  return load_together(group, model, path, options);
+  return load_together(group, model, open, options);
 }
 
 Transform mpi::shard(Selector tensors, std::int64_t axis, MPI_Comm ranks) {

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <utility>
 
 #include "statedict/statedict.hpp"
@@ -17,7 +18,7 @@ namespace statedict {
 
 namespace detail {
 STATEDICT_API LoadReport mpi_broadcast(const Field& model, int root, MPI_Comm ranks);
-STATEDICT_API LoadReport mpi_load(const Field& model, const std::filesystem::path& path,
+STATEDICT_API LoadReport mpi_load(const Field& model, const std::function<Checkpoint()>& open,
                                   const LoadOptions& options, MPI_Comm ranks);
 }  // namespace detail
 
@@ -41,7 +42,16 @@ LoadReport broadcast(Model&& model, int root = 0, MPI_Comm ranks = MPI_COMM_WORL
 template <class Model = Dict>
 LoadReport load(Model&& model, const std::filesystem::path& path, const LoadOptions& options = {},
                 MPI_Comm ranks = MPI_COMM_WORLD) {
-  return detail::mpi_load(detail::refer_to(std::forward<Model>(model)), path, options, ranks);
+  const auto opened = [&] { return open(path, {.verify_checksums = options.verify_checksums}); };
+  return detail::mpi_load(detail::refer_to(std::forward<Model>(model)), opened, options, ranks);
+}
+
+/// The same from a checkpoint that each rank has opened, for example with raised limits.
+template <class Model = Dict>
+LoadReport load(Model&& model, const Checkpoint& source, const LoadOptions& options = {},
+                MPI_Comm ranks = MPI_COMM_WORLD) {
+  return detail::mpi_load(
+      detail::refer_to(std::forward<Model>(model)), [&] { return source; }, options, ranks);
 }
 
 }  // namespace mpi

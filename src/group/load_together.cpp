@@ -107,13 +107,12 @@ void verify_together(Team& team, std::span<const Sliced> sliced, unsigned thread
 
 }  // namespace
 
-LoadReport load_together(Group& group, const Field& model, const std::filesystem::path& path,
+LoadReport load_together(Group& group, const Field& model, const std::function<Checkpoint()>& open,
                          const LoadOptions& options) {
   Team team(group);
   LoadReport report;
   team.run([&] {
-    const Checkpoint file = open(path, {.verify_checksums = options.verify_checksums});
-    report = load(model, file, options, [&](const Match& match) {
+    report = load(model, open(), options, [&](const Match& match) {
       verify_together(team, sliced_storages(match), options.threads);
     });
   });

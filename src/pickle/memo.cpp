@@ -13,6 +13,7 @@ void PickleMemo::keep_only_wanted(std::string_view pickle) {
   constexpr std::size_t kShortIndices = 256;
   constexpr auto kLongGet = static_cast<char>(Opcode::long_binget);
   wanted_.assign(kShortIndices + pickle.size(), false);
+  idle_.assign(wanted_.size(), false);
   std::fill_n(wanted_.begin(), kShortIndices, true);
   for (std::size_t at = pickle.find(kLongGet);
        at != std::string_view::npos && pickle.size() - at > sizeof(std::uint32_t);
@@ -23,6 +24,10 @@ void PickleMemo::keep_only_wanted(std::string_view pickle) {
 }
 
 void PickleMemo::keep(std::uint64_t index, const Value* value) {
+  if (!wants(index)) {
+    wanted_[index] = true;
+    if (idle_[index]) --count_;
+  }
   if (index > dense_.size() + 1) {
     if (sparse_.insert_or_assign(index, value).second) ++count_;
     return;

@@ -36,9 +36,9 @@ bool PickleScanner::pass_over(Opcode op) {
                                                               : 0);
   if (rest_.size() < length) return false;
   if (op != Opcode::frame) {
-    const std::uint64_t index =
-        op == Opcode::memoize ? memo_.count() + puts_ : little_endian<std::uint32_t>(rest_, 1);
-    if (memo_.wants(index)) return false;
+    const std::uint64_t next = memo_.count() + puts_;
+    if (op == Opcode::long_binput && little_endian<std::uint32_t>(rest_, 1) != next) return false;
+    if (!memo_.is_idle(next)) return false;
     ++puts_;
   }
   rest_.remove_prefix(length);

@@ -57,7 +57,7 @@ class PickleScanner {
 
   /// What is still unread.
   [[nodiscard]] std::size_t left() const { return rest_.size(); }
-  /// The puts that were passed over.
+  /// How many puts were passed over. Each was at the memo's next index.
   [[nodiscard]] std::uint64_t puts() const { return puts_; }
 
  private:

@@ -301,7 +301,7 @@ class Machine {
     std::optional<Value> result = hooks_.shortcut(*function, call);
     if (!result) return push(value);
     input_.take(input_.ahead().size() - call.left());
-    memo_.pass_over(call.puts());
+    for (u64 i = 0; i < call.puts(); ++i) memo_.put(memo_.count(), nullptr);
     push(*std::move(result));
   }
 

@@ -206,7 +206,7 @@ TEST_F(ShardedLoad, EachRankReadsOnlyItsOwnSlices) {
 
 TEST_F(ShardedLoad, ARankMayGetNothingOfAShortAxis) {
   save(folder / "a.pt", {{"w", iota({1, 2})}}, {.durable = false});
-  mpi::load(model, folder / "a.pt", {.transforms = {mpi::shard("w", 0)}});
+  mpi::load(model, open(folder / "a.pt"), {.transforms = {mpi::shard("w", 0)}});
   EXPECT_EQ(model["w"].shape(), (Shape{rank == 0 ? 1 : 0, 2}));
 }
 

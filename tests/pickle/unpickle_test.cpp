@@ -104,17 +104,17 @@ TEST(Unpickle, AShortcutReadsACallUnlessAPartOfItIsWantedLater) {
     const bool whole = text && call.take(Opcode::tuple) && call.take(Opcode::reduce);
     return whole ? std::optional(Value{"quick " + std::string(*text)}) : std::nullopt;
   }};
-  const std::string start = "cm\nf\nq\0"s + "0h\0(\x8c\1"s + "a";
-  EXPECT_EQ(shown(start + "r\0\1\0\0tR."s, hooks), "'quick a'");
-  EXPECT_EQ(shown(start + "r\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('a'), 'a')");
-  EXPECT_EQ(shown(start + "K\7tR.", hooks), "m.f('a', 7)");
-  EXPECT_ERROR(shown(start + "r\0\1"s, hooks), corrupt, "truncated");
-
-  // MEMOIZE counts the puts that were passed over: the 5 is entry 259.
-  std::string counted = "cm\nf\n\x94";
-  for (int i = 0; i < 256; ++i) counted += "N\x94"s + "0";
-  counted += "h\0(\x8c\1z\x94t\x94RK\5\x94j\3\1\0\0\x87."s;
-  EXPECT_EQ(shown(counted, hooks), "('quick z', 5, 5)");
+  // The first 256 entries of a memo are always kept.
+  std::string full = "cm\nf\n\x94";
+  for (int i = 1; i < 256; ++i) full += "N\x94"s + "0";
+  const std::string call = full + "h\0(\x8c\1z"s;
+  EXPECT_EQ(shown(call + "r\0\1\0\0tR."s, hooks), "'quick z'");
+  EXPECT_EQ(shown(call + "r\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('z'), 'z')");
+  EXPECT_EQ(shown(call + "K\7tR.", hooks), "m.f('z', 7)");
+  EXPECT_ERROR(shown(call + "r\0\1"s, hooks), corrupt, "truncated");
+  // MEMOIZE counts the puts that were passed over, and a repeated one once.
+  EXPECT_EQ(shown(call + "\x94t\x94RK\5\x94j\2\1\0\0\x87."s, hooks), "('quick z', 5, 5)");
+  EXPECT_EQ(shown(full + "r\0\1\0\0r\0\1\0\0K\6\x94j\1\1\0\0\x86."s, hooks), "(6, 6)");
 }
 
 TEST(Unpickle, RefusesDamage) {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
+#include <functional>
 
 #include "statedict/load.hpp"
 
@@ -24,8 +24,9 @@ class STATEDICT_API Group {
 };
 
 STATEDICT_API LoadReport broadcast(Group& group, const Field& model, int root);
+/// `open` may throw on some ranks only.
 STATEDICT_API LoadReport load_together(Group& group, const Field& model,
-                                       const std::filesystem::path& path,
+                                       const std::function<Checkpoint()>& open,
                                        const LoadOptions& options);
 /// Keeps the `index`th of `count` parts of an axis.
 STATEDICT_API Transform chunk(Selector tensors, std::int64_t axis, int index, int count);
