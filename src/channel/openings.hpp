@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "channel/segments.hpp"
@@ -50,7 +49,6 @@ class Openings : public std::enable_shared_from_this<Openings> {
   Loan lend(const SegmentFolder& folder, std::uint64_t slot);
 
  private:
-  std::mutex mutex_;
   std::vector<Opening> spares_;
 };
 

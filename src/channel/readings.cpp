@@ -1,5 +1,6 @@
 #include "channel/readings.hpp"
 
+#include "channel/forks.hpp"
 #include "snapshot/outline.hpp"
 
 namespace statedict::detail {
@@ -28,7 +29,7 @@ std::pair<Checkpoint, std::function<void()>> Readings::read(std::shared_ptr<cons
 
 std::shared_ptr<Readings::Reading> Readings::take_spare(std::uint64_t bytes,
                                                         std::string_view outline) {
-  std::unique_lock lock(mutex_);
+  auto lock = lock_channels();
   if (spares_.empty()) return nullptr;
   std::shared_ptr<Reading> spare = std::move(spares_.back());
   spares_.pop_back();
@@ -39,7 +40,7 @@ std::shared_ptr<Readings::Reading> Readings::take_spare(std::uint64_t bytes,
 // There are never more spares than threads have read at once.
 void Readings::keep(std::shared_ptr<Reading> reading) {
   reading->storage->point_at(nullptr);
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_channels();
   spares_.push_back(std::move(reading));
 }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,7 +32,6 @@ class Readings {
   void keep(std::shared_ptr<Reading> reading);
 
   std::string name_;
-  std::mutex mutex_;
   std::vector<std::shared_ptr<Reading>> spares_;
 };
 

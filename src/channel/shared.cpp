@@ -12,11 +12,11 @@
 #include <climits>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <thread>
 
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
+#include "channel/forks.hpp"
 #include "channel/openings.hpp"
 #include "channel/readings.hpp"
 #include "channel/segments.hpp"
@@ -227,7 +227,7 @@ class SharedExchange final : public Exchange {
   // that is freed loses its pages in every process.
   std::shared_ptr<std::byte> mapping(std::uint64_t index, Access access) {
     const std::uint64_t bytes = control_->slots[index].capacity;
-    std::unique_lock lock(mutex_);
+    auto lock = lock_channels();
     Mapping& kept = mappings_[{index, access}];
     if (kept.data && kept.bytes >= bytes) return kept.data;
     lock.unlock();
@@ -261,7 +261,6 @@ class SharedExchange final : public Exchange {
   std::shared_ptr<Control> control_;
   std::shared_ptr<Openings> openings_ = std::make_shared<Openings>();
   Readings readings_{fmt::format("the channel '{}'", name_)};
-  std::mutex mutex_;
   std::map<std::pair<std::uint64_t, Access>, Mapping> mappings_;
 };
 

@@ -204,6 +204,28 @@ TEST_F(SharedChannel, AForkedChildAndItsParentHoldVersionsApart) {
   EXPECT_TRUE(child.succeeds());
 }
 
+TEST_F(SharedChannel, AChildThatIsForkedBesideAPublishingThreadCanUpdate) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer's own allocator may be locked in such a child";
+#endif
+  const Channel channel = open();
+  channel.publish(Versioned(0, 1), 0);
+  const std::jthread publisher([&](const std::stop_token& stop) {
+    for (std::uint64_t version = 1; !stop.stop_requested(); ++version) {
+      channel.publish(Versioned(version, 1), version);
+    }
+  });
+  for (int i = 0; i < 500; ++i) {
+    Child child([&] {
+      alarm(20);
+      Versioned own(0, 1);
+      const std::optional<std::uint64_t> version = channel.subscribe().update(own);
+      return version && own.is(*version);
+    });
+    ASSERT_TRUE(child.succeeds()) << i;
+  }
+}
+
 TEST_F(SharedChannel, NoUpdateIsTornOrStaleWhileProcessesAreStoppedAndKilled) {
   // The width changes too, so that slots are resized.
   const auto width = [](std::uint64_t version) { return version / 8 % 2 == 0 ? 30'000 : 9000; };
