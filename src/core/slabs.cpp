@@ -4,9 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <limits>
-
-#include "core/shape.hpp"
 
 namespace statedict::detail {
 
@@ -25,10 +22,19 @@ namespace {
 // From here up, a tensor has its pages to itself, which wastes a few percent at most.
 bool has_own_pages(std::size_t bytes) { return bytes >= std::size_t{64} << 10; }
 
-std::size_t padded(std::size_t bytes) {
+// It bounds the address space that one tensor can keep mapped. Larger tensors get their own.
+constexpr std::size_t kLargeSlab = std::size_t{64} << 20;
+
+std::size_t alignment_of(std::size_t bytes) {
   constexpr std::size_t kWidestElement = 16;
-  if (has_own_pages(bytes)) return whole_pages(bytes);
-  return round_up(bytes, bytes < kAlignedFrom ? kWidestElement : kCacheLine);
+  if (has_own_pages(bytes)) return whole_pages(1);
+  return bytes < kAlignedFrom ? kWidestElement : kCacheLine;
+}
+
+// How much of a slab is used once a tensor has followed what `used` covers.
+std::size_t end_of(std::size_t used, std::size_t bytes) {
+  const std::size_t alignment = alignment_of(bytes);
+  return round_up(used, alignment) + round_up(bytes, alignment);
 }
 
 }  // namespace
@@ -36,26 +42,29 @@ std::size_t padded(std::size_t bytes) {
 void Slabs::Release::operator()(Slab* slab) const noexcept { slab->release(); }
 
 void Slabs::expect(std::size_t bytes) {
-  std::uint64_t& expected = (has_own_pages(bytes) ? large_ : small_).expected;
-  // No mapping of that size will succeed, and rounding it up does not overflow.
-  constexpr std::uint64_t kTooMuch = std::numeric_limits<std::int64_t>::max();
-  expected =
-      std::min(kTooMuch, checked_add<std::uint64_t>(expected, padded(bytes)).value_or(kTooMuch));
+  if (bytes == 0 || bytes >= kLargeSlab) return;
+  const bool large = has_own_pages(bytes);
+  std::vector<std::size_t>& planned = (large ? large_ : small_).planned;
+  if (planned.empty() || end_of(planned.back(), bytes) > (large ? kLargeSlab : kHugePage)) {
+    // Only the last may be too small to be worth a mapping.
+    if (!planned.empty()) planned.back() = std::max(planned.back(), kHugePage);
+    planned.push_back(0);
+  }
+  planned.back() = end_of(planned.back(), bytes);
 }
 
 Memory Slabs::allocate(std::size_t bytes) {
-  const bool large = has_own_pages(bytes);
-  Supply& supply = large ? large_ : small_;
-  const std::size_t size = padded(bytes);
-  std::size_t start = round_up(supply.used, bytes < kAlignedFrom ? 1 : kCacheLine);
-  if (!supply.slab || !fits_within(start, size, supply.slab->size())) {
-    if (supply.expected < std::max(size, kHugePage)) return detail::allocate(bytes);
-    supply.slab.reset(new Slab{detail::allocate(large ? supply.expected : kHugePage)});
-    start = 0;
+  if (bytes == 0 || bytes >= kLargeSlab) return detail::allocate(bytes);
+  Supply& supply = has_own_pages(bytes) ? large_ : small_;
+  if (!supply.slab || end_of(supply.used, bytes) > supply.slab->size()) {
+    const std::size_t size = supply.next < supply.planned.size() ? supply.planned[supply.next] : 0;
+    if (size < std::max(end_of(0, bytes), kHugePage)) return detail::allocate(bytes);
+    supply.slab.reset(new Slab{detail::allocate(size)});
+    supply.used = 0;
+    ++supply.next;
   }
-  if (bytes == 0) return {};
-  supply.used = start + size;
-  supply.expected -= std::min<std::uint64_t>(supply.expected, size);
+  const std::size_t start = round_up(supply.used, alignment_of(bytes));
+  supply.used = end_of(supply.used, bytes);
   supply.slab->users.fetch_add(1, std::memory_order_relaxed);
   return {supply.slab->memory.get() + start, Deallocate{bytes, supply.slab.get()}};
 }

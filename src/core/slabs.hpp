@@ -4,8 +4,8 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "core/memory.hpp"
 
@@ -16,7 +16,7 @@ namespace statedict::detail {
 /// neighbours, which goes back with the last of them.
 class Slabs {
  public:
-  /// Announces an `allocate` of that size. All are announced before the first.
+  /// Announces an `allocate` of that size. All are announced before the first, in their order.
   void expect(std::size_t bytes);
   /// As `detail::allocate`.
   Memory allocate(std::size_t bytes);
@@ -28,7 +28,8 @@ class Slabs {
   struct Supply {
     std::unique_ptr<Slab, Release> slab;
     std::size_t used = 0;
-    std::uint64_t expected = 0;  // What is still to come, with its padding.
+    std::vector<std::size_t> planned;  // The size of each slab.
+    std::size_t next = 0;              // In `planned`.
   };
 
   Supply small_;
