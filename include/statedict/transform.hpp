@@ -43,7 +43,8 @@ class Selector {
 };
 
 /// Selects the tensor `name` within each struct of type `Owner` in the model. The new names that a
-/// transform gives are then relative to that struct too. A `Checkpoint` has no such types.
+/// transform gives are then relative to that struct too. A `Checkpoint` has no such types, so a
+/// save fails if the rule could only have been meant for one.
 template <class Owner>
 Selector field_of(std::string name) {
   Selector selector(std::move(name));

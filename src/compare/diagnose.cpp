@@ -138,7 +138,7 @@ class Doctor {
   }
 
   bool reordered() {
-    const Shape& shape = expected_->shape;
+    const Dims& shape = expected_->shape;
     if (shape.size() > kMostPermutedAxes || !norms_agree()) return false;
     Shape order(shape.size());
     std::iota(order.begin(), order.end(), 0);

@@ -94,7 +94,7 @@ bool comparable(DType a, DType b) {
 
 Difference::Extreme extreme_of(const Tally::Peak& peak, const Pair& pair) {
   if (peak.error == 0) return {};
-  const Shape& shape = pair.expected->shape;
+  const Dims& shape = pair.expected->shape;
   Shape index(shape.size());
   std::int64_t rest = peak.index;
   for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
@@ -144,8 +144,8 @@ Pair::Pair(std::string name, const Value* actual_value, const Value* expected_va
 
 void Pair::fit_merged_axes() {
   if (!actual || actual->failure || expected->failure) return;
-  const Shape& a = actual->shape;
-  const Shape& e = expected->shape;
+  const Dims& a = actual->shape;
+  const Dims& e = expected->shape;
   if (a.size() != e.size() && (a.size() < e.size() ? merges(a, e) : merges(e, a))) {
     actual = std::make_shared<LazyTensor>(reshape(*actual, e));
   }
@@ -155,7 +155,7 @@ void Pair::broadcast() {
   if (!actual || actual->failure || expected->failure || actual->shape == expected->shape) return;
   const bool longer = actual->shape.size() > expected->shape.size();
   Shape shape = longer ? actual->shape : expected->shape;
-  const Shape& other = longer ? expected->shape : actual->shape;
+  const Dims& other = longer ? expected->shape : actual->shape;
   for (std::size_t i = 0; i < other.size(); ++i) {
     std::int64_t& extent = shape[shape.size() - other.size() + i];
     if (extent != 1 && other[i] != 1 && extent != other[i]) return;

@@ -6,9 +6,9 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "optimizer/layout.hpp"
-#include "plan/attempt.hpp"
 #include "plan/pattern.hpp"
 #include "plan/report.hpp"
+#include "plan/wrappers.hpp"
 #include "statedict/optimizer_state.hpp"
 
 namespace statedict::detail {

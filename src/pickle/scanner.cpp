@@ -38,7 +38,7 @@ bool PickleScanner::pass_over(Opcode op) {
   if (op != Opcode::frame) {
     const std::uint64_t next = memo_.count() + puts_;
     if (op == Opcode::long_binput && little_endian<std::uint32_t>(rest_, 1) != next) return false;
-    if (!memo_.is_idle(next)) return false;
+    if (after_mark_ || !memo_.is_idle(next)) return false;
     ++puts_;
   }
   rest_.remove_prefix(length);

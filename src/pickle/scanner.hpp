@@ -22,6 +22,7 @@ class PickleScanner {
   bool take(Opcode wanted) {
     if (peek() != wanted) return false;
     rest_.remove_prefix(1);
+    after_mark_ = wanted == Opcode::mark;
     return true;
   }
 
@@ -78,12 +79,14 @@ class PickleScanner {
     if (rest_.size() <= sizeof(T)) return std::nullopt;
     const T number = little_endian<T>(rest_, 1);
     rest_.remove_prefix(1 + sizeof(T));
+    after_mark_ = false;
     return number;
   }
 
   std::string_view rest_;
   const PickleMemo& memo_;
   std::uint64_t puts_ = 0;
+  bool after_mark_ = false;  // There is no value to put.
 };
 
 }  // namespace statedict::detail

@@ -1,7 +1,6 @@
 #include "plan/attempt.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -9,28 +8,10 @@
 #include "plan/prepare.hpp"
 #include "plan/rules.hpp"
 #include "plan/select.hpp"
+#include "plan/states.hpp"
+#include "plan/wrappers.hpp"
 
 namespace statedict::detail {
-namespace {
-
-// What torch.compile, FSDP and activation checkpointing put anywhere in a name.
-constexpr std::array<std::string_view, 3> kWrappers = {"_orig_mod", "_fsdp_wrapped_module",
-                                                       "_checkpoint_wrapped_module"};
-
-}  // namespace
-
-std::string without_wrappers(std::string_view name, bool leading_module) {
-  std::string out;
-  for (std::size_t dot = 0; (dot = name.find('.')) != std::string_view::npos;
-       name.remove_prefix(dot + 1)) {
-    const std::string_view segment = name.substr(0, dot);
-    const bool wrapper = std::ranges::count(kWrappers, segment) > 0 ||
-                         (leading_module && out.empty() && segment == "module");
-    if (!wrapper) out += name.substr(0, dot + 1);
-  }
-  return out += name;
-}
-
 namespace {
 
 // A field that is excluded by name is not wanted, whether or not the file has it. After a renaming
@@ -46,7 +27,8 @@ void skip_excluded(Match& match, const LoadOptions& options) {
   });
 }
 
-Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
+Attempt attempt(const Field& model, Items items, const LoadOptions& options,
+                std::size_t prefix_length = 0) {
   Attempt result{.items = std::move(items)};
   apply_selection(result.items, selection_of(options));
   const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
@@ -59,6 +41,7 @@ Attempt attempt(const Field& model, Items items, const LoadOptions& options) {
     apply_precision(result.items, *options.precision, std::not_fn(is_step_counter));
   }
   result.match = match(model, result.items);
+  locate_states(result.match, prefix_length, !options.remap.empty());
   skip_excluded(result.match, options);
   return result;
 }
@@ -117,7 +100,7 @@ class Search {
     Attempt candidate;
     try {
       if (unwrapped) expect_distinct_names(items);
-      candidate = attempt(model_, items, options_);
+      candidate = attempt(model_, items, options_, branch.prefix_length());
     } catch (const Error& error) {
       // A rule that does not suit this root only rules the root out.
       if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;

@@ -18,10 +18,6 @@ struct Attempt {
   std::vector<std::string> notes = {};
 };
 
-/// Drops the segments that torch.compile, FSDP and activation checkpointing add to a name.
-/// `leading_module` also drops what DataParallel puts in front.
-std::string without_wrappers(std::string_view name, bool leading_module);
-
 /// Plans from the root of `names`, or searches for another where `options` allow and that one
 /// fails. The result points into `names`. Throws `ErrorKind::mismatch` if several roots would do.
 Attempt plan_load(const Field& model, const Names& names, const LoadOptions& options);

@@ -27,6 +27,15 @@ bool holds_models(const Field& field, std::size_t depth) {
   });
 }
 
+Checkpoint describe_state(const std::string& name, const Field& field, Owners* owners) {
+  Checkpoint state = field.type->describe(field.object);
+  if (owners != nullptr && field.type->identify(field.object) == typeid(Checkpoint) &&
+      !state.entries().empty()) {
+    owners->untyped.push_back(name);
+  }
+  return state;
+}
+
 class Describer {
  public:
   Describer(Tree& tree, Owners* owners) : tree_(tree), owners_(owners) {}
@@ -99,8 +108,7 @@ class Describer {
   }
 
   const Value* graft(const std::string& name, const Field& field) {
-    if (owners_ != nullptr) owners_->consider(name, field, {});
-    const Checkpoint state = field.type->describe(field.object);
+    const Checkpoint state = describe_state(name, field, owners_);
     const Subtree& subtree = Internal::subtree(state);
     tree_.graft(subtree.tree);
     return subtree.root;
@@ -171,10 +179,7 @@ class Describer {
 }  // namespace
 
 Checkpoint describe(const Field& model, Owners* owners) {
-  if (model.type->kind == FieldKind::state) {
-    if (owners != nullptr) owners->consider({}, model, {});
-    return model.type->describe(model.object);
-  }
+  if (model.type->kind == FieldKind::state) return describe_state({}, model, owners);
   const auto tree = std::make_shared<Tree>();
   tree->format = "memory";
   tree->name = type_name(model.type->identify(model.object));

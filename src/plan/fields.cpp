@@ -34,7 +34,8 @@ void expect_own_type(const std::type_info& listed, const std::type_info& actual)
   if (listed == actual) return;
   fail(ErrorKind::invalid_argument,
        "a {1} is held as a {0}, whose STATEDICT_FIELDS would leave out the rest of it; give {0} a "
-       "statedict_fields that calls a virtual function",
+       "statedict_fields that calls a virtual function, or list a base as "
+       "{0}::statedict_fields(self, field)",
        type_name(listed), type_name(actual));
 }
 
@@ -107,10 +108,7 @@ void check_depth(std::size_t depth, std::string_view name) {
 
 void Owners::consider(std::string_view name, const Field& model,
                       const std::vector<NamedField>& fields) {
-  if (type == nullptr) return;
-  const std::type_info& own = model.type->identify(model.object);
-  has_checkpoint = has_checkpoint || own == typeid(Checkpoint);
-  if (own != *type) return;
+  if (type == nullptr || model.type->identify(model.object) != *type) return;
   if (names.empty()) {
     for (const NamedField& field : fields) {
       if (is_leaf(held_kind(*field.field.type))) leaf_names.push_back(field.name);

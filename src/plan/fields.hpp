@@ -35,7 +35,8 @@ struct Owners {
   const std::type_info* type = nullptr;
   std::vector<std::string> names = {};
   std::vector<std::string> leaf_names = {};  ///< The first one's fields that hold one value.
-  bool has_checkpoint = false;               ///< The model holds values whose types are not known.
+  std::vector<std::string> untyped =
+      {};  ///< Checkpoints whose tensors may have come from such structs.
 
   /// Adds `model`, which is called `name` and lists `fields`, if it has the type.
   void consider(std::string_view name, const Field& model, const std::vector<NamedField>& fields);

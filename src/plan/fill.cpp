@@ -28,15 +28,23 @@ struct Step {
   bool rejected = false;
 };
 
+// Whether the field takes its tensor's dtype.
+bool keeps_dtype(const Pairing& pairing) {
+  const FieldType& type = *pairing.field.type;
+  return type.kind == FieldKind::view || (pairing.empty && type.dynamic);
+}
+
 // Two fields in the same memory, whose tensors must then be equal.
 struct Tie {
   explicit Tie(const Pairing* second) : pairing(second) {}
 
   [[nodiscard]] bool holds() {
-    // An empty field would take the shape of either.
-    const bool same_shape =
-        !pairing->empty || pairing->tensor->shape == pairing->twin->tensor->shape;
-    return same_shape && crc.value() == twin_crc.value();
+    const LazyTensor& own = *pairing->tensor;
+    const LazyTensor& other = *pairing->twin->tensor;
+    // What the field takes from the file must not depend on which of the two comes last.
+    if (keeps_dtype(*pairing) && own.dtype != other.dtype) return false;
+    if ((keeps_dtype(*pairing) || pairing->empty) && own.shape != other.shape) return false;
+    return crc.value() == twin_crc.value();
   }
 
   const Pairing* pairing;
@@ -105,8 +113,7 @@ class Filler {
     const FieldType& type = *pairing.field.type;
     if (type.kind == FieldKind::text || pairing.written) return;
     const LazyTensor& tensor = *pairing.tensor;
-    const bool keeps_dtype = type.kind == FieldKind::view || (pairing.empty && type.dynamic);
-    step.dtype = keeps_dtype ? tensor.dtype : pairing.buffer.dtype;
+    step.dtype = keeps_dtype(pairing) ? tensor.dtype : pairing.buffer.dtype;
     Buffer resized;
 
     if (type.kind == FieldKind::view) {

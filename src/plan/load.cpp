@@ -23,8 +23,6 @@ LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions&
     if (plan.root != nullptr) {
       root = Internal::checkpoint(subtree.tree, plan.root->value,
                                   join_name(subtree.path, plan.root->name));
-      for (StateField& state : plan.match.states)
-        state.original.erase(0, plan.root->prefix_length());
     }
     if (adjust) adjust(plan.match);
     fill(plan.match, root, options, report);

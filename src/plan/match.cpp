@@ -97,37 +97,12 @@ class Matcher {
 
   void visit_state(std::string name, Field field) {
     if (!is_writable(field)) fail_constant(name);
-    const std::vector<const Item*> found = at_or_below(name);
+    std::vector<const Item*> found = at_or_below(name);
     if (found.empty()) return match_.missing.push_back({std::move(name)});
     if (std::ranges::none_of(found, &Item::selected)) return match_.skipped.push_back(name);
     for (const Item* item : found) mark_used(*item);
-    match_.owners.consider(name, field, {});
-    if (std::ranges::any_of(found, &Item::transformed)) {
-      return match_.mismatches.push_back(
-          {name, "it takes its subtree as the file has it, so no transform can reach inside"});
-    }
-    std::string original = original_name(name, **std::ranges::find_if(found, &Item::selected));
-    const auto lies_inside = [&](const Item* item) {
-      return !item->selected || original_name(name, *item) == original;
-    };
-    if (!std::ranges::all_of(found, lies_inside)) {
-      return match_.mismatches.push_back(
-          {name, "it takes one subtree as the file has it, and the remap gathers several"});
-    }
-    match_.states.push_back({{std::move(name), std::move(field)}, std::move(original)});
-  }
-
-  // What the file calls the subtree `name`, in which `item` lies.
-  static std::string original_name(const std::string& name, const Item& item) {
-    if (name.empty()) return {};
-    const std::string_view rest = item.name.substr(name.size());
-    std::string_view whole = item.leaf->name;
-    if (whole.ends_with(rest)) return std::string(whole.substr(0, whole.size() - rest.size()));
-    // Names changed inside it too, as compacted indices do, and so only the depth tells.
-    for (auto inner = std::ranges::count(rest, '.'); inner > 0; --inner) {
-      whole = whole.substr(0, whole.rfind('.'));
-    }
-    return std::string(whole);
+    std::erase_if(found, [](const Item* item) { return !item->selected; });
+    match_.states.push_back({{std::move(name), std::move(field)}, std::move(found)});
   }
 
   void grow(const std::string& name, const Field& field, std::size_t depth) {

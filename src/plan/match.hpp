@@ -37,7 +37,8 @@ struct Growth {
 
 /// A field that loads a subtree by itself.
 struct StateField : NamedField {
-  std::string original;  ///< The subtree's name before any renaming.
+  std::vector<const Item*> items;  ///< The selected ones at or below its name; at least one.
+  std::string original = {};       ///< The subtree's name before any renaming; see states.hpp.
 };
 
 /// The memory that a field stands for. It is the same in whatever order a field lists the elements.

@@ -16,14 +16,20 @@
 namespace statedict::detail {
 namespace {
 
+bool is_within(const std::string& name, const std::string& outer) {
+  return (name + '.').starts_with(outer + '.');
+}
+
 // The structs of a type, by their names below `key`.
 Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
   Owners all{&type};
   describe(model, &all);
   if (key.empty()) return all;
-  std::erase_if(all.names,
-                [&](const std::string& name) { return !(name + '.').starts_with(key + '.'); });
+  std::erase_if(all.names, [&](const std::string& name) { return !is_within(name, key); });
   for (std::string& name : all.names) name.erase(0, key.size() + 1);
+  std::erase_if(all.untyped, [&](const std::string& name) {
+    return !name.empty() && !is_within(name, key) && !is_within(key, name);
+  });
   return all;
 }
 
@@ -31,13 +37,18 @@ auto has_type(const std::type_info& type) {
   return [&type](const Owners& owners) { return *owners.type == type; };
 }
 
-void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options) {
+void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options,
+               std::vector<std::string>& notes) {
   const auto find_owners = [&](const std::type_info& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
   const std::vector<std::string> idle = apply_transforms(
       items, options.transforms, {find_owners, true, {options.verify_checksums, options.threads}});
   if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
+  if (!owners.empty() && !owners[0].untyped.empty()) {
+    notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +
+                    list_text(owners[0].untyped));
+  }
 
   const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
   if (!options.precision) return;
@@ -115,7 +126,7 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
   if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
     fail(ErrorKind::not_found, "the filters leave nothing to save");
   }
-  transform(items, owners.empty() ? owners_for(model, options) : owners, options);
+  transform(items, owners.empty() ? owners_for(model, options) : owners, options, notes);
   const std::shared_ptr<Tree> lowered = Tree::derived_from(subtree.tree);
   lower_objects(names, items, *lowered, notes);
   return rebuild(Internal::checkpoint(lowered, subtree.root), names, items);

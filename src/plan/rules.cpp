@@ -30,7 +30,7 @@ std::string field_at_turn(const Rule& rule, std::span<const Transform> later) {
 class BoundRule {
  public:
   BoundRule(const Rule& rule, std::span<const Transform> later, const Items& items,
-            const RuleContext& context)
+            ItemIndex& index, const RuleContext& context)
       : field_(rule.text()), names_(rule.others), by_origin_(context.saving) {
     names_.insert(names_.end(), rule.outputs.begin(), rule.outputs.end());
     if (rule.owner() == nullptr) {
@@ -45,23 +45,21 @@ class BoundRule {
     }
     const Owners owners = context.find_owners(*rule.owner(), items);
     for (const std::string& owner : owners.names) {
-      selected_.insert(join_name(owner, field_));
-      if (context.saving || rule.type != Rule::Type::ordinary) continue;
-      fields_.emplace_back(join_name(owner, field_), join_name(owner, rule.text()));
+      std::string name = join_name(owner, field_);
+      if (!context.saving && rule.type != Rule::Type::rename && index.find(name) == nullptr) {
+        name = join_name(owner, rule.text());
+        if (rule.type == Rule::Type::ordinary && index.find(name) == nullptr)
+          absent_.push_back(name);
+      }
+      selected_.insert(std::move(name));
     }
     // A shared list of rules may name types that this model lacks, or fields that this file lacks.
-    harmless_ = owners.names.empty() ? !owners.has_checkpoint
+    harmless_ = owners.names.empty() ? owners.untyped.empty()
                                      : std::ranges::count(owners.leaf_names, rule.text()) > 0;
   }
 
-  // The fields that a load's rule is for, and for which `index` has nothing.
-  [[nodiscard]] std::vector<std::string> passed_over(ItemIndex& index) const {
-    std::vector<std::string> absent;
-    for (const auto& [now, last] : fields_) {
-      if (index.find(now) == nullptr) absent.push_back(last);
-    }
-    return absent;
-  }
+  // The fields that a load's rule is for, and that have no item yet.
+  [[nodiscard]] const std::vector<std::string>& absent() const { return absent_; }
 
   // `origin` is the name in the model, by which a save goes even after a remap.
   [[nodiscard]] bool matches(std::string_view name, std::string_view origin) const {
@@ -85,7 +83,7 @@ class BoundRule {
   std::optional<Pattern> pattern_;
   std::vector<Substitution> substitutions_;
   std::set<std::string, std::less<>> selected_;
-  std::vector<std::pair<std::string, std::string>> fields_;  // Each one's name now, and at last.
+  std::vector<std::string> absent_;
   bool harmless_ = false;
 };
 
@@ -116,8 +114,8 @@ class Pass {
       : rule_(rule),
         items_(items),
         context_(context),
-        bound_(rule, later, items, context),
-        index_(items) {}
+        index_(items),
+        bound_(rule, later, items, index_, context) {}
 
   // The new items, or nullopt if the rule matched nothing.
   std::optional<Items> run() {
@@ -141,8 +139,7 @@ class Pass {
     return out;
   }
 
-  [[nodiscard]] bool may_match_nothing() const { return bound_.may_match_nothing(); }
-  [[nodiscard]] std::vector<std::string> passed_over() { return bound_.passed_over(index_); }
+  [[nodiscard]] const BoundRule& bound() const { return bound_; }
 
  private:
   [[nodiscard]] std::optional<Application> names_for(const Item& item) {
@@ -197,8 +194,8 @@ class Pass {
   const Rule& rule_;
   const Items& items_;
   const RuleContext& context_;
-  BoundRule bound_;
   ItemIndex index_;
+  BoundRule bound_;
   std::unordered_set<const Item*> consumed_;
 };
 
@@ -211,11 +208,11 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
   for (std::size_t i = 0; i < transforms.size(); ++i) {
     const Rule& rule = Rule::of(transforms[i]);
     Pass pass(rule, transforms.subspan(i + 1), items, context);
-    for (std::string& name : pass.passed_over()) passed_over.emplace_back(&rule, std::move(name));
+    for (const std::string& name : pass.bound().absent()) passed_over.emplace_back(&rule, name);
     if (std::optional<Items> changed = pass.run()) {
       items = *std::move(changed);
       expect_distinct_names(items);
-    } else if (!pass.may_match_nothing()) {
+    } else if (!pass.bound().may_match_nothing()) {
       idle.push_back(fmt::format("{} of '{}'{} matches no tensor", rule.verb,
                                  printable(rule.text()),
                                  rule.owner() ? " in " + type_name(*rule.owner()) : ""));

@@ -12,7 +12,7 @@ namespace statedict::detail {
 
 LazyTensor folded_weight_norm(const TensorPtr& magnitude, const TensorPtr& direction) {
   for (const TensorPtr& tensor : {magnitude, direction}) ReadBudget().admit({}, *tensor);
-  const Shape& shape = direction->shape;
+  const Dims& shape = direction->shape;
   const std::int64_t groups = magnitude->numel();
   // Element i belongs to group i / inner % groups.
   std::int64_t inner = 1;

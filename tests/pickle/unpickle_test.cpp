@@ -112,6 +112,7 @@ TEST(Unpickle, AShortcutReadsACallUnlessAPartOfItIsWantedLater) {
   EXPECT_EQ(shown(call + "r\0\1\0\0tRj\0\1\0\0\x86."s, hooks), "(m.f('z'), 'z')");
   EXPECT_EQ(shown(call + "K\7tR.", hooks), "m.f('z', 7)");
   EXPECT_ERROR(shown(call + "r\0\1"s, hooks), corrupt, "truncated");
+  EXPECT_ERROR(shown(full + "h\0(\x94\x8c\1ztR."s, hooks), corrupt, "lacks a value");
   // MEMOIZE counts the puts that were passed over, and a repeated one once.
   EXPECT_EQ(shown(call + "\x94t\x94RK\5\x94j\2\1\0\0\x87."s, hooks), "('quick z', 5, 5)");
   EXPECT_EQ(shown(full + "r\0\1\0\0r\0\1\0\0K\6\x94j\1\1\0\0\x86."s, hooks), "(6, 6)");

@@ -288,6 +288,13 @@ TEST(Fields, EmptyOnesAreTiedToo) {
                mismatch, "head", "shares its memory with embed");
   EXPECT_ERROR(load(model, checkpoint_of({{"embed", iota({2, 3})}, {"head", iota({3, 2})}})),
                mismatch, "head", "shares its memory with embed");
+  const Checkpoint rounded =
+      checkpoint_of({{"embed", std::vector{1.001F}}, {"head", iota({1}, 1, DType::bfloat16)}});
+  EXPECT_ERROR(load(model, rounded), mismatch, "shares its memory with embed");
+  TensorView view;
+  EXPECT_ERROR(
+      load({{"a", view}, {"b", view}}, checkpoint_of({{"a", iota({2, 3})}, {"b", iota({3, 2})}})),
+      mismatch, "shares its memory with a");
   EXPECT_TRUE(shared->empty());
   EXPECT_THAT(load(model, checkpoint_of({{"head", iota({2}, 1)}})).applied,
               ElementsAre("head", "embed"));
@@ -370,6 +377,30 @@ TEST(Fields, APointerToABaseDropsNoWeight) {
   EXPECT_THAT(load(dispatching, file).applied, ElementsAre("scale", "shift"));
 }
 
+TEST(Fields, ACheckpointIsItsOwnSubtreeWhenNamesChangeInsideIt) {
+  Tensor weight;
+  Checkpoint ema;
+  const Bindings model{{"run.net.a.w", weight}, {"run.ema", ema}};
+  const auto run = [](const std::string& name) {
+    const Dict inner{{"step", 5}, {name, iota({1})}};
+    return checkpoint_of({{"run", Dict{{"net", Dict{{name, iota({1})}}}, {"ema", inner}}}});
+  };
+  const auto expect_whole = [&](const std::string& name, const LoadOptions& options) {
+    ema = {};
+    load(model, run(name), options);
+    EXPECT_THAT(ema.keys(), ElementsAre("step", name));
+  };
+  expect_whole("a._checkpoint_wrapped_module.w", {});
+  expect_whole("_orig_mod.a.w", {});
+  expect_whole("a.inner.w", {.remap = {{R"(\.inner\.)", "."}}});
+  expect_whole("w", {.remap = {{R"(\.w$)", ".a.w"}}});
+
+  load({{"renamed", ema}}, run("w"), {.remap = {{R"(^run\.net)", "renamed"}}});
+  EXPECT_THAT(ema.keys(), ElementsAre("w"));
+  load({{"all", ema}}, run("w"), {.remap = {{"^", "all."}}});
+  EXPECT_THAT(ema.keys(), ElementsAre("run"));
+}
+
 TEST(Fields, ACheckpointFindsItsSubtreeUnderAnyRenaming) {
   Tensor weight;
   std::array<Checkpoint, 2> parts;
@@ -389,7 +420,7 @@ TEST(Fields, ACheckpointFindsItsSubtreeUnderAnyRenaming) {
                mismatch, "parts.0", "no transform can reach inside");
   EXPECT_ERROR(load(model, checkpoint_of(file("", "1")),
                     {.remap = {{R"(parts\.1\.4)", "parts.0.5"}}, .allow_partial = true}),
-               mismatch, "parts.0", "gathers several");
+               mismatch, "parts.0", "the remap leaves no such one");
 }
 
 }  // namespace

@@ -262,6 +262,10 @@ TEST(Transforms, OneListServesBothWaysInAnyOrder) {
     load(norm, file, {.transforms = rules});
     EXPECT_THAT(floats(norm.gamma), ElementsAre(0, 2, 1, 3));
     EXPECT_TRUE(compare(open(to_bytes(norm, {.transforms = rules})), file));
+    norm = {};
+    load(norm, checkpoint_of({{"gamma", iota({2, 2})}, {"beta", iota({2})}}),
+         {.transforms = rules});
+    EXPECT_THAT(floats(norm.gamma), ElementsAre(0, 2, 1, 3)) << "the file needs no rename";
   }
 }
 
@@ -283,6 +287,17 @@ TEST(Transforms, ARuleByTypeIsNeverSkippedInSilence) {
   EXPECT_ERROR(to_bytes(snapshot(dense), {.transforms = {flip}}), mismatch, "matches no tensor");
   EXPECT_ERROR(to_bytes({{"model", snapshot(dense)}}, {.transforms = {flip}}), mismatch,
                "matches no tensor");
+  SaveReport report;
+  const Checkpoint both =
+      open(to_bytes({{"model", dense}, {"ema", snapshot(dense)}}, {.transforms = {flip}}, &report));
+  EXPECT_THAT(report.notes, ElementsAre(HasSubstr("has no types: ema")));
+
+  // A list that is shared with other models still serves beside a checkpoint.
+  Linear linear;
+  Checkpoint ema;
+  load({{"model", linear}, {"ema", ema}}, both, {.transforms = {flip}});
+  EXPECT_NO_THROW(static_cast<void>(to_bytes(
+      {{"model", linear}, {"config", checkpoint_of({{"lr", 0.1}})}}, {.transforms = {flip}})));
 }
 
 TEST(Transforms, EqualPyTorch) {

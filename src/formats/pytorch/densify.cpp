@@ -78,7 +78,7 @@ class Scatter {
 };
 
 bool fits_coordinates(const SparseTensor& sparse) {
-  const Shape& indices = sparse.indices->shape;
+  const Dims& indices = sparse.indices->shape;
   if (indices.size() != 2 || indices[0] > std::ssize(sparse.shape)) return false;
   Shape values(sparse.shape.begin() + indices[0], sparse.shape.end());
   values.insert(values.begin(), indices[1]);
@@ -111,7 +111,7 @@ struct Blocks {
 
 std::optional<Blocks> blocks_of(const SparseTensor& sparse) {
   const Shape& shape = sparse.shape;
-  const Shape& values = sparse.values->shape;
+  const Dims& values = sparse.values->shape;
   const std::size_t rank = sparse.indices->shape.size();
   if (rank == 0 || shape.size() <= rank || (sparse.blocked && values.size() < rank + 2)) {
     return std::nullopt;
