@@ -20,7 +20,10 @@ function(statedict_install_core)
   statedict_export(statedict statedictTargets)
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
   install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)
+  # A dependency outside the system's folders, such as conda's, must still be found at run time.
+  set_target_properties(statedict PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   if(TARGET statedict_cli)
+    set_target_properties(statedict_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS statedict_cli)
   endif()
 

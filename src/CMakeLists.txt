@@ -11,6 +11,10 @@ set_target_properties(
   PROPERTIES POSITION_INDEPENDENT_CODE ON
              CXX_VISIBILITY_PRESET hidden
              VISIBILITY_INLINES_HIDDEN ON)
+# A project that fetches us and sets no build type would otherwise get kernels many times as slow.
+if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+  target_compile_options(statedict_objects PRIVATE "$<$<CONFIG:>:-O2>")
+endif()
 
 # For the command, the tests and the Python module. It is not installed.
 add_library(statedict_internal STATIC $<TARGET_OBJECTS:statedict_objects>)

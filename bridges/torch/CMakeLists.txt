@@ -1,6 +1,6 @@
 include(locate.cmake)
 if(NOT TARGET torch)
-  message(NOTICE "statedict: statedict::torch is left out; it needs LibTorch in CMAKE_PREFIX_PATH")
+  message(NOTICE "statedict: statedict::torch is left out; name a LibTorch in Torch_ROOT")
   return()
 endif()
 

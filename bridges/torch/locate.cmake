@@ -1,4 +1,4 @@
-# Defines LibTorch's target `torch` where there is a LibTorch: the one in CMAKE_PREFIX_PATH, or else
+# Defines LibTorch's target `torch` where there is a LibTorch: the one that the user names, or else
 # the one inside STATEDICT_PYTHON's PyTorch.
 
 if(TARGET torch)
