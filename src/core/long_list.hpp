@@ -17,18 +17,19 @@ inline constexpr std::size_t kWorthAHugePage = kHugePage / 4;
 template <class T>
 struct HugePageAllocator {
   using value_type = T;
+  static constexpr std::size_t kSize = sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 
   HugePageAllocator() = default;
   template <class Other>
   HugePageAllocator(const HugePageAllocator<Other>&) {}
 
   T* allocate(std::size_t count) {
-    if (count * sizeof(T) < kWorthAHugePage) return std::allocator<T>().allocate(count);
-    return reinterpret_cast<T*>(detail::allocate(round_up(count * sizeof(T), kHugePage)).release());
+    if (count * kSize < kWorthAHugePage) return std::allocator<T>().allocate(count);
+    return reinterpret_cast<T*>(detail::allocate(round_up(count * kSize, kHugePage)).release());
   }
   void deallocate(T* memory, std::size_t count) noexcept {
-    if (count * sizeof(T) < kWorthAHugePage) return std::allocator<T>().deallocate(memory, count);
-    Deallocate{round_up(count * sizeof(T), kHugePage)}(reinterpret_cast<std::byte*>(memory));
+    if (count * kSize < kWorthAHugePage) return std::allocator<T>().deallocate(memory, count);
+    Deallocate{round_up(count * kSize, kHugePage)}(reinterpret_cast<std::byte*>(memory));
   }
   bool operator==(const HugePageAllocator&) const = default;
 };
@@ -39,7 +40,7 @@ using LongList = std::vector<T, HugePageAllocator<T>>;
 /// Makes room for `more` elements. Repeated calls stay linear, and a short list is allocated once.
 template <class List>
 void reserve_more(List& list, std::size_t more) {
-  constexpr std::size_t kFewest = 256 / sizeof(typename List::value_type);
+  constexpr std::size_t kFewest = 256 / HugePageAllocator<typename List::value_type>::kSize;
   if (list.capacity() - list.size() >= more) return;
   list.reserve(std::max({list.size() + more, 2 * list.size(), kFewest}));
 }

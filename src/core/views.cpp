@@ -46,7 +46,7 @@ void expect_readable(const LazyTensor& tensor) {
 }
 
 // The same values in `shape`, as one row-major piece of the tensor's own dtype.
-LazyTensor flattened(const LazyTensor& tensor, Shape shape) {
+LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
   LazyTensor result =
       dense_tensor(std::make_shared<FlattenedStorage>(tensor), tensor.dtype, std::move(shape));
   result.expansion_limit = tensor.expansion_limit;
@@ -147,9 +147,9 @@ LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin
   return result;
 }
 
-LazyTensor reshape(const LazyTensor& tensor, Shape shape) {
+LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
   expect_readable(tensor);
-  const Shape asked = shape;
+  const Dims asked = shape;
   if (const auto free = std::ranges::find(shape, -1); free != shape.end()) {
     *free = 1;
     const std::int64_t rest = checked_numel(shape).value_or(0);
@@ -218,7 +218,7 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype) {
   return result;
 }
 
-LazyTensor computed_tensor(DType dtype, Shape shape,
+LazyTensor computed_tensor(DType dtype, Dims shape,
                            std::function<void(void* out, ReadContext& context)> fill) {
   const std::uint64_t bytes =
       static_cast<std::uint64_t>(checked_numel(shape).value_or(0)) * element_size(dtype);

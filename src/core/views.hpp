@@ -20,7 +20,7 @@ Shape inverse_order(Extents order);
 LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin, std::int64_t end,
                  std::int64_t step = 1);
 /// One extent may be -1.
-LazyTensor reshape(const LazyTensor& tensor, Shape shape);
+LazyTensor reshape(const LazyTensor& tensor, Dims shape);
 LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis);
 /// Rounds the values to `dtype`, whatever they are converted to afterwards.
 LazyTensor cast(const LazyTensor& tensor, DType dtype);
@@ -30,7 +30,7 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype);
 void place(LazyTensor& whole, const LazyTensor& part, Extents origin);
 
 /// A row-major tensor whose values `fill` writes, all at once, whenever it is read.
-LazyTensor computed_tensor(DType dtype, Shape shape,
+LazyTensor computed_tensor(DType dtype, Dims shape,
                            std::function<void(void* out, ReadContext& context)> fill);
 
 /// `axis` as an index into `tensor.shape`.

@@ -86,7 +86,7 @@ Overlap overlap(DType dtype, std::uint64_t offset, std::uint64_t bytes, std::uin
           static_cast<std::int64_t>((end - begin) / size), begin - start};
 }
 
-LazyTensor Inbox::expect(DType dtype, Shape shape, std::uint64_t offset) {
+LazyTensor Inbox::expect(DType dtype, Dims shape, std::uint64_t offset) {
   const std::uint64_t bytes = checked_numel(shape).value_or(0) * element_size(dtype);
   if (bytes == 0) return dense_tensor(nullptr, dtype, std::move(shape));
   std::shared_ptr<Arrival>& arrival = arrivals_[offset];

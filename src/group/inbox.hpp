@@ -29,7 +29,7 @@ Overlap overlap(DType dtype, std::uint64_t offset, std::uint64_t bytes, std::uin
 class Inbox {
  public:
   /// A `Locator`. The tensor can be read once every piece has arrived, unless `route` took it.
-  LazyTensor expect(DType dtype, Shape shape, std::uint64_t offset);
+  LazyTensor expect(DType dtype, Dims shape, std::uint64_t offset);
 
   /// Decides where each tensor goes, and marks the pairings that it will write itself.
   void route(Match& match);
