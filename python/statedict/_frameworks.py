@@ -76,4 +76,10 @@ class NumPy:
 def framework_named(name: Framework) -> Torch | NumPy:
     if name not in ("torch", "numpy"):
         raise make_error("invalid_argument", f'framework is "torch" or "numpy", not {name!r}')
-    return Torch() if name == "torch" else NumPy()
+    try:
+        return Torch() if name == "torch" else NumPy()
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        message = f'framework="{name}" needs it installed: pip install "statedict[{name}]"'
+        raise ModuleNotFoundError(message, name=name) from error

@@ -79,6 +79,9 @@ OptimizerState::Series OptimizerState::take(std::string_view slot, std::size_t c
 LoadReport OptimizerState::place_fields(std::string_view slot, const Field& fields,
                                         const LoadOptions& options) const {
   const std::vector<NamedField> elements = one_per_parameter(fields);
+  if (elements.empty() && !slots().empty()) {
+    fail(ErrorKind::mismatch, "the list is empty; give it one field for each parameter first");
+  }
   expect_at_most(elements.size());
   Bindings source;
   Bindings destination;

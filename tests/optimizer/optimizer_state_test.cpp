@@ -138,6 +138,8 @@ TEST(OptimizerState, PlacesAllOrNothing) {
   EXPECT_ERROR(state.place("m", buffers), mismatch, "parameter 1");
   EXPECT_THAT(buffers[0], ElementsAre(0, 0));
   EXPECT_ERROR(state.place("m", buffers[0]), invalid_argument, "one field per parameter");
+  std::vector<Tensor> none;
+  EXPECT_ERROR(state.place("m", none), mismatch, "the list is empty");
   EXPECT_EQ(OptimizerState().place("m", buffers).missing.size(), 1U);
 }
 

@@ -445,6 +445,13 @@ def test_frameworks_are_imported_only_when_needed(build, good, tmp_path):
     assert python("-m", "statedict", "--version") == f"statedict {sd.__version__}\n"
 
 
+def test_a_missing_framework_says_how_to_get_it(saved, monkeypatch):
+    path = saved(torch.ones(1))
+    monkeypatch.setitem(sys.modules, "numpy", None)
+    with pytest.raises(ModuleNotFoundError, match=r"statedict\[numpy\]"):
+        sd.load(path, "numpy")
+
+
 def test_record_is_exported(net, tmp_path):
     with sd.record(net.eval(), tmp_path / "trace.pt"):
         y = net(torch.randn(2, 3))
