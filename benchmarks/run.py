@@ -107,7 +107,7 @@ def remarks(row: Row, line: Line) -> str:
 
 
 def print_row(row: Row, lines: Sequence[Line]) -> None:
-    layout = "  {:<30}{:>11}{:>8}{:>10}{:>10}  {}"
+    layout = "  {:<38}{:>11}{:>8}{:>10}{:>10}  {}"
     print(f"\n{row.name}: {row.job}")
     print(layout.format("", "median", "spread", "peak", "added", "").rstrip())
     for line in lines:

@@ -47,7 +47,7 @@ struct LoadOptions {
   /// False moves wrong shapes, types and ranges to `LoadReport::errors`, and leaves those fields.
   bool validate = true;
   bool verify_checksums = true;
-  /// 0 means the CPUs that this process may use.
+  /// 0 means the CPUs that this process may use, or a few more threads to keep a disk busy.
   unsigned threads = 0;
   Progress progress = {};
 };
