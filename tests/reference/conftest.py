@@ -1,4 +1,4 @@
-"""Runs the command that was built in $STATEDICT_BUILD, which is build/release by default."""
+"""Shared fixtures. They use what was built in $STATEDICT_BUILD, by default build/release."""
 
 import importlib.util
 import json
@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("STATEDICT_BUILD", ROOT / "build" / "release")).resolve()
 sys.path.insert(0, str(BUILD / "python"))  # The package that was built there.
+pytest.register_assert_rewrite("package_checks")
 
 
 class Command:
@@ -94,3 +96,23 @@ def recorder(tmp_path_factory):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(value, **options):
+        torch.save(value, tmp_path / "torch.pt", **options)
+        return tmp_path / "torch.pt"
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def good(build):
+    return build / "fixtures" / "formats" / "good"
+
+
+@pytest.fixture
+def net():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.BatchNorm1d(4))
