@@ -83,8 +83,7 @@ class Describer {
         flatten(flat, base, path, below.field, depth + 1);
         continue;
       }
-      const std::string joined = base.empty() ? std::string() : join_name(base, path);
-      const std::string& whole = base.empty() ? path : joined;
+      const std::string whole = join_name(base, path);
       const Value* const held = is_leaf(kind) ? leaf(whole, below.field, in_layer_)
                                               : value(whole, below.field, depth + 1);
       flat.items.emplace_back(tree_.add(std::move(path)), held);

@@ -104,7 +104,13 @@ class Filler {
       growth.field.type->move(growth.field.object, growth.aside.get());
     }
     for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
-    for (std::string& name : match_.tied) report_.applied.push_back(std::move(name));
+    for (auto& [name, twin] : match_.tied) {
+      if (steps_[static_cast<std::size_t>(twin - match_.pairings.data())].rejected) {
+        report_.errors.push_back(name + ": it shares its memory with " + twin->name);
+      } else {
+        report_.applied.push_back(std::move(name));
+      }
+    }
   }
 
  private:

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plan/fields.hpp"
@@ -68,7 +69,8 @@ struct Match {
   std::vector<Growth> growths;  ///< Inner ones first.
   std::vector<Missing> missing;
   std::vector<std::string> skipped;
-  std::vector<std::string> tied;  ///< Fields that are filled because they share another's memory.
+  /// Fields that the file lacks, each with the pairing that fills its memory.
+  std::vector<std::pair<std::string, const Pairing*>> tied;
   std::vector<std::string> left_empty;  ///< Containers that could grow, and found nothing.
   std::vector<Problem> mismatches;      ///< Wrong shapes and types.
   std::vector<Problem> gaps;            ///< What keeps a container from growing.

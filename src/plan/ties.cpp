@@ -68,9 +68,9 @@ void find_ties(Match& match) {
     if (pairing.tensor && first != &pairing) pairing.twin = first;
   }
   std::erase_if(match.missing, [&](const Missing& field) {
-    if (addresses.first_with(field.footprint) == nullptr) return false;
-    match.tied.push_back(field.name);
-    return true;
+    const Pairing* const twin = addresses.first_with(field.footprint);
+    if (twin != nullptr) match.tied.emplace_back(field.name, twin);
+    return twin != nullptr;
   });
 }
 

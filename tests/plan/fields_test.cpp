@@ -281,6 +281,17 @@ TEST(Fields, TiedOnesNeedOneTensorOrEqualOnes) {
   EXPECT_THAT(floats(embedding), ElementsAre(3, 4));
 }
 
+TEST(Fields, OneThatIsTiedToARefusedOneIsNotApplied) {
+  Tensor table(DType::int8, {1});
+  Tensor other;
+  const LoadReport report =
+      load({{"embed", table}, {"head", table}, {"other", other}},
+           checkpoint_of({{"embed", iota({1}, 300)}, {"other", iota({1})}}), {.validate = false});
+  EXPECT_THAT(report.applied, ElementsAre("other"));
+  EXPECT_THAT(report.errors, ElementsAre(testing::StartsWith("embed: int8 cannot hold"),
+                                         "head: it shares its memory with embed"));
+}
+
 TEST(Fields, EmptyOnesAreTiedToo) {
   const auto shared = std::make_shared<Tensor>();
   const Bindings model{{"embed", shared}, {"head", shared}};
