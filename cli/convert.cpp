@@ -1,10 +1,10 @@
 #include <array>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
 #include "statedict/save.hpp"
+#include "tensor/dtype.hpp"
 
 namespace statedict::cli {
 namespace {

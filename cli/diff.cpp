@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "base/fail.hpp"
 #include "commands.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
 #include "json.hpp"
 #include "statedict/compare.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

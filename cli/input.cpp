@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/named_limits.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/named_limits.hpp"
+#include "base/text.hpp"
 #include "plan/select.hpp"
 #include "statedict/open.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include "inspect_json.hpp"
 
+#include "base/fail.hpp"
 #include "callables.hpp"
-#include "core/fail.hpp"
-#include "core/repr.hpp"
 #include "json.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "callables.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
 #include "outline.hpp"
 #include "table.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

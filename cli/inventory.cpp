@@ -2,11 +2,11 @@
 
 #include <limits>
 
-#include "core/crc32.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/tie_table.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/tie_table.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "core/names.hpp"
 #include "statedict/checkpoint.hpp"
 #include "statistics.hpp"
 #include "transfer/transfer.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::cli {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <utility>
 
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <new>
 #include <sstream>
 
+#include "base/named_limits.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "core/named_limits.hpp"
-#include "core/text.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
 #include "scaffold_names.hpp"
 #include "scaffold_schema.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

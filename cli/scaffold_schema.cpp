@@ -4,8 +4,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::cli {
 namespace {

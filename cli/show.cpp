@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
 #include "table.hpp"
 #include "transfer/print.hpp"
+#include "tree/names.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

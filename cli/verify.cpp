@@ -2,10 +2,10 @@
 
 #include <unordered_set>
 
+#include "base/text.hpp"
 #include "commands.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {

@@ -8,14 +8,14 @@
 #include <optional>
 #include <stdexcept>
 
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/script.hpp"
 #include "io/sources.hpp"
 #include "statedict/open.hpp"
+#include "tree/names.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::fuzz {
 namespace {

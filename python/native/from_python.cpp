@@ -4,10 +4,10 @@
 #include <map>
 #include <unordered_map>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 #include "trees.hpp"
 
 namespace statedict::python {

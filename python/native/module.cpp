@@ -10,13 +10,13 @@
 #include <chrono>
 #include <sstream>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/named_limits.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/named_limits.hpp"
+#include "base/text.hpp"
 #include "plan/select.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/save.hpp"
+#include "tree/subtree.hpp"
 #include "trees.hpp"
 
 namespace statedict::python {

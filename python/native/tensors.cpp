@@ -6,14 +6,14 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/slabs.hpp"
-#include "core/text.hpp"
-#include "core/tie_table.hpp"
+#include "base/slabs.hpp"
+#include "base/text.hpp"
 #include "plan/prepare.hpp"
 #include "plan/rules.hpp"
+#include "tensor/tie_table.hpp"
 #include "transfer/read.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::python {
 namespace {

@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/value.hpp"
 #include "transfer/transfer.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::python {
 

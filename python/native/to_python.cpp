@@ -2,10 +2,10 @@
 #include <array>
 #include <unordered_map>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/repr.hpp"
+#include "base/fail.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 #include "trees.hpp"
 
 namespace statedict::python {

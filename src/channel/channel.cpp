@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "channel/exchange.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
 #include "plan/describe.hpp"
 #include "plan/load.hpp"
 

@@ -4,8 +4,8 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "base/memory.hpp"
 #include "channel/exchange.hpp"
-#include "core/memory.hpp"
 #include "snapshot/pack.hpp"
 
 namespace statedict::detail {

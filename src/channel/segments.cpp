@@ -11,8 +11,8 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace statedict::detail {
 namespace {

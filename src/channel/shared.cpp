@@ -14,14 +14,14 @@
 #include <map>
 #include <thread>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
 #include "channel/forks.hpp"
 #include "channel/openings.hpp"
 #include "channel/readings.hpp"
 #include "channel/segments.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
 #include "io/bytes.hpp"
 #include "snapshot/outline.hpp"
 

@@ -7,9 +7,9 @@
 #include <numeric>
 #include <set>
 
-#include "core/dtype.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

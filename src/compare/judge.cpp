@@ -5,11 +5,11 @@
 #include <map>
 #include <mutex>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

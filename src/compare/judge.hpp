@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "compare/tally.hpp"
-#include "core/value.hpp"
 #include "statedict/compare.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

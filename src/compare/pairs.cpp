@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
+#include "base/fail.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -8,9 +8,9 @@
 #include <limits>
 #include <optional>
 
-#include "core/dtype.hpp"
-#include "core/repr.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/kernels/elements.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -5,16 +5,16 @@
 #include <limits>
 #include <map>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "compare/diagnose.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
 #include "plan/describe.hpp"
 #include "plan/suggest.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 #include "transfer/read.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace {

@@ -4,14 +4,14 @@
 #include <array>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
 #include "io/sources.hpp"
 #include "io/tar.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "formats/bundle.hpp"
 #include "formats/foreign.hpp"
 #include "formats/numpy/read.hpp"

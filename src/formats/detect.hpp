@@ -7,9 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "core/source.hpp"
-#include "core/value.hpp"
+#include "base/source.hpp"
 #include "io/zip.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

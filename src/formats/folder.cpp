@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/sharded.hpp"
 
 namespace statedict::detail {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/json.hpp"
 #include "io/tar.hpp"
 

@@ -4,15 +4,15 @@
 #include <new>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/detect.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/sharded.hpp"
 #include "io/sources.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace detail {

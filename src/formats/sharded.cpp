@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/name_index.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/name_index.hpp"
+#include "base/text.hpp"
 #include "formats/folder.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "io/file.hpp"
 #include "io/sources.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {

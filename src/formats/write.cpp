@@ -1,10 +1,10 @@
 #include "formats/write.hpp"
 
-#include "core/crc32.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <random>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/sharded.hpp"
 #include "formats/write_shards.hpp"

@@ -1,11 +1,11 @@
 #include "formats/write_shards.hpp"
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 

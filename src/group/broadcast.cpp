@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <array>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "group/inbox.hpp"
 #include "group/team.hpp"
 #include "plan/describe.hpp"
 #include "plan/load.hpp"
 #include "snapshot/outline.hpp"
+#include "tensor/views.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

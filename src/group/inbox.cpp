@@ -5,10 +5,10 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "core/dtype.hpp"
-#include "core/memory.hpp"
-#include "core/views.hpp"
+#include "base/memory.hpp"
 #include "plan/ties.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 #include "transfer/box.hpp"
 #include "transfer/read.hpp"
 

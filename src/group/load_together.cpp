@@ -3,11 +3,11 @@
 #include <deque>
 #include <unordered_set>
 
-#include "core/crc32.hpp"
-#include "core/views.hpp"
+#include "base/crc32.hpp"
 #include "group/team.hpp"
 #include "plan/load.hpp"
 #include "plan/rules.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

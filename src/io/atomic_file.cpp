@@ -10,8 +10,8 @@
 #include <random>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -15,10 +15,10 @@
 #include <optional>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/shape.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/sources.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "core/source.hpp"
+#include "base/source.hpp"
 
 namespace statedict::detail {
 

@@ -10,7 +10,7 @@
 #include <new>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {

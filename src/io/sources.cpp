@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "core/shape.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 namespace {

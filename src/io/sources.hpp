@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "core/source.hpp"
+#include "base/source.hpp"
 
 namespace statedict::detail {
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {

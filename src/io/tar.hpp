@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/source.hpp"
+#include "base/source.hpp"
 
 namespace statedict::detail {
 

@@ -6,13 +6,13 @@
 #include <optional>
 #include <utility>
 
-#include "core/crc32.hpp"
-#include "core/fail.hpp"
-#include "core/shape.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/bytes.hpp"
 #include "io/inflate.hpp"
 #include "io/sources.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/arena.hpp"
-#include "core/name_index.hpp"
-#include "core/storage.hpp"
+#include "base/arena.hpp"
+#include "base/name_index.hpp"
+#include "tensor/storage.hpp"
 
 namespace statedict::detail {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "optimizer/layout.hpp"
 #include "statedict/optimizer_state.hpp"
 #include "statedict/snapshot.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
+#include "tree/names.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

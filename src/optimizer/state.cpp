@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "optimizer/layout.hpp"
 #include "plan/describe.hpp"
 #include "plan/fill.hpp"
 #include "plan/report.hpp"
 #include "statedict/optimizer_state.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 

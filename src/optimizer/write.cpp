@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "optimizer/layout.hpp"
 #include "statedict/optimizer_state.hpp"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/name_index.hpp"
+#include "base/name_index.hpp"
 #include "pickle/literals.hpp"
 
 namespace statedict::detail {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/value.hpp"
 #include "pickle/input.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/shape.hpp"
+#include "base/fail.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/source.hpp"
-#include "core/value.hpp"
+#include "base/source.hpp"
 #include "io/bytes.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "pickle/input.hpp"
 
 namespace statedict::detail {

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/bytes.hpp"
 
 namespace statedict::detail {

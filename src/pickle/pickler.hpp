@@ -9,8 +9,8 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "core/value.hpp"
 #include "pickle/opcodes.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -6,10 +6,10 @@
 #include <optional>
 #include <string_view>
 
-#include "core/shape.hpp"
 #include "io/bytes.hpp"
 #include "pickle/memo.hpp"
 #include "pickle/opcodes.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 

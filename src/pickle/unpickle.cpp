@@ -5,15 +5,15 @@
 #include <bit>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "pickle/builtins.hpp"
 #include "pickle/input.hpp"
 #include "pickle/literals.hpp"
 #include "pickle/memo.hpp"
 #include "pickle/opcodes.hpp"
 #include "pickle/scanner.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

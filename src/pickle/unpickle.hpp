@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/source.hpp"
-#include "core/value.hpp"
+#include "base/source.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

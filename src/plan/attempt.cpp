@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/pattern.hpp"
 #include "plan/prepare.hpp"
 #include "plan/rules.hpp"

@@ -4,14 +4,14 @@
 #include <cstring>
 #include <map>
 
-#include "core/device.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/long_list.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/long_list.hpp"
+#include "base/text.hpp"
 #include "plan/layouts.hpp"
+#include "tensor/device.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

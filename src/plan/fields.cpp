@@ -5,11 +5,11 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/long_list.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/long_list.hpp"
+#include "base/text.hpp"
 #include "statedict/fields.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 

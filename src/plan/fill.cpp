@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <list>
 
-#include "core/crc32.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/long_list.hpp"
-#include "core/slabs.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/long_list.hpp"
+#include "base/slabs.hpp"
+#include "base/text.hpp"
 #include "plan/report.hpp"
 #include "plan/ties.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/read.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace statedict::detail {
 

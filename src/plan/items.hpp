@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/name_index.hpp"
-#include "core/names.hpp"
+#include "base/name_index.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 

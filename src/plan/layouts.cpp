@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "core/lazy_tensor.hpp"
 #include "statedict/detail/field.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

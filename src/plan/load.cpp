@@ -1,11 +1,11 @@
 #include "plan/load.hpp"
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/attempt.hpp"
 #include "plan/fill.hpp"
 #include "plan/report.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 

@@ -1,10 +1,10 @@
 // Reads one tensor of a file, without a model.
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/suggest.hpp"
 #include "statedict/open.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace {

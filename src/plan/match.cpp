@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/pairing.hpp"
 #include "plan/ties.hpp"
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/ties.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

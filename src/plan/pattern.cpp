@@ -6,8 +6,8 @@
 #include <cctype>
 #include <optional>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <set>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/describe.hpp"
 #include "plan/pattern.hpp"
 #include "plan/rebuild.hpp"
 #include "plan/rules.hpp"
 #include "plan/select.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

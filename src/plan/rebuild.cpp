@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/internal.hpp"
-#include "core/plain.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "tree/plain.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ostream>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/suggest.hpp"
 
 namespace statedict {

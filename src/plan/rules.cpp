@@ -5,11 +5,11 @@
 #include <set>
 #include <unordered_set>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/pattern.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

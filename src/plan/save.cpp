@@ -4,12 +4,12 @@
 #include <array>
 #include <cctype>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/sharded.hpp"
 #include "formats/write_files.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

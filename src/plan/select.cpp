@@ -4,10 +4,10 @@
 #include <map>
 #include <unordered_set>
 
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "plan/pattern.hpp"
 #include "plan/rebuild.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "plan/wrappers.hpp"
 
 namespace statedict::detail {

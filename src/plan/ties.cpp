@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/device.hpp"
-#include "core/views.hpp"
+#include "tensor/device.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/rules.hpp"
 #include "plan/weight_norm.hpp"
+#include "tensor/views.hpp"
 #include "transfer/read.hpp"
 
 namespace statedict {

@@ -1,7 +1,7 @@
 // The weight that PyTorch's weight norm stands for: direction * magnitude / |direction|.
 #pragma once
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

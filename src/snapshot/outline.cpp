@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/plain.hpp"
-#include "core/repr.hpp"
+#include "base/fail.hpp"
 #include "io/sources.hpp"
 #include "pickle/pickler.hpp"
 #include "pickle/unpickle.hpp"
 #include "plan/prepare.hpp"
+#include "tree/plain.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -1,10 +1,10 @@
 #include "snapshot/pack.hpp"
 
-#include "core/clone.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/memory.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "transfer/transfer.hpp"
+#include "tree/clone.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/tie_table.hpp"
 #include "statedict/checkpoint.hpp"
+#include "tensor/tie_table.hpp"
 
 namespace statedict::detail {
 

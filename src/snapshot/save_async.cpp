@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "plan/save.hpp"
 #include "statedict/snapshot.hpp"
 

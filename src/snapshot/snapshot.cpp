@@ -1,10 +1,10 @@
 #include "statedict/snapshot.hpp"
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/memory.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "plan/describe.hpp"
 #include "snapshot/pack.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 

@@ -1,12 +1,12 @@
 // A soft update is a load in which each floating-point field is written with a blend.
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "plan/describe.hpp"
 #include "plan/load.hpp"
 #include "statedict/snapshot.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/blend.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -1,8 +1,8 @@
 #include "transfer/blend.hpp"
 
-#include "core/dtype.hpp"
-#include "core/memory.hpp"
-#include "core/views.hpp"
+#include "base/memory.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 #include "transfer/box.hpp"
 #include "transfer/kernels/average.hpp"
 

@@ -1,7 +1,7 @@
 // The weighted average of two tensors, computed piece by piece as it is read.
 #pragma once
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

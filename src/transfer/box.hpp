@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "core/shape.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 

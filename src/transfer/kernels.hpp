@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/crc32.hpp"
-#include "core/storage.hpp"
+#include "base/crc32.hpp"
+#include "tensor/storage.hpp"
 
 namespace statedict::detail {
 

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <ostream>
 
-#include "core/dtype.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 #include "transfer/read.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace detail {

@@ -1,8 +1,8 @@
 #include "transfer/read.hpp"
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace detail {

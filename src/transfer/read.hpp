@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/memory.hpp"
+#include "base/memory.hpp"
 
 namespace statedict::detail {
 

@@ -7,11 +7,11 @@
 #include <unordered_set>
 #include <variant>
 
-#include "core/device.hpp"
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/long_list.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/long_list.hpp"
+#include "base/text.hpp"
+#include "tensor/device.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/parallel.hpp"
 #include "transfer/upload.hpp"
 #include "transfer/worker.hpp"

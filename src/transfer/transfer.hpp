@@ -10,8 +10,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/lazy_tensor.hpp"
 #include "statedict/buffer.hpp"
+#include "tensor/lazy_tensor.hpp"
 #include "transfer/kernels.hpp"
 
 namespace statedict::detail {

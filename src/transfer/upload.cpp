@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/device.hpp"
-#include "core/views.hpp"
+#include "tensor/device.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 #include "transfer/worker.hpp"
 
 namespace statedict::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/device.hpp"
+#include "tensor/device.hpp"
 
 namespace statedict::detail {
 namespace {

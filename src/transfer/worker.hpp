@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 #include "transfer/box.hpp"
 #include "transfer/kernels.hpp"
 #include "transfer/ledger.hpp"

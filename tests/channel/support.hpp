@@ -5,8 +5,8 @@
 #include <random>
 #include <string>
 
-#include "core/internal.hpp"
 #include "support/tensors.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::test {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <thread>
 
-#include "core/arena.hpp"
-#include "core/slabs.hpp"
-#include "core/small_vector.hpp"
+#include "base/arena.hpp"
+#include "base/slabs.hpp"
+#include "base/small_vector.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -7,11 +7,11 @@
 
 #include <algorithm>
 
-#include "core/internal.hpp"
 #include "io/bytes.hpp"
 #include "summary.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <sstream>
 
-#include "core/crc32.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/text.hpp"
 #include "io/bytes.hpp"
 #include "statedict/open.hpp"
 #include "support/files.hpp"

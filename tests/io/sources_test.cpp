@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "core/crc32.hpp"
+#include "base/crc32.hpp"
 #include "io/bytes.hpp"
 #include "io/file.hpp"
 #include "io/inflate.hpp"

@@ -3,12 +3,12 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "core/repr.hpp"
 #include "io/file.hpp"
 #include "io/sources.hpp"
 #include "pickle/scanner.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

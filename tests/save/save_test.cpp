@@ -8,15 +8,15 @@
 #include <random>
 #include <sstream>
 
-#include "core/dtype.hpp"
-#include "core/internal.hpp"
-#include "core/repr.hpp"
 #include "formats/numpy/dtypes.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::test {
 namespace {

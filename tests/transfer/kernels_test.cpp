@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "core/dtype.hpp"
 #include "support/files.hpp"
+#include "tensor/dtype.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -8,13 +8,13 @@
 #include <numeric>
 #include <random>
 
-#include "core/crc32.hpp"
-#include "core/internal.hpp"
-#include "core/views.hpp"
+#include "base/crc32.hpp"
 #include "support/errors.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
+#include "tensor/views.hpp"
 #include "transfer/read.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

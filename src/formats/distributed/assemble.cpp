@@ -4,9 +4,9 @@
 #include <random>
 #include <tuple>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

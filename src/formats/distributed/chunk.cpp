@@ -2,9 +2,9 @@
 
 #include <mutex>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

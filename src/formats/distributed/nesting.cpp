@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/arguments.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {

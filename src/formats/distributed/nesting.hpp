@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/value.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/chunk.hpp"
 #include "formats/distributed/nesting.hpp"
@@ -13,6 +12,7 @@
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {

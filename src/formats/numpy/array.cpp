@@ -5,13 +5,13 @@
 #include <cstring>
 #include <limits>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/numpy/dtypes.hpp"
 #include "io/bytes.hpp"
 #include "pickle/input.hpp"
 #include "pickle/literals.hpp"
+#include "tensor/dtype.hpp"
 
 namespace statedict::detail {
 namespace {

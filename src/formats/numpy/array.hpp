@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/value.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -1,14 +1,14 @@
 // Writes .npy, version 1, and .npz: a zip archive of one .npy for each tensor.
 #include "formats/write.hpp"
 
-#include "core/crc32.hpp"
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/numpy/dtypes.hpp"
 #include "io/bytes.hpp"
 #include "io/zip_writer.hpp"
+#include "tree/names.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

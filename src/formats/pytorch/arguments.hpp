@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "core/value.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <vector>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

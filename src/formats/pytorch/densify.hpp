@@ -1,7 +1,7 @@
 // Computes the dense form of a sparse tensor, as PyTorch's `to_dense` does.
 #pragma once
 
-#include "core/lazy_tensor.hpp"
+#include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
 

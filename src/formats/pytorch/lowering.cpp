@@ -3,13 +3,13 @@
 #include <array>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/shortcut.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -9,11 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/value.hpp"
 #include "formats/pytorch/arguments.hpp"
 #include "formats/pytorch/storage_id.hpp"
 #include "pickle/input.hpp"
 #include "pickle/unpickle.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

@@ -3,9 +3,9 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/names.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {

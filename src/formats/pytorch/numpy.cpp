@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "core/views.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/numpy/array.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/bytes.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -2,12 +2,12 @@
 #include <cstring>
 #include <vector>
 
-#include "core/dtype.hpp"
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

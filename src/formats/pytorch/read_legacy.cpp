@@ -1,16 +1,16 @@
 #include <optional>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/name_index.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/name_index.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/bytes.hpp"
 #include "io/sources.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

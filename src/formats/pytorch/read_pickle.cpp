@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"
 #include "pickle/opcodes.hpp"

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <map>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
 #include "io/tar.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

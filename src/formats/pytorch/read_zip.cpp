@@ -2,8 +2,8 @@
 #include <map>
 #include <string>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/folder.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
+#include "base/fail.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/value.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

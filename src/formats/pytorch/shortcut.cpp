@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/dtype.hpp"
+#include "tensor/dtype.hpp"
 
 namespace statedict::detail {
 namespace {

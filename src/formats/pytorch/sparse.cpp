@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/fail.hpp"
-#include "core/repr.hpp"
+#include "base/fail.hpp"
 #include "formats/pytorch/densify.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

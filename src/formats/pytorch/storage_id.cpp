@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "formats/pytorch/arguments.hpp"
 
 namespace statedict::detail {

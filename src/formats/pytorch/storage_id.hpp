@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "core/value.hpp"
 #include "formats/pytorch/storage_types.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 

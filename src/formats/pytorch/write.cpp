@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/crc32.hpp"
-#include "core/internal.hpp"
-#include "core/tie_table.hpp"
-#include "core/views.hpp"
+#include "base/crc32.hpp"
 #include "formats/pytorch/storage_types.hpp"
 #include "io/zip_writer.hpp"
 #include "pickle/pickler.hpp"
+#include "tensor/tie_table.hpp"
+#include "tensor/views.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

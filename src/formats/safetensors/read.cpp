@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/long_list.hpp"
-#include "core/memory.hpp"
-#include "core/name_index.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/long_list.hpp"
+#include "base/memory.hpp"
+#include "base/name_index.hpp"
+#include "base/text.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
-#include "core/crc32.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -6,13 +6,13 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "core/name_index.hpp"
-#include "core/names.hpp"
-#include "core/plain.hpp"
-#include "core/repr.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/name_index.hpp"
+#include "base/text.hpp"
 #include "formats/safetensors/seal.hpp"
+#include "tree/names.hpp"
+#include "tree/plain.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {

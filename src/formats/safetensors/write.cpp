@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/internal.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "io/bytes.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {

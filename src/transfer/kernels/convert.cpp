@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/dtype.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
 #include "transfer/kernels/floats.hpp"
 #include "transfer/kernels/integers.hpp"

@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "core/dtype.hpp"
+#include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
 #include "transfer/kernels/elements.hpp"
 

@@ -1,0 +1,107 @@
+// A tensor that is described but not read: boxes of it, each a strided view of a storage.
+// Formats make these, views.hpp rearranges them without moving a byte, and transfer/ reads them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "statedict/error.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/storage.hpp"
+
+namespace statedict::detail {
+
+/// What must be done to stored elements to get their values.
+struct Encoding {
+  bool big_endian = false;
+  bool conjugated = false;
+  bool negated = false;
+
+  bool operator==(const Encoding&) const = default;
+  [[nodiscard]] bool plain() const { return *this == Encoding{}; }
+};
+
+/// One box of a tensor. It has at least one element, and lies within its storage.
+struct Piece {
+  StoragePtr storage;
+  DType dtype = DType::float32;  ///< As stored. Values are converted to the tensor's dtype.
+  Encoding encoding = {};
+  std::uint64_t offset = 0;  ///< Of the first element, in bytes.
+  Dims strides = {};         ///< In elements.
+  Shape origin = {};         ///< Where the box starts. Empty if it is the whole tensor.
+  Shape extents = {};        ///< Empty if it is the whole tensor.
+
+  bool operator==(const Piece&) const = default;
+};
+
+struct LazyTensor {
+  DType dtype = DType::float32;
+  Dims shape = {};  ///< Has passed `checked_numel`, unless `failure` is set.
+  /// They cover each element exactly once. Most tensors have one, and an empty tensor has none.
+  SmallVector<Piece, 1> pieces = {};
+  /// Why it cannot be read. Such a tensor is listed, and fails only when it is asked for.
+  std::optional<Error> failure = {};
+  /// The file of a tensor that has a `failure`, and so no pieces to tell it. `Tree` sets it.
+  std::shared_ptr<const std::string> failed_in = {};
+  /// The bytes that one operation on its checkpoint may produce; see `Limits::expanded_bytes`.
+  std::uint64_t expansion_limit = std::numeric_limits<std::uint64_t>::max();
+
+  /// Zero for a shape that overflows.
+  [[nodiscard]] std::int64_t numel() const { return checked_numel(shape).value_or(0); }
+  [[nodiscard]] std::uint64_t nbytes() const {
+    return static_cast<std::uint64_t>(numel()) * element_size(dtype);
+  }
+  /// Whether a storage of it can only be computed whole.
+  [[nodiscard]] bool reads_whole() const {
+    return std::ranges::any_of(pieces, [](const Piece& one) { return one.storage->reads_whole(); });
+  }
+  [[nodiscard]] bool is_stored() const {
+    return std::ranges::all_of(pieces, [](const Piece& one) { return one.storage->is_stored(); });
+  }
+  [[nodiscard]] Extents extents_of(const Piece& piece) const {
+    return piece.extents.empty() ? Extents(shape) : piece.extents;
+  }
+};
+
+using TensorPtr = std::shared_ptr<const LazyTensor>;
+
+/// A view of `storage` that starts `offset` bytes in. Every argument may come from a file: what
+/// does not add up, such as a storage that is too short, becomes the tensor's `failure`.
+LazyTensor strided_tensor(StoragePtr storage, DType dtype, Dims shape, Dims strides,
+                          std::uint64_t offset = 0, Encoding encoding = {});
+/// The same, for a row-major view.
+LazyTensor dense_tensor(StoragePtr storage, DType dtype, Dims shape, std::uint64_t offset = 0,
+                        Encoding encoding = {});
+/// `reason` continues a message that starts with the tensor's name.
+LazyTensor unreadable_tensor(DType dtype, Dims shape, ErrorKind kind, const std::string& reason);
+
+/// Describes memory that the caller keeps alive. Throws for a bad shape or strides.
+LazyTensor lazy_tensor(const Buffer& buffer);
+/// Describes the view's values, and keeps them alive.
+LazyTensor lazy_tensor(const TensorView& view);
+
+/// Whether two tensors are the same view of the same storages.
+bool are_tied(const LazyTensor& a, const LazyTensor& b);
+/// Equal for tied tensors.
+std::size_t tie_hash(const LazyTensor& tensor);
+
+/// The file that a tensor lies in, for messages. Empty if there is none.
+std::string file_of(const LazyTensor& tensor);
+
+/// Admits the tensors of one operation, before any memory is allocated for them.
+class ReadBudget {
+ public:
+  /// Throws the tensor's failure, or `ErrorKind::limit` once the total passes the expansion limit.
+  void admit(std::string_view name, const LazyTensor& tensor);
+
+ private:
+  std::uint64_t total_ = 0;
+  std::uint64_t limit_ = 0;
+};
+
+}  // namespace statedict::detail

@@ -1,0 +1,55 @@
+#include "tensor/shape.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace statedict::detail {
+
+std::optional<std::int64_t> checked_span(Extents shape, Extents strides) {
+  if (shape.size() != strides.size()) return std::nullopt;
+  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  std::int64_t span = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 0 || strides[axis] < 0) return std::nullopt;
+    const auto reach = checked_multiply(shape[axis] - 1, strides[axis]);
+    if (!reach || *reach > kMaxElements - span) return std::nullopt;
+    span += *reach;
+  }
+  return span;
+}
+
+Dims row_major_strides(Extents shape) {
+  Dims strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+bool is_row_major(Extents shape, Extents strides) {
+  if (numel(shape) == 0) return true;
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != stride) return false;
+    stride *= shape[axis];
+  }
+  return true;
+}
+
+Dims validated_strides(Extents shape, Extents strides) {
+  if (!checked_numel(shape)) {
+    fail(ErrorKind::invalid_argument, "the shape {} is negative or too large", shape_text(shape));
+  }
+  if (strides.empty()) return row_major_strides(shape);
+  if (!checked_span(shape, strides)) {
+    fail(ErrorKind::invalid_argument, "the strides {} are negative or do not suit the shape {}",
+         shape_text(strides), shape_text(shape));
+  }
+  return Dims(strides);
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,74 @@
+// Checked arithmetic on sizes, shapes and strides. Anything from a file goes through it once.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "base/small_vector.hpp"
+#include "statedict/tensor.hpp"
+
+namespace statedict::detail {
+
+/// A tensor of higher rank is listed but cannot be read.
+inline constexpr std::size_t kMaxRank = 64;
+
+/// The widest element has 16 bytes.
+inline constexpr std::int64_t kMaxElements = std::numeric_limits<std::int64_t>::max() / 16;
+
+using Extents = std::span<const std::int64_t>;
+/// A shape or strides that allocate nothing, up to the rank of a convolution's weight.
+using Dims = SmallVector<std::int64_t, 4>;
+
+template <class T>
+std::optional<T> checked_add(T a, T b) {
+  T sum{};
+  return __builtin_add_overflow(a, b, &sum) ? std::nullopt : std::optional<T>(sum);
+}
+
+template <class T>
+std::optional<T> checked_multiply(T a, T b) {
+  T product{};
+  return __builtin_mul_overflow(a, b, &product) ? std::nullopt : std::optional<T>(product);
+}
+
+/// Whether [offset, offset + length) lies within `size`.
+constexpr bool fits_within(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+  return offset <= size && length <= size - offset;
+}
+
+/// The number of elements of a shape that has passed `checked_numel`.
+inline std::int64_t numel(Extents shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t extent : shape) product *= extent;
+  return product;
+}
+
+/// The number of elements. Nullopt if an extent is negative, or if the extents that aren't zero
+/// would overflow as bytes of the widest dtype; a shape that passes is safe in plain arithmetic.
+inline std::optional<std::int64_t> checked_numel(Extents shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) return std::nullopt;
+    const auto next = checked_multiply(product, std::max<std::int64_t>(extent, 1));
+    if (!next || *next > kMaxElements) return std::nullopt;
+    product = *next;
+  }
+  return numel(shape);
+}
+
+/// Elements from the first to the last that a view touches, both included. Nullopt for negative
+/// strides, a different rank or overflow.
+std::optional<std::int64_t> checked_span(Extents shape, Extents strides);
+
+Dims row_major_strides(Extents shape);
+/// Strides of axes of extent 1 don't count, and an empty tensor is row-major.
+bool is_row_major(Extents shape, Extents strides);
+
+/// Checks a caller's shape and strides, and returns the strides, row-major if there are none.
+/// Throws `ErrorKind::invalid_argument`.
+Dims validated_strides(Extents shape, Extents strides);
+
+}  // namespace statedict::detail

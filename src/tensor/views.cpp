@@ -1,0 +1,229 @@
+#include "tensor/views.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "tensor/dtype.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// The row-major bytes of another tensor, produced piecemeal.
+class FlattenedStorage final : public Storage {
+ public:
+  explicit FlattenedStorage(LazyTensor tensor)
+      : Storage(tensor.nbytes()), tensor_(std::move(tensor)) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
+    const std::size_t size = element_size(tensor_.dtype);
+    context.read_into(tensor_, static_cast<std::int64_t>(offset / size),
+                      static_cast<std::int64_t>(out.size() / size), tensor_.dtype, out.data());
+  }
+
+ private:
+  LazyTensor tensor_;
+};
+
+class ComputedStorage final : public Storage {
+ public:
+  ComputedStorage(std::uint64_t size, std::function<void(void*, ReadContext&)> fill)
+      : Storage(size), fill_(std::move(fill)) {}
+
+  void read(std::uint64_t, std::span<std::byte> out, ReadContext& context) const override {
+    fill_(out.data(), context);
+  }
+  [[nodiscard]] bool reads_whole() const override { return true; }
+
+ private:
+  std::function<void(void*, ReadContext&)> fill_;
+};
+
+void expect_readable(const LazyTensor& tensor) {
+  if (tensor.failure) throw Error(*tensor.failure);
+}
+
+// The same values in `shape`, as one row-major piece of the tensor's own dtype.
+LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
+  LazyTensor result =
+      dense_tensor(std::make_shared<FlattenedStorage>(tensor), tensor.dtype, std::move(shape));
+  result.expansion_limit = tensor.expansion_limit;
+  return result;
+}
+
+Shape reordered(const Shape& values, Extents order) {
+  Shape result(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) result[i] = values[order[i]];
+  return result;
+}
+
+// `order` with no negative axis, once it is known to name each of `rank` axes once.
+Shape resolved_order(Extents order, std::size_t rank) {
+  Shape resolved(order.begin(), order.end());
+  for (std::int64_t& axis : resolved) axis += axis < 0 ? static_cast<std::int64_t>(rank) : 0;
+  Shape identity(rank);
+  std::iota(identity.begin(), identity.end(), 0);
+  if (!std::ranges::is_permutation(resolved, identity)) {
+    fail(ErrorKind::mismatch, "{} is not an order for {} axes", shape_text(order), rank);
+  }
+  return resolved;
+}
+
+std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
+  return value <= 0 ? 0 : (value - 1) / divisor + 1;
+}
+
+}  // namespace
+
+std::size_t resolve_axis(const LazyTensor& tensor, std::int64_t axis) {
+  expect_readable(tensor);
+  const auto rank = static_cast<std::int64_t>(tensor.shape.size());
+  if (axis < -rank || axis >= rank) {
+    fail(ErrorKind::mismatch, "the shape {} has no axis {}", shape_text(tensor.shape), axis);
+  }
+  return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
+LazyTensor permute(const LazyTensor& tensor, Extents order) {
+  expect_readable(tensor);
+  const Shape axes = resolved_order(order, tensor.shape.size());
+  LazyTensor result = tensor;
+  result.shape = reordered(tensor.shape, axes);
+  for (Piece& piece : result.pieces) {
+    piece.strides = reordered(piece.strides, axes);
+    piece.origin = reordered(piece.origin, axes);
+    piece.extents = reordered(piece.extents, axes);
+  }
+  return result;
+}
+
+LazyTensor transpose(const LazyTensor& tensor, std::int64_t axis0, std::int64_t axis1) {
+  Shape order(tensor.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const std::size_t first = resolve_axis(tensor, axis0);
+  const std::size_t second = resolve_axis(tensor, axis1);
+  std::swap(order[first], order[second]);
+  return permute(tensor, order);
+}
+
+Shape inverse_order(Extents order) {
+  const Shape axes = resolved_order(order, order.size());
+  Shape inverse(axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<std::int64_t>(i);
+  return inverse;
+}
+
+LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin, std::int64_t end,
+                 std::int64_t step) {
+  const std::size_t at = resolve_axis(tensor, axis);
+  const std::int64_t extent = tensor.shape[at];
+  const std::int64_t first = begin < 0 ? begin + extent : begin;
+  const std::int64_t last = end < 0 ? end + extent : end;
+  if (first < 0 || first > last || last > extent || step < 1) {
+    fail(ErrorKind::mismatch, "axis {} of {} has no slice {}:{}:{}", axis, shape_text(tensor.shape),
+         begin, end, step);
+  }
+  LazyTensor result{
+      .dtype = tensor.dtype, .shape = tensor.shape, .expansion_limit = tensor.expansion_limit};
+  result.shape[at] = divide_up(last - first, step);
+  for (Piece piece : tensor.pieces) {
+    // The result's indices [low, high) fall into this piece.
+    const std::int64_t origin = piece.origin.empty() ? 0 : piece.origin[at];
+    const std::int64_t low = divide_up(origin - first, step);
+    const std::int64_t high =
+        std::min(result.shape[at], divide_up(origin + tensor.extents_of(piece)[at] - first, step));
+    if (low >= high) continue;
+    piece.offset += static_cast<std::uint64_t>((first + low * step - origin) * piece.strides[at]) *
+                    element_size(piece.dtype);
+    piece.strides[at] = high - low > 1 ? piece.strides[at] * step : 0;
+    if (!piece.origin.empty()) {
+      piece.origin[at] = low;
+      piece.extents[at] = high - low;
+    }
+    result.pieces.push_back(std::move(piece));
+  }
+  return result;
+}
+
+LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
+  expect_readable(tensor);
+  const Dims asked = shape;
+  if (const auto free = std::ranges::find(shape, -1); free != shape.end()) {
+    *free = 1;
+    const std::int64_t rest = checked_numel(shape).value_or(0);
+    *free = rest > 0 ? tensor.numel() / rest : -1;
+  }
+  if (checked_numel(shape) != tensor.numel() || shape.size() > kMaxRank) {
+    fail(ErrorKind::mismatch, "{} cannot be reshaped to {}", shape_text(tensor.shape),
+         shape_text(asked));
+  }
+  if (shape == tensor.shape) return tensor;
+  if (tensor.pieces.size() != 1 || !is_row_major(tensor.shape, tensor.pieces[0].strides)) {
+    return flattened(tensor, std::move(shape));
+  }
+  LazyTensor result = tensor;
+  Piece& piece = result.pieces[0];
+  piece.strides = row_major_strides(shape);
+  piece.origin = piece.extents = {};
+  result.shape = std::move(shape);
+  return result;
+}
+
+LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis) {
+  const LazyTensor& first = *parts.front();
+  const std::size_t at = resolve_axis(first, axis);
+  LazyTensor result{
+      .dtype = first.dtype, .shape = first.shape, .expansion_limit = first.expansion_limit};
+  Shape origin(first.shape.size());
+  for (const TensorPtr& part : parts) {
+    expect_readable(*part);
+    Shape aligned = part->shape;
+    if (aligned.size() > at) aligned[at] = first.shape[at];
+    if (aligned != first.shape || part->dtype != first.dtype) {
+      fail(ErrorKind::mismatch, "{} {} and {} {} cannot be joined along axis {}",
+           to_string(first.dtype), shape_text(first.shape), to_string(part->dtype),
+           shape_text(part->shape), axis);
+    }
+    place(result, *part, origin);
+    origin[at] += part->shape[at];
+    result.shape[at] = origin[at];
+    if (!checked_numel(result.shape)) fail(ErrorKind::limit, "the joined tensor is too large");
+  }
+  return result;
+}
+
+void place(LazyTensor& whole, const LazyTensor& part, Extents origin) {
+  for (Piece piece : part.pieces) {
+    if (piece.extents.empty()) piece.extents = part.shape;
+    piece.origin.resize(origin.size());
+    for (std::size_t axis = 0; axis < origin.size(); ++axis) piece.origin[axis] += origin[axis];
+    whole.pieces.push_back(std::move(piece));
+  }
+}
+
+LazyTensor cast(const LazyTensor& tensor, DType dtype) {
+  expect_readable(tensor);
+  if (dtype == tensor.dtype) return tensor;
+  if (!is_convertible(tensor.dtype, dtype)) {
+    fail(ErrorKind::mismatch, "{} does not convert to {}", to_string(tensor.dtype),
+         to_string(dtype));
+  }
+  // A piece has room for one rounding, so an earlier cast moves into a storage.
+  const bool rounded = std::ranges::any_of(
+      tensor.pieces, [&](const Piece& piece) { return piece.dtype != tensor.dtype; });
+  LazyTensor result = rounded ? flattened(tensor, tensor.shape) : tensor;
+  result.dtype = dtype;
+  return result;
+}
+
+LazyTensor computed_tensor(DType dtype, Dims shape,
+                           std::function<void(void* out, ReadContext& context)> fill) {
+  const std::uint64_t bytes =
+      static_cast<std::uint64_t>(checked_numel(shape).value_or(0)) * element_size(dtype);
+  return dense_tensor(std::make_shared<ComputedStorage>(bytes, std::move(fill)), dtype,
+                      std::move(shape));
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,39 @@
+// Rearranges lazy tensors without moving a byte. Axes may be negative, as in Python. A request that
+// does not suit the tensor throws `ErrorKind::mismatch`, and an unreadable tensor its failure.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "tensor/lazy_tensor.hpp"
+
+namespace statedict::detail {
+
+/// Axis `i` of the result is axis `order[i]` of `tensor`.
+LazyTensor permute(const LazyTensor& tensor, Extents order);
+LazyTensor transpose(const LazyTensor& tensor, std::int64_t axis0, std::int64_t axis1);
+/// The order that undoes `order`.
+Shape inverse_order(Extents order);
+
+/// Keeps [begin, end) of `axis`, every `step`th. Negative bounds count from the end.
+LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin, std::int64_t end,
+                 std::int64_t step = 1);
+/// One extent may be -1.
+LazyTensor reshape(const LazyTensor& tensor, Dims shape);
+LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis);
+/// Rounds the values to `dtype`, whatever they are converted to afterwards.
+LazyTensor cast(const LazyTensor& tensor, DType dtype);
+
+/// Adds `part` as the box of `whole` that starts at `origin`. The caller has checked that it fits,
+/// and sees to it that the boxes cover `whole` exactly once.
+void place(LazyTensor& whole, const LazyTensor& part, Extents origin);
+
+/// A row-major tensor whose values `fill` writes, all at once, whenever it is read.
+LazyTensor computed_tensor(DType dtype, Dims shape,
+                           std::function<void(void* out, ReadContext& context)> fill);
+
+/// `axis` as an index into `tensor.shape`.
+std::size_t resolve_axis(const LazyTensor& tensor, std::int64_t axis);
+
+}  // namespace statedict::detail

@@ -1,0 +1,135 @@
+#include "tree/value.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace statedict::detail {
+namespace {
+
+constexpr std::uint64_t kExpansionFactor = 1000;
+
+// Pickle gives a value from 2^63 to 2^64 - 1 a ninth byte, of zero, for its sign.
+std::optional<std::uint64_t> as_unsigned(const Value& number) {
+  if (const auto* flag = number.get<bool>()) return *flag;
+  if (const auto* small = number.get<std::int64_t>(); small != nullptr && *small >= 0)
+    return *small;
+  const auto* big = number.get<BigInteger>();
+  if (big == nullptr || big->bytes.size() != 9 || big->bytes.back() != 0) return std::nullopt;
+  std::uint64_t value = 0;
+  std::memcpy(&value, big->bytes.data(), sizeof value);
+  return value;
+}
+
+std::int64_t as_signed(const Value& number) {
+  return number.is<bool>() ? std::int64_t{*number.get<bool>()} : *number.get<std::int64_t>();
+}
+
+double as_double(const Value& number) {
+  if (const auto* real = number.get<double>()) return *real;
+  const auto* big = number.get<BigInteger>();
+  if (big == nullptr) return static_cast<double>(as_signed(number));
+  double value = !big->bytes.empty() && (big->bytes.back() & 0x80) != 0 ? -1 : 0;
+  // A list may name one huge integer many times, so stop once nothing can change the result.
+  for (auto byte = big->bytes.rbegin(); byte != big->bytes.rend() && !std::isinf(value); ++byte) {
+    value = value * 256 + static_cast<unsigned char>(*byte);
+  }
+  return value;
+}
+
+using Numbers = std::span<const Value* const>;
+
+template <class T, class Convert>
+TensorPtr pack(Numbers numbers, Shape shape, Convert convert) {
+  Tensor tensor(dtype_of<T>, std::move(shape));
+  std::ranges::transform(numbers, tensor.values<T>().begin(),
+                         [&](const Value* number) { return static_cast<T>(convert(*number)); });
+  return std::make_shared<LazyTensor>(lazy_tensor(TensorView(std::move(tensor))));
+}
+
+TensorPtr pack(Numbers numbers, const Shape& shape) {
+  const auto all = [&](auto test) { return std::ranges::all_of(numbers, test); };
+  if (all([](const Value* n) { return n->is<bool>(); })) {
+    return pack<bool>(numbers, shape, as_signed);
+  }
+  if (all([](const Value* n) { return n->is<bool>() || n->is<std::int64_t>(); })) {
+    return pack<std::int64_t>(numbers, shape, as_signed);
+  }
+  if (all([](const Value* n) { return as_unsigned(*n).has_value(); })) {
+    return pack<std::uint64_t>(numbers, shape, [](const Value& n) { return *as_unsigned(n); });
+  }
+  return pack<double>(numbers, shape, as_double);
+}
+
+}  // namespace
+
+std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& other) {
+  auto tree = std::make_shared<Tree>();
+  tree->format = other->format;
+  tree->name = other->name;
+  tree->limits = other->limits;
+  tree->metadata = other->metadata;
+  tree->callables = other->callables;
+  tree->keep_alive(other);
+  return tree;
+}
+
+TensorPtr Tree::share(LazyTensor&& tensor) {
+  if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
+  reserve_more(tensors_, 1);
+  return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
+}
+
+void Tree::graft(std::shared_ptr<const Tree> other) {
+  for (const auto member : {&Limits::depth, &Limits::names, &Limits::name_bytes, &Limits::visits}) {
+    limits.*member = std::max(limits.*member, other->limits.*member);
+  }
+  keep_alive(std::move(other));
+}
+
+void Tree::clear() {
+  for (Value* const value : values_) std::destroy_at(value);
+  values_.clear();
+}
+
+void Tree::limit_expansion(std::uint64_t stored_bytes) {
+  const std::uint64_t limit =
+      std::max(limits.expanded_bytes, checked_multiply(stored_bytes, kExpansionFactor)
+                                          .value_or(std::numeric_limits<std::uint64_t>::max()));
+  for (const auto& tensor : tensors_) tensor->expansion_limit = limit;
+}
+
+const Value* find_item(const Value* dict, std::string_view key) {
+  const Dict* const items = dict == nullptr ? nullptr : dict->get<Dict>();
+  if (items == nullptr) return nullptr;
+  for (const auto& [name, value] : items->items) {
+    const auto* text = name->get<std::string>();
+    if (text != nullptr && *text == key) return value;
+  }
+  return nullptr;
+}
+
+bool is_number(const Value& value) {
+  return value.is<bool>() || value.is<std::int64_t>() || value.is<double>() ||
+         value.is<BigInteger>();
+}
+
+bool is_number_list(const Value& value) {
+  const auto* list = value.get<Sequence>();
+  return list != nullptr &&
+         std::ranges::all_of(list->items, [](const Value* item) { return is_number(*item); });
+}
+
+TensorPtr as_tensor(const Value& value) {
+  if (const auto* node = value.get<TensorValue>()) return node->tensor;
+  if (is_number(value)) {
+    const Value* const number = &value;
+    return pack({&number, 1}, {});
+  }
+  if (!is_number_list(value)) return nullptr;
+  const std::vector<const Value*>& items = value.get<Sequence>()->items;
+  return pack(items, {static_cast<std::int64_t>(items.size())});
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,169 @@
+// The tree behind a `Checkpoint`: Python's data model as inert values. Values may be shared and may
+// form cycles, so they live in their `Tree`'s arena and point at each other without owning.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/arena.hpp"
+#include "base/long_list.hpp"
+#include "statedict/limits.hpp"
+#include "tensor/lazy_tensor.hpp"
+
+namespace statedict::detail {
+
+struct Value;
+
+struct None {};
+
+/// An integer outside int64, as two's complement bytes, least significant first.
+struct BigInteger {
+  std::string bytes;
+};
+
+struct Bytes {
+  std::string data;
+};
+
+struct Sequence {
+  enum class Type : std::uint8_t { list, tuple, set };
+  Type type = Type::list;
+  std::vector<const Value*> items = {};
+};
+
+struct Dict {
+  using Item = std::pair<const Value*, const Value*>;
+  std::vector<Item> items = {};  ///< Key and value, in file order.
+  /// The `_metadata` attribute of a `state_dict()`. It is no item and has no name.
+  const Value* metadata = nullptr;
+  bool ordered = false;  ///< It was an `OrderedDict`.
+};
+
+/// A reference to a class or function, which is never looked up.
+struct Global {
+  std::string name;  ///< "module.qualified_name"
+};
+
+/// An instance of a class that we do not know, or the result of a call that we never make.
+struct Object {
+  std::string class_name;  ///< "module.qualified_name"
+  std::vector<const Value*> arguments = {};
+  std::vector<Dict::Item> keywords = {};
+  const Value* state = nullptr;             ///< What `__setstate__` would be given.
+  std::vector<const Value*> elements = {};  ///< Appended, as to a list's subclass.
+  std::vector<Dict::Item> items = {};       ///< Set, as in a dict's subclass.
+  /// Attributes that a path reaches but that get no names, such as the tensors of a module that its
+  /// `state_dict()` leaves out.
+  std::vector<Dict::Item> unlisted = {};
+};
+
+/// A tensor as a node of the tree.
+struct TensorValue {
+  TensorPtr tensor;
+  /// A dict of what a sparse or quantized tensor is stored as. A path reaches into it, but its
+  /// tensors are not entries of the checkpoint.
+  const Value* parts = nullptr;
+};
+
+struct Value {
+  /// `std::string` is text. An object is boxed to keep the far more common kinds small.
+  std::variant<None, bool, std::int64_t, BigInteger, double, std::string, Bytes, Sequence, Dict,
+               Global, std::unique_ptr<Object>, TensorValue>
+      data;
+
+  /// The value as a `T`, which is one of the alternatives or `Object`; null if it is something
+  /// else.
+  template <class T>
+  [[nodiscard]] const T* get() const {
+    if constexpr (std::is_same_v<T, Object>) {
+      const auto* box = std::get_if<std::unique_ptr<Object>>(&data);
+      return box == nullptr ? nullptr : box->get();
+    } else {
+      return std::get_if<T>(&data);
+    }
+  }
+  template <class T>
+  [[nodiscard]] T* get() {
+    return const_cast<T*>(std::as_const(*this).get<T>());
+  }
+  template <class T>
+  [[nodiscard]] bool is() const {
+    return get<T>() != nullptr;
+  }
+};
+
+/// Owns values. One thread builds it; once it is in a `Checkpoint` it never changes.
+class Tree {
+ public:
+  std::string format;  ///< "pytorch", "safetensors", ...
+  std::string name;    ///< What messages call it, already printable: a path, mostly.
+  Limits limits;
+  /// Text pairs that a file carries beside its values, such as safetensors' `__metadata__`.
+  std::vector<std::pair<std::string, std::string>> metadata;
+  /// The classes and functions that the file's pickles name, used or not.
+  std::vector<std::string> callables;
+  /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
+  std::uint64_t copy_allowance = std::uint64_t{64} << 20;
+
+  Tree() = default;
+  Tree(const Tree&) = delete;
+  Tree& operator=(const Tree&) = delete;
+  ~Tree() { clear(); }
+
+  /// An empty tree with the members above of `other`, whose values it may point at.
+  static std::shared_ptr<Tree> derived_from(const std::shared_ptr<const Tree>& other);
+
+  template <class T>
+  Value* add(T data) {
+    if constexpr (std::is_same_v<T, Object>) {
+      return add(std::make_unique<Object>(std::move(data)));
+    } else if constexpr (std::is_same_v<T, LazyTensor>) {
+      return add(TensorValue{share(std::move(data))});
+    } else {
+      reserve_more(values_, 1);
+      return values_.emplace_back(new (value_memory_.allocate<Value>()) Value{std::move(data)});
+    }
+  }
+
+  /// Makes a tensor of this tree, for a value that already exists.
+  TensorPtr share(LazyTensor&& tensor);
+  /// Lets this tree's values point into another tree, or into other memory.
+  void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
+  /// Keeps a tree alive that becomes part of this one, and raises the limits to what admitted it.
+  void graft(std::shared_ptr<const Tree> other);
+  /// Bounds what this tree's tensors may expand to, given the size of the files they lie in.
+  void limit_expansion(std::uint64_t stored_bytes);
+
+  /// Where a reader may put the storages of this tree's tensors.
+  [[nodiscard]] Arena& arena() { return arena_; }
+
+  /// How many values it has.
+  [[nodiscard]] std::size_t size() const { return values_.size(); }
+  /// Destroys them all.
+  void clear();
+
+ private:
+  Arena arena_;
+  Arena value_memory_;  // Apart, because a tensor may outlive its tree.
+  LongList<Value*> values_;
+  LongList<std::shared_ptr<LazyTensor>> tensors_;
+  std::vector<std::shared_ptr<const void>> others_;
+};
+
+/// The value under a text key. Null if there is none, or if `dict` is null or no dict.
+const Value* find_item(const Value* dict, std::string_view key);
+
+/// A bool, an integer or a float.
+bool is_number(const Value& value);
+/// A list or tuple that holds numbers, and nothing else. An empty one counts.
+bool is_number_list(const Value& value);
+/// A number as a tensor of rank 0, or a list of numbers as one of rank 1: bool, int64, uint64 or
+/// float64, whichever holds them all. A tensor is itself, and anything else gives null.
+TensorPtr as_tensor(const Value& value);
+
+}  // namespace statedict::detail
