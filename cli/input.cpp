@@ -5,7 +5,7 @@
 #include "base/fail.hpp"
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
-#include "plan/select.hpp"
+#include "rules/select.hpp"
 #include "statedict/open.hpp"
 #include "tree/subtree.hpp"
 

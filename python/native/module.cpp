@@ -13,7 +13,7 @@
 #include "base/fail.hpp"
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
-#include "plan/select.hpp"
+#include "rules/select.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/save.hpp"
 #include "tree/subtree.hpp"

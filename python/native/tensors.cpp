@@ -8,8 +8,8 @@
 
 #include "base/slabs.hpp"
 #include "base/text.hpp"
-#include "plan/prepare.hpp"
-#include "plan/rules.hpp"
+#include "rules/rules.hpp"
+#include "save/prepare.hpp"
 #include "tensor/tie_table.hpp"
 #include "transfer/read.hpp"
 #include "tree/names.hpp"

@@ -5,8 +5,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "channel/exchange.hpp"
-#include "plan/describe.hpp"
-#include "plan/load.hpp"
+#include "load/load.hpp"
+#include "model/describe.hpp"
 
 namespace statedict {
 

@@ -4,7 +4,7 @@
 
 #include "compare/diagnose.hpp"
 #include "compare/pairs.hpp"
-#include "plan/describe.hpp"
+#include "model/describe.hpp"
 
 namespace statedict::detail {
 namespace {

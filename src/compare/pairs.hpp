@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compare/judge.hpp"
-#include "plan/select.hpp"
+#include "rules/select.hpp"
 
 namespace statedict::detail {
 

@@ -39,7 +39,7 @@ struct LayoutOptions {
   std::optional<std::string> shard_of = {};
 };
 
-/// `plain` has no objects and no cycles; see plan/prepare.hpp. Throws `ErrorKind::unsupported` for
+/// `plain` has no objects and no cycles; see save/prepare.hpp. Throws `ErrorKind::unsupported` for
 /// a tensor that the format cannot hold, and an unreadable tensor's failure.
 FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& options = {});
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "base/memory.hpp"
-#include "plan/ties.hpp"
+#include "load/ties.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 #include "transfer/box.hpp"

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/match.hpp"
+#include "load/match.hpp"
 
 namespace statedict::detail {
 

@@ -5,8 +5,8 @@
 
 #include "base/crc32.hpp"
 #include "group/team.hpp"
-#include "plan/load.hpp"
-#include "plan/rules.hpp"
+#include "load/load.hpp"
+#include "rules/rules.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {

@@ -5,10 +5,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "load/report.hpp"
+#include "load/wrappers.hpp"
 #include "optimizer/layout.hpp"
-#include "plan/pattern.hpp"
-#include "plan/report.hpp"
-#include "plan/wrappers.hpp"
+#include "rules/pattern.hpp"
 #include "statedict/optimizer_state.hpp"
 
 namespace statedict::detail {

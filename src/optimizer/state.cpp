@@ -5,10 +5,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "load/execute.hpp"
+#include "load/report.hpp"
+#include "model/describe.hpp"
 #include "optimizer/layout.hpp"
-#include "plan/describe.hpp"
-#include "plan/fill.hpp"
-#include "plan/report.hpp"
 #include "statedict/optimizer_state.hpp"
 #include "tree/subtree.hpp"
 

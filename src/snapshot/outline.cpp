@@ -6,7 +6,7 @@
 #include "io/sources.hpp"
 #include "pickle/pickler.hpp"
 #include "pickle/unpickle.hpp"
-#include "plan/prepare.hpp"
+#include "save/prepare.hpp"
 #include "tree/plain.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"

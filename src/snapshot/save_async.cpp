@@ -3,7 +3,7 @@
 #include <system_error>
 
 #include "base/fail.hpp"
-#include "plan/save.hpp"
+#include "save/save.hpp"
 #include "statedict/snapshot.hpp"
 
 namespace statedict::detail {

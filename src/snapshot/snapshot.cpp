@@ -2,7 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
-#include "plan/describe.hpp"
+#include "model/describe.hpp"
 #include "snapshot/pack.hpp"
 #include "tree/subtree.hpp"
 

@@ -1,11 +1,11 @@
 // A soft update is a load in which each floating-point field is written with a blend.
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "plan/describe.hpp"
-#include "plan/load.hpp"
+#include "load/load.hpp"
+#include "model/describe.hpp"
+#include "ops/blend.hpp"
 #include "statedict/snapshot.hpp"
 #include "tensor/dtype.hpp"
-#include "transfer/blend.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "plan/describe.hpp"
+#include "model/describe.hpp"
 #include "statedict/statedict.hpp"
 
 namespace statedict::test {

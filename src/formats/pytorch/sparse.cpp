@@ -2,9 +2,9 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "formats/pytorch/densify.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "ops/densify.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {

@@ -1,0 +1,162 @@
+#include "load/find_root.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "load/states.hpp"
+#include "load/wrappers.hpp"
+#include "rules/pattern.hpp"
+#include "rules/rules.hpp"
+#include "rules/select.hpp"
+#include "save/prepare.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// A field that is excluded by name is not wanted, whether or not the file has it. After a renaming
+// the patterns no longer speak of the model's names.
+void skip_excluded(Match& match, const LoadOptions& options) {
+  if (match.missing.empty() || selection_of(options).renames()) return;
+  const std::vector<Pattern> exclude(options.exclude.begin(), options.exclude.end());
+  std::erase_if(match.missing, [&](const Missing& field) {
+    const auto matches = [&](const Pattern& pattern) { return pattern.matches(field.name); };
+    if (std::ranges::none_of(exclude, matches)) return false;
+    match.skipped.push_back(field.name);
+    return true;
+  });
+}
+
+Attempt attempt(const Field& model, Items items, const LoadOptions& options,
+                std::size_t prefix_length = 0) {
+  Attempt result{.items = std::move(items)};
+  apply_selection(result.items, selection_of(options));
+  const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
+    return match(model, so_far, &type).owners;
+  };
+  result.idle_rules = apply_transforms(
+      result.items, options.transforms,
+      {.find_owners = find_owners, .transfer = {options.verify_checksums, options.threads}});
+  if (options.precision) {
+    apply_precision(result.items, *options.precision, std::not_fn(is_step_counter));
+  }
+  result.match = match(model, result.items);
+  locate_states(result.match, prefix_length, !options.remap.empty());
+  skip_excluded(result.match, options);
+  return result;
+}
+
+class Search {
+ public:
+  Search(const Field& model, const Names& names, const LoadOptions& options)
+      : model_(model), names_(names), options_(options) {}
+
+  std::optional<Attempt> run() {
+    // Skipping roots with too few values keeps the search linear. A transform may add names.
+    const Items nothing;
+    const Match bare = match(model_, nothing);
+    std::vector<const void*> memories;
+    for (const Missing& field : bare.missing) {
+      memories.push_back(field.footprint.address != nullptr ? field.footprint.address : &field);
+    }
+    std::ranges::sort(memories);
+    const auto needed =
+        static_cast<std::size_t>(std::unique(memories.begin(), memories.end()) - memories.begin());
+    const std::size_t least = options_.transforms.empty() ? needed : needed / kMostPartsPerTensor;
+
+    for (const Branch& branch : names_.branches) {
+      const bool is_root = branch.parent == kNoParent;
+      if (branch.last - branch.first < least || (!is_root && branch.value->is<Sequence>()))
+        continue;
+      try_root(branch);
+    }
+    // Shapes decide between roots that all have the names.
+    const auto fits = [](const Attempt& found) { return found.match.mismatches.empty(); };
+    if (std::ranges::any_of(found_, fits)) std::erase_if(found_, std::not_fn(fits));
+    if (found_.size() > 1) fail_ambiguous();
+    return found_.empty() ? std::nullopt : std::optional(std::move(found_[0]));
+  }
+
+ private:
+  static constexpr std::size_t kMostPartsPerTensor = 16;
+
+  void try_root(const Branch& branch) {
+    const std::span leaves =
+        std::span(names_.leaves).subspan(branch.first, branch.last - branch.first);
+    Items items = items_of(leaves, branch.prefix_length());
+    if (branch.parent != kNoParent && try_items(branch, items, false)) return;
+    for (const bool leading_module : {false, true}) {
+      bool changed = false;
+      for (Item& item : items) {
+        std::string name = without_wrappers(item.name, leading_module);
+        changed = changed || name != item.name;
+        item.rename(std::move(name));
+      }
+      if (changed && try_items(branch, items, true)) return;
+    }
+  }
+
+  bool try_items(const Branch& branch, const Items& items, bool unwrapped) {
+    Attempt candidate;
+    try {
+      if (unwrapped) expect_distinct_names(items);
+      candidate = attempt(model_, items, options_, branch.prefix_length());
+    } catch (const Error& error) {
+      // A rule that does not suit this root only rules the root out.
+      if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;
+      return false;
+    }
+    const Match& result = candidate.match;
+    if (!result.missing.empty() || (result.fills_nothing() && result.mismatches.empty()))
+      return false;
+    // A dict called "module" is reached both as a root and as a wrapper of its parent.
+    if (!found_.empty() && first_used(candidate) != nullptr &&
+        first_used(candidate) == first_used(found_.back())) {
+      return true;
+    }
+    candidate.root = &branch;
+    if (branch.parent != kNoParent) {
+      candidate.notes.push_back(fmt::format("found the model under '{}'", printable(branch.name)));
+    }
+    if (unwrapped) {
+      candidate.notes.emplace_back(
+          "dropped wrappers such as 'module' and '_orig_mod' from the names");
+    }
+    found_.push_back(std::move(candidate));
+    return true;
+  }
+
+  static const Leaf* first_used(const Attempt& candidate) {
+    const std::vector<bool>& used = candidate.match.used;
+    const auto first = std::ranges::find(used, true);
+    return first == used.end() ? nullptr : candidate.items[first - used.begin()].leaf;
+  }
+
+  [[noreturn]] void fail_ambiguous() const {
+    std::vector<std::string> roots;
+    for (const Attempt& found : found_) roots.push_back(fmt::format("'{}'", found.root->name));
+    fail(ErrorKind::mismatch, "each of {} holds the whole model; choose one with top_level_key",
+         list_text(roots));
+  }
+
+  const Field& model_;
+  const Names& names_;
+  const LoadOptions& options_;
+  std::vector<Attempt> found_;
+};
+
+}  // namespace
+
+Attempt plan_load(const Field& model, const Names& names, const LoadOptions& options) {
+  Attempt direct = attempt(model, items_of(names.leaves), options);
+  const Match& result = direct.match;
+  const bool fails = (!result.missing.empty() && !options.allow_partial) ||
+                     (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
+  const bool steered = options.top_level_key || !options.remap.empty() ||
+                       selection_of(options).filters() || is_leaf(held_kind(*model.type));
+  if (!fails || steered) return direct;
+  std::optional<Attempt> found = Search(model, names, options).run();
+  return found ? *std::move(found) : std::move(direct);
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,20 @@
+// Finds the fields of a model that stand for the same memory, so that one tensor fills them all.
+#pragma once
+
+#include "load/match.hpp"
+
+namespace statedict::detail {
+
+Footprint footprint_of(const Pairing& pairing);
+
+/// Gives pairings their twins, and moves the missing fields that another's tensor fills to `tied`.
+/// Formats that cannot tie tensors keep only one name of each.
+void find_ties(Match& match);
+
+/// The pairing's tensor with its axes in the order of the field's memory. Twins agree if these do.
+TensorPtr in_memory_order(const Pairing& pairing);
+
+/// Whether twins are known to agree without reading them.
+bool agree_unread(const Pairing& pairing, const Pairing& twin);
+
+}  // namespace statedict::detail

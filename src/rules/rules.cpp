@@ -1,0 +1,245 @@
+#include "rules/rules.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <unordered_set>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "rules/pattern.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// What a rule's field is called at its turn in a load: a later rename has yet to give it its name.
+std::string field_at_turn(const Rule& rule, std::span<const Transform> later) {
+  for (const Transform& transform : later) {
+    const Rule& other = Rule::of(transform);
+    if (other.type == Rule::Type::rename && *other.owner() == *rule.owner() &&
+        other.text() == rule.text()) {
+      return other.outputs[0];
+    }
+  }
+  return rule.text();
+}
+
+// A rule, bound to the names that it selects this time.
+class BoundRule {
+ public:
+  BoundRule(const Rule& rule, std::span<const Transform> later, const Items& items,
+            ItemIndex& index, const RuleContext& context)
+      : field_(rule.text()), names_(rule.others), by_origin_(context.saving) {
+    names_.insert(names_.end(), rule.outputs.begin(), rule.outputs.end());
+    if (rule.owner() == nullptr) {
+      pattern_.emplace(rule.text());
+      for (const std::string& name : names_) substitutions_.emplace_back(*pattern_, name);
+      return;
+    }
+    if (!context.saving && rule.type == Rule::Type::rename) {
+      std::swap(field_, names_[0]);
+    } else if (!context.saving) {
+      field_ = field_at_turn(rule, later);
+    }
+    const Owners owners = context.find_owners(*rule.owner(), items);
+    for (const std::string& owner : owners.names) {
+      std::string name = join_name(owner, field_);
+      if (!context.saving && rule.type != Rule::Type::rename && index.find(name) == nullptr) {
+        name = join_name(owner, rule.text());
+        if (rule.type == Rule::Type::ordinary && index.find(name) == nullptr)
+          absent_.push_back(name);
+      }
+      selected_.insert(std::move(name));
+    }
+    // A shared list of rules may name types that this model lacks, or fields that this file lacks.
+    harmless_ = owners.names.empty() ? owners.untyped.empty()
+                                     : std::ranges::count(owners.leaf_names, rule.text()) > 0;
+  }
+
+  // The fields that a load's rule is for, and that have no item yet.
+  [[nodiscard]] const std::vector<std::string>& absent() const { return absent_; }
+
+  // `origin` is the name in the model, by which a save goes even after a remap.
+  [[nodiscard]] bool matches(std::string_view name, std::string_view origin) const {
+    return pattern_ ? pattern_->matches(name) : selected_.contains(by_origin_ ? origin : name);
+  }
+
+  // The name of the rule's `index`th other input or output, for a name that it matches.
+  [[nodiscard]] std::string related(std::string_view name, std::size_t index) const {
+    if (pattern_) return substitutions_[index].apply(name);
+    const std::size_t keep =
+        name.ends_with(field_) ? name.size() - field_.size() : name.rfind('.') + 1;
+    return std::string(name.substr(0, keep)) + names_[index];
+  }
+
+  [[nodiscard]] bool may_match_nothing() const { return harmless_; }
+
+ private:
+  std::string field_;
+  std::vector<std::string> names_;
+  bool by_origin_;
+  std::optional<Pattern> pattern_;
+  std::vector<Substitution> substitutions_;
+  std::set<std::string, std::less<>> selected_;
+  std::vector<std::string> absent_;
+  bool harmless_ = false;
+};
+
+// One application of a rule.
+struct Application {
+  std::vector<std::string> others;
+  std::vector<std::string> outputs;
+};
+
+// For the magnitude of a weight norm, in either of PyTorch's spellings: its direction and weight.
+std::optional<Application> weight_norm_names(const std::string& name) {
+  if (name.ends_with("_g")) {
+    const std::string weight = name.substr(0, name.size() - 2);
+    return Application{{weight + "_v"}, {weight}};
+  }
+  constexpr std::string_view kHead = "parametrizations.";
+  constexpr std::string_view kTail = ".original0";
+  const std::size_t head = name.rfind(kHead);
+  if (!name.ends_with(kTail) || head == std::string::npos) return std::nullopt;
+  const std::string weight = name.substr(0, name.size() - kTail.size()).erase(head, kHead.size());
+  return Application{{name.substr(0, name.size() - 1) + '1'}, {weight}};
+}
+
+class Pass {
+ public:
+  Pass(const Rule& rule, std::span<const Transform> later, const Items& items,
+       const RuleContext& context)
+      : rule_(rule),
+        items_(items),
+        context_(context),
+        index_(items),
+        bound_(rule, later, items, index_, context) {}
+
+  // The new items, or nullopt if the rule matched nothing.
+  std::optional<Items> run() {
+    std::vector<std::pair<const Item*, Items>> results;
+    for (const Item& item : items_) {
+      if (consumed_.contains(&item)) continue;
+      if (const std::optional<Application> names = names_for(item)) {
+        results.emplace_back(&item, apply(item, *names));
+      }
+    }
+    if (results.empty()) return std::nullopt;
+    Items out;
+    auto result = results.begin();
+    for (const Item& item : items_) {
+      if (result != results.end() && result->first == &item) {
+        std::ranges::move((result++)->second, std::back_inserter(out));
+      } else if (!consumed_.contains(&item)) {
+        out.push_back(item);
+      }
+    }
+    return out;
+  }
+
+  [[nodiscard]] const BoundRule& bound() const { return bound_; }
+
+ private:
+  [[nodiscard]] std::optional<Application> names_for(const Item& item) {
+    if (!item.tensor && rule_.type != Rule::Type::rename) return std::nullopt;
+    if (rule_.type == Rule::Type::weight_norm) {
+      std::optional<Application> names = weight_norm_names(std::string(item.name));
+      const bool found = names && index_.find(names->others[0]) != nullptr &&
+                         bound_.matches(names->outputs[0], names->outputs[0]);
+      return found ? names : std::nullopt;
+    }
+    if (!bound_.matches(item.name, item.leaf->name)) return std::nullopt;
+    Application names;
+    for (std::size_t i = 0; i < rule_.others.size() + rule_.outputs.size(); ++i) {
+      (i < rule_.others.size() ? names.others : names.outputs)
+          .push_back(bound_.related(item.name, i));
+    }
+    if (names.outputs.empty()) names.outputs.emplace_back(item.name);
+    return names;
+  }
+
+  Items apply(const Item& item, const Application& names) {
+    std::vector<TensorPtr> inputs = {item.tensor};
+    bool selected = item.selected;
+    Items outputs;
+    try {
+      for (const std::string& name : names.others) {
+        const Item* const other = index_.find(name);
+        if (other == nullptr || !other->tensor) {
+          fail(ErrorKind::mismatch, "there is no tensor {} to go with it", printable(name));
+        }
+        consumed_.insert(other);
+        inputs.push_back(other->tensor);
+        selected = selected && other->selected;
+      }
+      // What is filtered out only needs its new names.
+      std::vector<LazyTensor> tensors;
+      if (selected && rule_.function)
+        tensors = rule_.function(item.name, inputs, context_.transfer);
+      for (std::size_t i = 0; i < names.outputs.size(); ++i) {
+        Item& output = outputs.emplace_back(item);
+        output.rename(names.outputs[i]);
+        output.selected = selected;
+        output.transformed = item.transformed || !tensors.empty();
+        if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
+      }
+    } catch (const Error& error) {
+      rethrow_in(fmt::format("{} of {}", rule_.verb, printable(item.name)), error);
+    }
+    return outputs;
+  }
+
+  const Rule& rule_;
+  const Items& items_;
+  const RuleContext& context_;
+  ItemIndex index_;
+  BoundRule bound_;
+  std::unordered_set<const Item*> consumed_;
+};
+
+}  // namespace
+
+std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
+                                          const RuleContext& context) {
+  std::vector<std::string> idle;
+  std::vector<std::pair<const Rule*, std::string>> passed_over;
+  for (std::size_t i = 0; i < transforms.size(); ++i) {
+    const Rule& rule = Rule::of(transforms[i]);
+    Pass pass(rule, transforms.subspan(i + 1), items, context);
+    for (const std::string& name : pass.bound().absent()) passed_over.emplace_back(&rule, name);
+    if (std::optional<Items> changed = pass.run()) {
+      items = *std::move(changed);
+      expect_distinct_names(items);
+    } else if (!pass.bound().may_match_nothing()) {
+      idle.push_back(fmt::format("{} of '{}'{} matches no tensor", rule.verb,
+                                 printable(rule.text()),
+                                 rule.owner() ? " in " + type_name(*rule.owner()) : ""));
+    }
+  }
+  ItemIndex index(items);
+  for (const auto& [rule, name] : passed_over) {
+    if (index.find(name) == nullptr) continue;
+    fail(ErrorKind::mismatch,
+         "{} of {} comes before the rule that makes that tensor; move it later", rule->verb,
+         printable(name));
+  }
+  return idle;
+}
+
+void apply_precision(Items& items, DType precision,
+                     const std::function<bool(const Item&)>& wanted) {
+  if (!is_floating(precision)) {
+    fail(ErrorKind::invalid_argument, "the precision must be a floating-point type, not {}",
+         to_string(precision));
+  }
+  for (Item& item : items) {
+    if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
+        wanted(item)) {
+      item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
+    }
+  }
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,56 @@
+// What a `Transform` holds, and the step of a plan that applies them.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include "model/fields.hpp"
+#include "rules/items.hpp"
+#include "statedict/transform.hpp"
+#include "transfer/transfer.hpp"
+
+namespace statedict::detail {
+
+/// The results of a rule for one selected tensor: one for each of the rule's `outputs`.
+using RuleFunction = std::function<std::vector<LazyTensor>(
+    std::string_view name, std::span<const TensorPtr> inputs, const TransferOptions& options)>;
+
+struct Rule {
+  enum class Type { ordinary, rename, weight_norm };
+
+  std::string verb;  ///< For messages.
+  Selector selector;
+  RuleFunction function = {};  ///< Null keeps the tensor as it is.
+  /// Further inputs and the names of the results, as replacements for what the selector matched.
+  /// With no outputs there is one result, under the same name.
+  std::vector<std::string> others = {};
+  std::vector<std::string> outputs = {};
+  Type type = Type::ordinary;
+
+  [[nodiscard]] const std::string& text() const { return selector.text_; }
+  [[nodiscard]] const std::type_info* owner() const { return selector.owner_; }
+
+  static Transform wrap(Rule rule) { return Transform(std::make_shared<Rule>(std::move(rule))); }
+  static const Rule& of(const Transform& transform) { return *transform.rule_; }
+};
+
+struct RuleContext {
+  /// Finds the model's structs of a type, given the items so far.
+  std::function<Owners(const std::type_info&, const Items&)> find_owners = {};
+  /// Whether the items come from the model, rather than go to it.
+  bool saving = false;
+  TransferOptions transfer = {};
+};
+
+/// Applies the transforms in order. Returns a sentence for each that could match nothing. Throws
+/// `ErrorKind::mismatch` for one that does not suit a tensor.
+std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
+                                          const RuleContext& context);
+
+/// Rounds the floating-point tensors that `wanted` accepts to `precision`.
+void apply_precision(Items& items, DType precision, const std::function<bool(const Item&)>& wanted);
+
+}  // namespace statedict::detail

@@ -1,0 +1,25 @@
+// Plans a save: it takes a model through the same steps as a load, and leaves only plain data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/fields.hpp"
+#include "rules/items.hpp"
+#include "statedict/save.hpp"
+
+namespace statedict::detail {
+
+/// A precision spares these: step 1001 is 1000 in bfloat16, and step 70000 infinite in float16.
+bool is_step_counter(const Item& item);
+
+/// The structs of each type that the transforms select by, named as below `top_level_key`.
+std::vector<Owners> owners_for(const Field& model, const SaveOptions& options);
+
+/// What `options` make of `model`, without objects or cycles, ready for formats/write.hpp. It
+/// points into the model. Adds to `notes` what was changed on the way. `owners`, if any, stand in
+/// for the model's own.
+Checkpoint prepare_save(const Field& model, const SaveOptions& options,
+                        std::vector<std::string>& notes, const std::vector<Owners>& owners = {});
+
+}  // namespace statedict::detail
