@@ -78,7 +78,7 @@ void warn(const SaveReport& report, std::string_view dtype) {
 
 int convert(const ConvertArguments& arguments) {
   SaveOptions options = save_options(arguments);
-  // The save selects, so that it can say which objects it lowers on the way.
+  // The save selects, so that it can say which objects become plain data.
   const Checkpoint checkpoint = open_input(
       arguments.file, {.limits = arguments.input.limits, .no_verify = arguments.input.no_verify});
   SaveReport report;

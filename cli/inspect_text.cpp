@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "callables.hpp"
-#include "outline.hpp"
+#include "name_tree.hpp"
 #include "table.hpp"
 #include "tree/subtree.hpp"
 
@@ -39,14 +39,14 @@ void add_statistics(Row& row, const Statistics& statistics) {
 class TreeRows {
  public:
   TreeRows(const Inventory& inventory, const TextOptions& options)
-      : inventory_(inventory), options_(options), outline_(inventory, options.fold) {
-    add_children(outline_.groups(outline_.root()), std::nullopt);
+      : inventory_(inventory), options_(options), names_(inventory, options.fold) {
+    add_children(names_.groups(names_.root()), std::nullopt);
   }
 
   [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
 
  private:
-  using Group = Outline::Group;
+  using Group = NameTree::Group;
 
   // The root's children have no `indent`, and no lines that lead to them.
   void add_children(std::vector<Group> groups, const std::optional<std::string>& indent) {
@@ -72,12 +72,12 @@ class TreeRows {
 
   void add_group(Group group, const std::string& lead, const std::string& indent) {
     // A chain of only children takes one line.
-    std::vector<Group> below = outline_.groups(*group.node);
+    std::vector<Group> below = names_.groups(*group.node);
     while (below.size() == 1 && group.node->class_name.empty()) {
       group = {below[0].node, group.label + "." + below[0].label, group.count * below[0].count};
-      below = outline_.groups(*group.node);
+      below = names_.groups(*group.node);
     }
-    const Outline::Node& node = *group.node;
+    const NameTree::Node& node = *group.node;
     std::string name = lead + group.label;
     if (group.count > 1) name += fmt::format(" ({} times)", group.count);
     Row& row = rows_.emplace_back(Row{{std::move(name), node.item ? Style::plain : Style::strong}});
@@ -112,7 +112,7 @@ class TreeRows {
 
   const Inventory& inventory_;
   TextOptions options_;
-  Outline outline_;
+  NameTree names_;
   std::vector<Row> rows_;
 };
 

@@ -69,25 +69,25 @@ Group describe_group(const Rule& rule, const optim::OptimizerParamGroup& own) {
   return group;
 }
 
-detail::OptimizerOutline outline_of(const Rule& rule, const optim::Optimizer& optimizer,
-                                    const torch::nn::Module* module) {
-  detail::OptimizerOutline outline;
-  outline.name = rule.name;
+detail::OptimizerSpec outline_of(const Rule& rule, const optim::Optimizer& optimizer,
+                                 const torch::nn::Module* module) {
+  detail::OptimizerSpec spec;
+  spec.name = rule.name;
   const auto options = optimizer.defaults().clone();
-  for (const Option& option : rule.options(*options)) outline.options.emplace_back(option.name);
+  for (const Option& option : rule.options(*options)) spec.options.emplace_back(option.name);
   const auto state = rule.new_state();
   const Members members = rule.members(*state, *options);
-  for (const Slot& slot : members.slots) outline.slots.emplace_back(slot.name);
-  outline.counts_steps = members.step != nullptr;
+  for (const Slot& slot : members.slots) spec.slots.emplace_back(slot.name);
+  spec.counts_steps = members.step != nullptr;
   for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
-    outline.group_sizes.push_back(group.params().size());
+    spec.group_sizes.push_back(group.params().size());
   }
-  if (module == nullptr) return outline;
+  if (module == nullptr) return spec;
   const auto names = names_of(parameters_of(optimizer), *module);
   for (std::size_t i = 0; i < names.size(); ++i) {
-    for (const std::string& name : names[i]) outline.positions.emplace(name, i);
+    for (const std::string& name : names[i]) spec.positions.emplace(name, i);
   }
-  return outline;
+  return spec;
 }
 
 void read_option(const Checkpoint& source, double& value) { value = source.as<double>(); }

@@ -120,7 +120,7 @@ class STATEDICT_API OptimizerState {
 namespace detail {
 
 /// An optimizer whose parameters and rule are given, as a bridge describes it.
-struct OptimizerOutline {
+struct OptimizerSpec {
   std::string name;
   std::vector<std::string> options;  ///< Each group must have them all.
   std::vector<std::string> slots;    ///< There may be no others.
@@ -134,8 +134,8 @@ struct OptimizerOutline {
 struct STATEDICT_API OptimizerCodec {
   /// Finds the state in `source` and copies it.
   static OptimizerState read(const Checkpoint& source, const LoadOptions& options);
-  /// Finds and checks the state, leaves it unread, and orders it as the outline's parameters.
-  static OptimizerState open(const Checkpoint& source, const OptimizerOutline& outline,
+  /// Finds and checks the state, leaves it unread, and orders it as the spec's parameters.
+  static OptimizerState open(const Checkpoint& source, const OptimizerSpec& spec,
                              const LoadOptions& options);
   static void place(const OptimizerState& state, std::string_view slot, const Field& fields,
                     const LoadOptions& options);

@@ -16,7 +16,7 @@ namespace {
 using namespace detail;
 using namespace nb::literals;
 
-// Knows Python's built-in types, and asks statedict/_lowering.py about all others.
+// Knows Python's built-in types, and asks statedict/_describe.py about all others.
 class Describer {
  public:
   Describer(Tree& tree, std::vector<nb::object>& owners) : tree_(tree), owners_(owners) {}
@@ -64,26 +64,26 @@ class Describer {
   // Returns `value`, or the root of a checkpoint that `object` stands for.
   const Value* fill(Value& value, nb::handle object) {
     if (fill_container(value, object)) return &value;
-    const nb::object lowered = lower(object);
-    owners_.push_back(lowered);
-    if (nb::isinstance<Checkpoint>(lowered)) {
-      const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(lowered));
+    const nb::object described = ask_python(object);
+    owners_.push_back(described);
+    if (nb::isinstance<Checkpoint>(described)) {
+      const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(described));
       tree_.graft(subtree.tree);
       if (depth_ == 1) tree_.metadata = subtree.tree->metadata;
       return subtree.root;
     }
-    if (nb::isinstance(lowered, memory_)) {
-      value.data = TensorValue{tree_.share(tensor(lowered))};
-    } else if (nb::isinstance(lowered, global_)) {
-      value.data = Global{text(lowered.attr("name"))};
-    } else if (nb::isinstance(lowered, object_)) {
-      const nb::object state = lowered.attr("state");
+    if (nb::isinstance(described, memory_)) {
+      value.data = TensorValue{tree_.share(tensor(described))};
+    } else if (nb::isinstance(described, global_)) {
+      value.data = Global{text(described.attr("name"))};
+    } else if (nb::isinstance(described, object_)) {
+      const nb::object state = described.attr("state");
       value.data = std::make_unique<Object>(
-          Object{text(lowered.attr("class_name")), elements(lowered.attr("args")),
-                 items(lowered.attr("kwargs")), state.is_none() ? nullptr : describe(state),
-                 elements(lowered.attr("elements")), items(lowered.attr("items"))});
-    } else if (!fill_container(value, lowered)) {
-      return describe(lowered);
+          Object{text(described.attr("class_name")), elements(described.attr("args")),
+                 items(described.attr("kwargs")), state.is_none() ? nullptr : describe(state),
+                 elements(described.attr("elements")), items(described.attr("items"))});
+    } else if (!fill_container(value, described)) {
+      return describe(described);
     }
     return &value;
   }
@@ -108,9 +108,9 @@ class Describer {
     return true;
   }
 
-  nb::object lower(nb::handle object) {
+  nb::object ask_python(nb::handle object) {
     try {
-      return lower_(object);
+      return describer_(object);
     } catch (const nb::python_error& error) {
       if (!error.matches(unsupported_)) throw;
       std::string name;
@@ -165,12 +165,12 @@ class Describer {
 
   Tree& tree_;
   std::vector<nb::object>& owners_;
-  nb::module_ lowering_ = nb::module_::import_("statedict._lowering");
-  nb::object lower_ = lowering_.attr("Lowering")();
-  nb::object memory_ = lowering_.attr("Memory");
-  nb::object unsupported_ = lowering_.attr("Unsupported");
-  nb::object global_ = lowering_.attr("Global");
-  nb::object object_ = lowering_.attr("Object");
+  nb::module_ module_ = nb::module_::import_("statedict._describe");
+  nb::object describer_ = module_.attr("Describer")();
+  nb::object memory_ = module_.attr("Memory");
+  nb::object unsupported_ = module_.attr("Unsupported");
+  nb::object global_ = module_.attr("Global");
+  nb::object object_ = module_.attr("Object");
   std::unordered_map<PyObject*, const Value*> made_;
   std::map<std::pair<std::uintptr_t, std::uint64_t>, StoragePtr> storages_;
   std::vector<const Value*> path_;  // The keys that lead here.

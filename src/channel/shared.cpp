@@ -19,9 +19,9 @@
 #include "channel/control.hpp"
 #include "channel/exchange.hpp"
 #include "channel/forks.hpp"
-#include "channel/openings.hpp"
-#include "channel/readings.hpp"
+#include "channel/outline_cache.hpp"
 #include "channel/segments.hpp"
+#include "channel/slot_files.hpp"
 #include "io/bytes.hpp"
 #include "snapshot/outline.hpp"
 
@@ -29,7 +29,7 @@ namespace statedict::detail {
 namespace {
 
 using Access = Segment::Access;
-using Loan = Openings::Loan;
+using Loan = SlotFiles::Loan;
 
 constexpr const char* kControlFile = "control";
 // A slot that this many publications in a row did not need gives its memory back.
@@ -143,7 +143,7 @@ class SharedExchange final : public Exchange {
 
   [[nodiscard]] Loan open(std::uint64_t index) const {
     try {
-      return openings_->lend(folder_, index);
+      return slot_files_->lend(folder_, index);
     } catch (const Error&) {
       static_cast<void>(stamp());  // Throws the better error if the channel has just been removed.
       throw;
@@ -252,15 +252,15 @@ class SharedExchange final : public Exchange {
     const auto hold = std::make_shared<Hold>(Hold{std::move(lock), mapping(index, Access::read)});
     const std::byte* const block = hold->block.get();
     const std::string_view outline = as_text({block + data_bytes, outline_bytes});
-    auto [weights, recycle] = readings_.read({hold, block}, data_bytes, outline);
+    auto [weights, recycle] = outlines_.read({hold, block}, data_bytes, outline);
     return {stamp, version, std::move(weights), std::move(recycle)};
   }
 
   std::string name_;
   SegmentFolder folder_;
   std::shared_ptr<Control> control_;
-  std::shared_ptr<Openings> openings_ = std::make_shared<Openings>();
-  Readings readings_{fmt::format("the channel '{}'", name_)};
+  std::shared_ptr<SlotFiles> slot_files_ = std::make_shared<SlotFiles>();
+  OutlineCache outlines_{fmt::format("the channel '{}'", name_)};
   std::map<std::pair<std::uint64_t, Access>, Mapping> mappings_;
 };
 

@@ -41,7 +41,7 @@ bool promises_tensors(std::string_view path) {
 
 class Bundle {
  public:
-  explicit Bundle(Reading& reading) : reading_(reading) {}
+  explicit Bundle(OpenContext& context) : context_(context) {}
 
   // `read` gives the file's root, or null if it is no checkpoint.
   template <class Read>
@@ -51,27 +51,27 @@ class Bundle {
       const Value* const root = read();
       if (root == nullptr) return;
       found_.push_back({std::string(name), root});
-      format_ = reading_.tree.format;
+      format_ = context_.tree.format;
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
   }
 
   const Value* read_file(std::string_view name, const SourcePtr& source) {
-    return promises_tensors(name) ? read_source(source, reading_) : read_if_checkpoint(source);
+    return promises_tensors(name) ? read_source(source, context_) : read_if_checkpoint(source);
   }
 
   const Value* read_record(const ZipArchive& zip, const ZipRecord& record) {
-    const bool verify = reading_.verify_checksums;
+    const bool verify = context_.verify_checksums;
     zip.check_name(record);
     const SourcePtr source =
-        record.is_compressed() ? reading_.metered(zip.source(record)) : zip.source(record);
+        record.is_compressed() ? context_.metered(zip.source(record)) : zip.source(record);
     const std::string head = read_string(*source, 0, std::min<std::uint64_t>(record.size, 8));
     const Value* root = nullptr;
     if (is_npy(head)) {
-      root = read_npy_array(*source, zip.storage(record, reading_.tree.arena(), verify),
-                            reading_.tree);
-      reading_.tree.format = "npy";
+      root = read_npy_array(*source, zip.storage(record, context_.tree.arena(), verify),
+                            context_.tree);
+      context_.tree.format = "npy";
     } else {
       root = read_file(record.name, source);
     }
@@ -86,7 +86,7 @@ class Bundle {
 
   const Value* root(std::string_view format) {
     if (found_.empty()) return nullptr;
-    Tree& tree = reading_.tree;
+    Tree& tree = context_.tree;
     if (found_.size() == 1 && format != "npz") {
       tree.format = format_;
       return found_[0].root;
@@ -109,13 +109,13 @@ class Bundle {
  private:
   // A pickle of settings or of a tokenizer is no checkpoint, whether or not it can be read.
   const Value* read_if_checkpoint(const SourcePtr& source) {
-    Tree& tree = reading_.tree;
+    Tree& tree = context_.tree;
     if (!is_pickle(read_string(*source, 0, std::min<std::uint64_t>(source->size(), 128)))) {
-      return try_read_source(source, reading_);
+      return try_read_source(source, context_);
     }
     const Value* root = nullptr;
     try {
-      root = try_read_source(source, reading_);
+      root = try_read_source(source, context_);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::limit || tree.format != "pickle") throw;
       return nullptr;
@@ -138,13 +138,13 @@ class Bundle {
     return shared.rfind('/') + 1;
   }
 
-  Reading& reading_;
+  OpenContext& context_;
   std::vector<Found> found_;
   std::string format_;  // Of the last one.
 };
 
-const Value* read_zip(const ZipArchive& zip, Reading& reading) {
-  Bundle bundle(reading);
+const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
+  Bundle bundle(context);
   bool all_arrays = true;
   for (const ZipRecord& record : zip.records()) {
     if (is_clutter(record.name)) {
@@ -157,8 +157,8 @@ const Value* read_zip(const ZipArchive& zip, Reading& reading) {
   return bundle.root(all_arrays ? "npz" : "zip");
 }
 
-const Value* read_tar(const SourcePtr& source, Reading& reading) {
-  Bundle bundle(reading);
+const Value* read_tar(const SourcePtr& source, OpenContext& context) {
+  Bundle bundle(context);
   for (const TarMember& member : list_tar(source)) {
     if (is_clutter(member.name)) continue;
     bundle.add(member.name, [&] { return bundle.read_file(member.name, member.source); });
@@ -187,22 +187,22 @@ void refuse_packages(const ZipArchive& zip) {
 
 }  // namespace
 
-const Value* read_bundle(const Candidate& file, Reading& reading) {
+const Value* read_bundle(const Candidate& file, OpenContext& context) {
   if (file.zip == nullptr && !is_tar(file.head)) return nullptr;
   // What numpy.savez writes for no arrays: only the record that ends an archive.
   constexpr std::uint64_t kEmptyZipBytes = 22;
   if (file.zip != nullptr && file.source->size() == kEmptyZipBytes) {
-    reading.tree.format = "npz";
-    return reading.tree.add(Dict{});
+    context.tree.format = "npz";
+    return context.tree.add(Dict{});
   }
   if (file.zip != nullptr) refuse_packages(*file.zip);
-  if (reading.nesting == kDeepestNesting) {
+  if (context.nesting == kDeepestNesting) {
     fail(ErrorKind::limit, "it lies within {} other archives; unpack them first", kDeepestNesting);
   }
-  ++reading.nesting;
+  ++context.nesting;
   const Value* const root =
-      file.zip != nullptr ? read_zip(*file.zip, reading) : read_tar(file.source, reading);
-  --reading.nesting;
+      file.zip != nullptr ? read_zip(*file.zip, context) : read_tar(file.source, context);
+  --context.nesting;
   return root;
 }
 

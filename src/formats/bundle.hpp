@@ -7,6 +7,6 @@ namespace statedict::detail {
 
 /// The only checkpoint inside, or else a dict of them, each under its file's name without the
 /// extension and the folder that they share. An .npz file always gives a dict.
-const Value* read_bundle(const Candidate& file, Reading& reading);
+const Value* read_bundle(const Candidate& file, OpenContext& context);
 
 }  // namespace statedict::detail

@@ -36,28 +36,28 @@ constexpr auto kReaders = std::to_array<Reader>({
 
 class MeteredSource final : public DerivedSource {
  public:
-  MeteredSource(const SourcePtr& source, std::weak_ptr<Reading*> reading)
-      : DerivedSource(source, source->size()), reading_(std::move(reading)) {}
+  MeteredSource(const SourcePtr& source, std::weak_ptr<OpenContext*> context)
+      : DerivedSource(source, source->size()), context_(std::move(context)) {}
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     constexpr std::uint64_t kLeastCost = 512;  // Finding the place is work too.
-    if (const auto reading = reading_.lock()) (*reading)->count_inflated(kLeastCost + out.size());
+    if (const auto context = context_.lock()) (*context)->count_inflated(kLeastCost + out.size());
     parent().read(offset, out);
   }
 
  private:
-  std::weak_ptr<Reading*> reading_;
+  std::weak_ptr<OpenContext*> context_;
 };
 
-const Value* detect(const SourcePtr& source, Reading& reading, bool required) {
+const Value* detect(const SourcePtr& source, OpenContext& context, bool required) {
   const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
   std::optional<ZipArchive> zip;
   // A safetensors file starts with a length, which may spell any magic number.
   if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
   const Candidate file{source, head, zip ? &*zip : nullptr};
   for (const Reader& format : kReaders) {
-    reading.tree.format = format.name;  // A reader may be more precise.
-    if (const Value* const root = format.read(file, reading)) return root;
+    context.tree.format = format.name;  // A reader may be more precise.
+    if (const Value* const root = format.read(file, context)) return root;
   }
   if (required) fail_foreign(file);
   return nullptr;
@@ -65,13 +65,13 @@ const Value* detect(const SourcePtr& source, Reading& reading, bool required) {
 
 }  // namespace
 
-SourcePtr Reading::open_file(const std::filesystem::path& path) {
+SourcePtr OpenContext::open_file(const std::filesystem::path& path) {
   SourcePtr source = file_source(path);
   stored_bytes += source->size();
   return source;
 }
 
-void Reading::count_inflated(std::uint64_t bytes) {
+void OpenContext::count_inflated(std::uint64_t bytes) {
   constexpr std::uint64_t kAllowedRatio = 32;  // Pickles and JSON compress about tenfold.
   const std::uint64_t limit = std::max(tree.limits.inflated_bytes, kAllowedRatio * stored_bytes);
   inflated_bytes = checked_add(inflated_bytes, bytes).value_or(-1);
@@ -80,17 +80,17 @@ void Reading::count_inflated(std::uint64_t bytes) {
              "inflated_bytes", limit);
 }
 
-SourcePtr Reading::metered(const SourcePtr& source) {
-  if (!self) self = std::make_shared<Reading*>(this);
+SourcePtr OpenContext::metered(const SourcePtr& source) {
+  if (!self) self = std::make_shared<OpenContext*>(this);
   return std::make_shared<MeteredSource>(source, self);
 }
 
-const Value* read_source(const SourcePtr& source, Reading& reading) {
-  return detect(source, reading, true);
+const Value* read_source(const SourcePtr& source, OpenContext& context) {
+  return detect(source, context, true);
 }
 
-const Value* try_read_source(const SourcePtr& source, Reading& reading) {
-  return detect(source, reading, false);
+const Value* try_read_source(const SourcePtr& source, OpenContext& context) {
+  return detect(source, context, false);
 }
 
 }  // namespace statedict::detail

@@ -14,7 +14,7 @@
 namespace statedict::detail {
 
 /// What all the files of one `open` share.
-struct Reading {
+struct OpenContext {
   Tree& tree;
   bool verify_checksums = true;
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
@@ -30,7 +30,7 @@ struct Reading {
 
   int nesting = 0;  ///< Of the archives around the file that is being read.
   std::uint64_t inflated_bytes = 0;
-  std::shared_ptr<Reading*> self = {};  ///< For metered sources to tell when it is over.
+  std::shared_ptr<OpenContext*> self = {};  ///< For metered sources to tell when it is over.
 };
 
 /// Bytes of a format that is not known yet.
@@ -42,11 +42,11 @@ struct Candidate {
 
 /// Adds the file's values to the tree and returns their root, or returns null for a file of another
 /// format. Errors leave naming the file to the caller.
-using ReadFormat = const Value* (*)(const Candidate& file, Reading& reading);
+using ReadFormat = const Value* (*)(const Candidate& file, OpenContext& context);
 
 /// Reads one file of any format, and sets `Tree::format`. Throws, saying what the file is instead.
-const Value* read_source(const SourcePtr& source, Reading& reading);
+const Value* read_source(const SourcePtr& source, OpenContext& context);
 /// The same, but null for a file of no known format.
-const Value* try_read_source(const SourcePtr& source, Reading& reading);
+const Value* try_read_source(const SourcePtr& source, OpenContext& context);
 
 }  // namespace statedict::detail

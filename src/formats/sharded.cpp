@@ -112,11 +112,11 @@ void check_shard_id(Tree& tree, std::size_t first_item, std::string_view known_i
 }
 
 const Dict& read_shard(const fs::path& folder, std::string_view shard, std::string_view known_ids,
-                       Reading& reading) {
+                       OpenContext& context) {
   try {
-    const std::size_t first_item = reading.tree.metadata.size();
-    const Value* const root = read_source(reading.open_file(path_within(folder, shard)), reading);
-    check_shard_id(reading.tree, first_item, known_ids);
+    const std::size_t first_item = context.tree.metadata.size();
+    const Value* const root = read_source(context.open_file(path_within(folder, shard)), context);
+    check_shard_id(context.tree, first_item, known_ids);
     if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
     return *root->get<Dict>();
   } catch (const Error& error) {
@@ -136,12 +136,12 @@ void drop_repeated_keys(std::vector<std::pair<std::string, std::string>>& metada
 
 }  // namespace
 
-const Value* read_sharded(const Source& index, const fs::path& folder, Reading& reading) {
+const Value* read_sharded(const Source& index, const fs::path& folder, OpenContext& context) {
   if (!is_json_object(index)) return nullptr;
-  Tree& tree = reading.tree;
+  Tree& tree = context.tree;
   simdjson::dom::parser parser;
   const auto [placements, ids] = parse_index_file(index, tree.limits, parser);
-  reading.in_shard = true;
+  context.in_shard = true;
   if (placements.empty()) fail(ErrorKind::corrupt, "the index's weight_map is empty");
   NameIndex positions(placements.size());
   for (std::size_t i = 0; i < placements.size(); ++i) {
@@ -152,7 +152,7 @@ const Value* read_sharded(const Source& index, const fs::path& folder, Reading& 
 
   Dict whole{.items = std::vector<Dict::Item>(placements.size())};
   for (const std::string_view shard : list_shards(placements, folder)) {
-    const Dict& part = read_shard(folder, shard, ids, reading);
+    const Dict& part = read_shard(folder, shard, ids, context);
     for (const Dict::Item& item : part.items) {
       const std::optional<std::size_t> position = positions.find(key_text(*item.first));
       // Where several shards have a name, the index says which one counts.

@@ -13,7 +13,7 @@ namespace statedict::detail {
 /// Null unless `index` is JSON. Otherwise one dict: the index's names in its order, and then those
 /// that only a shard has. The shards lie in `folder`, and may have any format.
 const Value* read_sharded(const Source& index, const std::filesystem::path& folder,
-                          Reading& reading);
+                          OpenContext& context);
 
 inline constexpr std::string_view kIndexSuffix = ".index.json";
 

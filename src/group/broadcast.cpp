@@ -6,8 +6,8 @@
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
-#include "group/inbox.hpp"
-#include "group/team.hpp"
+#include "group/broadcast_receiver.hpp"
+#include "group/collective_errors.hpp"
 #include "load/load.hpp"
 #include "model/describe.hpp"
 #include "snapshot/outline.hpp"
@@ -23,8 +23,8 @@ constexpr std::uint64_t kPieceBytes = std::uint64_t{4} << 20;
 using Step = std::function<void(std::uint64_t start, std::span<std::byte> piece)>;
 
 // Moves `bytes` from the root, whose `step` fills each piece, to the others, whose `step` takes it.
-void pipeline(Team& team, int root, std::uint64_t bytes, const Step& step) {
-  Group& group = team.group();
+void pipeline(CollectiveErrors& errors, int root, std::uint64_t bytes, const Step& step) {
+  Group& group = errors.group();
   const bool sends = group.rank() == root;
   // Zeroed, as the gaps between tensors travel too.
   const Memory buffers = allocate_zeroed(std::min(bytes, 2 * kPieceBytes));
@@ -36,7 +36,7 @@ void pipeline(Team& team, int root, std::uint64_t bytes, const Step& step) {
   try {
     for (; start < bytes; start += kPieceBytes) {
       if (sends) step(start, piece_at(start));
-      team.agree();
+      errors.agree();
       group.finish_broadcast();
       group.start_broadcast(piece_at(start).data(), piece_at(start).size(), root);
       if (!sends && start > 0) step(start - kPieceBytes, piece_at(start - kPieceBytes));
@@ -65,7 +65,7 @@ void gather(const Packing& packing, std::uint64_t start, std::span<std::byte> pi
   transfer.run();
 }
 
-void send(Team& team, const Field& model, int root) {
+void send(CollectiveErrors& errors, const Field& model, int root) {
   const Packing packing(as_plain_data(describe(model)));
   // A damaged file must show before any rank's weights change.
   Transfer checks;
@@ -75,33 +75,33 @@ void send(Team& team, const Field& model, int root) {
   checks.run();
 
   const std::string outline = write_outline(packing);
-  pipeline(team, root, team.value_of(root, outline.size()),
+  pipeline(errors, root, errors.value_of(root, outline.size()),
            [&](std::uint64_t start, std::span<std::byte> piece) {
              outline.copy(reinterpret_cast<char*>(piece.data()), piece.size(), start);
            });
-  pipeline(team, root, team.value_of(root, packing.bytes()),
+  pipeline(errors, root, errors.value_of(root, packing.bytes()),
            [&](std::uint64_t start, std::span<std::byte> piece) { gather(packing, start, piece); });
 }
 
-LoadReport receive(Team& team, const Field& model, int root) {
+LoadReport receive(CollectiveErrors& errors, const Field& model, int root) {
   std::string outline;
-  pipeline(team, root, team.value_of(root, 0), [&](std::uint64_t, std::span<std::byte> piece) {
+  pipeline(errors, root, errors.value_of(root, 0), [&](std::uint64_t, std::span<std::byte> piece) {
     outline.append(reinterpret_cast<const char*>(piece.data()), piece.size());
   });
-  Inbox inbox;
+  BroadcastReceiver receiver;
   const Checkpoint coming = read_outline(outline, fmt::format("the model of rank {}", root),
-                                         std::bind_front(&Inbox::expect, &inbox));
+                                         std::bind_front(&BroadcastReceiver::expect, &receiver));
   bool written = false;
   try {
     LoadReport report = load(model, coming, {}, [&](Match& match) {
-      inbox.route(match);
-      pipeline(team, root, team.value_of(root, 0),
+      receiver.route(match);
+      pipeline(errors, root, errors.value_of(root, 0),
                [&](std::uint64_t start, std::span<std::byte> piece) {
-                 written = inbox.writes_fields();
-                 inbox.deliver(start, piece);
+                 written = receiver.writes_fields();
+                 receiver.deliver(start, piece);
                });
     });
-    report.overflowed.insert(inbox.overflowed().begin(), inbox.overflowed().end());
+    report.overflowed.insert(receiver.overflowed().begin(), receiver.overflowed().end());
     return report;
   } catch (const Error& error) {
     if (!written) throw;
@@ -112,17 +112,17 @@ LoadReport receive(Team& team, const Field& model, int root) {
 }  // namespace
 
 LoadReport broadcast(Group& group, const Field& model, int root) {
-  Team team(group);
+  CollectiveErrors errors(group);
   LoadReport report;
-  team.run([&] {
-    if (!team.agree(root) || root < 0 || root >= group.size()) {
+  errors.run([&] {
+    if (!errors.agree(root) || root < 0 || root >= group.size()) {
       fail(ErrorKind::invalid_argument,
            "every rank must name the same root, from 0 to {}; rank {} names {}", group.size() - 1,
            group.rank(), root);
     }
     if (group.size() == 1) return;
-    if (group.rank() == root) return send(team, model, root);
-    report = receive(team, model, root);
+    if (group.rank() == root) return send(errors, model, root);
+    report = receive(errors, model, root);
   });
   return report;
 }

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "base/crc32.hpp"
-#include "group/team.hpp"
+#include "group/collective_errors.hpp"
 #include "load/load.hpp"
 #include "rules/rules.hpp"
 #include "tensor/views.hpp"
@@ -32,14 +32,14 @@ struct Sliced {
 std::vector<Sliced> sliced_storages(const Match& match) {
   std::vector<Sliced> sliced;
   std::unordered_set<const Storage*> seen;
-  for (const Pairing& pairing : match.pairings) {
-    if (!pairing.tensor) continue;
-    for (const Piece& piece : pairing.tensor->pieces) {
+  for (const Assignment& assignment : match.assignments) {
+    if (!assignment.tensor) continue;
+    for (const Piece& piece : assignment.tensor->pieces) {
       const Storage& storage = *piece.storage;
       const std::uint64_t bytes =
-          numel(pairing.tensor->extents_of(piece)) * element_size(piece.dtype);
+          numel(assignment.tensor->extents_of(piece)) * element_size(piece.dtype);
       if (storage.checksum() && bytes < storage.size() && seen.insert(&storage).second) {
-        sliced.push_back({piece.storage, pairing.name});
+        sliced.push_back({piece.storage, assignment.name});
       }
     }
   }
@@ -76,12 +76,12 @@ std::vector<std::uint32_t> own_crcs(std::span<const Sliced> sliced, const Group&
 
 // A checksum covers a whole storage, which no rank wants to read. So each reads a share, and they
 // join their CRCs. Whatever is not marked as verified here, the load checks in its usual way.
-void verify_together(Team& team, std::span<const Sliced> sliced, unsigned threads) {
-  if (!team.agree(fingerprint(sliced)) || sliced.empty()) return;
-  Group& group = team.group();
+void verify_together(CollectiveErrors& errors, std::span<const Sliced> sliced, unsigned threads) {
+  if (!errors.agree(fingerprint(sliced)) || sliced.empty()) return;
+  Group& group = errors.group();
   const std::vector<std::uint32_t> own = own_crcs(sliced, group, threads);
   std::vector<std::uint32_t> all(own.size() * group.size());
-  team.agree();
+  errors.agree();
   group.all_gather(own.data(), all.data(), own.size() * sizeof own[0]);
 
   Transfer recheck({.threads = threads});
@@ -102,18 +102,18 @@ void verify_together(Team& team, std::span<const Sliced> sliced, unsigned thread
     }
   }
   recheck.run();
-  team.agree();
+  errors.agree();
 }
 
 }  // namespace
 
 LoadReport load_together(Group& group, const Field& model, const std::function<Checkpoint()>& open,
                          const LoadOptions& options) {
-  Team team(group);
+  CollectiveErrors errors(group);
   LoadReport report;
-  team.run([&] {
+  errors.run([&] {
     report = load(model, open(), options, [&](const Match& match) {
-      verify_together(team, sliced_storages(match), options.threads);
+      verify_together(errors, sliced_storages(match), options.threads);
     });
   });
   return report;

@@ -17,9 +17,9 @@
 namespace statedict::detail {
 namespace {
 
-// How one pairing is carried out.
+// How one assignment is carried out.
 struct Step {
-  Pairing* pairing;
+  Assignment* assignment;
   DType dtype = DType::float32;             // The destination's.
   std::shared_ptr<void> aside = {};         // What replaces the field, unless it is written itself.
   std::shared_ptr<Tensor> values = {};      // For a field that cannot be written to directly.
@@ -29,41 +29,42 @@ struct Step {
 };
 
 // Whether the field takes its tensor's dtype.
-bool keeps_dtype(const Pairing& pairing) {
-  const FieldType& type = *pairing.field.type;
-  return type.kind == FieldKind::view || (pairing.empty && type.dynamic);
+bool keeps_dtype(const Assignment& assignment) {
+  const FieldType& type = *assignment.field.type;
+  return type.kind == FieldKind::view || (assignment.empty && type.dynamic);
 }
 
 // Two fields in the same memory, whose tensors must then be equal.
 struct Tie {
-  explicit Tie(const Pairing* second) : pairing(second) {}
+  explicit Tie(const Assignment* second) : assignment(second) {}
 
   [[nodiscard]] bool holds() {
-    const LazyTensor& own = *pairing->tensor;
-    const LazyTensor& other = *pairing->twin->tensor;
+    const LazyTensor& own = *assignment->tensor;
+    const LazyTensor& other = *assignment->twin->tensor;
     // What the field takes from the file must not depend on which of the two comes last.
-    if (keeps_dtype(*pairing) && own.dtype != other.dtype) return false;
-    if ((keeps_dtype(*pairing) || pairing->empty) && own.shape != other.shape) return false;
+    if (keeps_dtype(*assignment) && own.dtype != other.dtype) return false;
+    if ((keeps_dtype(*assignment) || assignment->empty) && own.shape != other.shape) return false;
     return crc.value() == twin_crc.value();
   }
 
-  const Pairing* pairing;
+  const Assignment* assignment;
   CrcCollector crc;
   CrcCollector twin_crc;
 };
 
 // An expanded tensor would keep one of the values that land on each of its elements.
-void expect_distinct_elements(const Pairing& pairing) {
-  const Buffer& buffer = pairing.buffer;
+void expect_distinct_elements(const Assignment& assignment) {
+  const Buffer& buffer = assignment.buffer;
   for (std::size_t axis = 0; axis < buffer.strides.size(); ++axis) {
     if (buffer.strides[axis] != 0 || buffer.shape[axis] == 1) continue;
     fail(ErrorKind::invalid_argument, "{}: the field repeats its elements along axis {}; clone it",
-         printable(pairing.name), axis);
+         printable(assignment.name), axis);
   }
 }
 
-bool is_new_tensor(const Pairing& pairing) {
-  return pairing.empty && pairing.field.type->identify(pairing.field.object) == typeid(Tensor);
+bool is_new_tensor(const Assignment& assignment) {
+  return assignment.empty &&
+         assignment.field.type->identify(assignment.field.object) == typeid(Tensor);
 }
 
 class Filler {
@@ -77,21 +78,21 @@ class Filler {
 
   void run(const Checkpoint& root) {
     ReadBudget budget;
-    for (const Pairing& pairing : match_.pairings) {
-      if (!pairing.tensor) continue;
-      budget.admit(pairing.name, *pairing.tensor);
-      if (is_new_tensor(pairing)) slabs_.expect(pairing.tensor->nbytes());
+    for (const Assignment& assignment : match_.assignments) {
+      if (!assignment.tensor) continue;
+      budget.admit(assignment.name, *assignment.tensor);
+      if (is_new_tensor(assignment)) slabs_.expect(assignment.tensor->nbytes());
     }
     std::vector<std::function<void()>> states;
     for (const StateField& state : match_.states) {
       states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
     }
-    const std::size_t count = match_.pairings.size();
+    const std::size_t count = match_.assignments.size();
     steps_.reserve(count);
     report_.applied.reserve(count);
     first_.reserve(count);
-    for (Pairing& pairing : match_.pairings) {
-      prepare(steps_.emplace_back(Step{&pairing}));
+    for (Assignment& assignment : match_.assignments) {
+      prepare(steps_.emplace_back(Step{&assignment}));
       compare_with_twin(steps_.back());
     }
     first_.run();
@@ -105,7 +106,7 @@ class Filler {
     }
     for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
     for (auto& [name, twin] : match_.tied) {
-      if (steps_[static_cast<std::size_t>(twin - match_.pairings.data())].rejected) {
+      if (steps_[static_cast<std::size_t>(twin - match_.assignments.data())].rejected) {
         report_.errors.push_back(name + ": it shares its memory with " + twin->name);
       } else {
         report_.applied.push_back(std::move(name));
@@ -115,27 +116,27 @@ class Filler {
 
  private:
   void prepare(Step& step) {
-    const Pairing& pairing = *step.pairing;
-    const FieldType& type = *pairing.field.type;
-    if (type.kind == FieldKind::text || pairing.written) return;
-    const LazyTensor& tensor = *pairing.tensor;
-    step.dtype = keeps_dtype(pairing) ? tensor.dtype : pairing.buffer.dtype;
+    const Assignment& assignment = *step.assignment;
+    const FieldType& type = *assignment.field.type;
+    if (type.kind == FieldKind::text || assignment.written) return;
+    const LazyTensor& tensor = *assignment.tensor;
+    step.dtype = keeps_dtype(assignment) ? tensor.dtype : assignment.buffer.dtype;
     Buffer resized;
 
     if (type.kind == FieldKind::view) {
       if (std::optional<TensorView> mapped = map_tensor(tensor)) {
         step.aside = std::make_shared<TensorView>(*std::move(mapped));
-        first_.check(pairing.name, pairing.tensor);
+        first_.check(assignment.name, assignment.tensor);
         return;
       }
-    } else if (pairing.empty) {
+    } else if (assignment.empty) {
       // A field that may be rejected over its range must stay as it is.
-      if (!pairing.is_aside || !options_.validate || type.inherit != nullptr)
+      if (!assignment.is_aside || !options_.validate || type.inherit != nullptr)
         step.aside = type.create();
-      void* const target = step.aside ? step.aside.get() : pairing.field.object;
+      void* const target = step.aside ? step.aside.get() : assignment.field.object;
       try {
-        if (type.inherit != nullptr) type.inherit(step.aside.get(), pairing.field.object);
-        if (is_new_tensor(pairing)) {
+        if (type.inherit != nullptr) type.inherit(step.aside.get(), assignment.field.object);
+        if (is_new_tensor(assignment)) {
           as<Tensor>(target) = Internal::uninitialized(step.dtype, tensor.shape, &slabs_);
         } else {
           type.resize(target, step.dtype, tensor.shape);
@@ -143,49 +144,52 @@ class Filler {
         resized = type.buffer(target);
         step.dtype = resized.dtype;
       } catch (const Error& error) {
-        rethrow_in(printable(pairing.name), error);
+        rethrow_in(printable(assignment.name), error);
       }
     }
     if (type.kind == FieldKind::view || type.scatter != nullptr) {
       step.values = std::make_shared<Tensor>(Internal::uninitialized(step.dtype, tensor.shape));
-      step.first = first_.copy(pairing.name, pairing.tensor, buffer_of(*step.values));
-    } else if (pairing.empty) {
-      step.first = first_.copy(pairing.name, pairing.tensor, std::move(resized));
+      step.first = first_.copy(assignment.name, assignment.tensor, buffer_of(*step.values));
+    } else if (assignment.empty) {
+      step.first = first_.copy(assignment.name, assignment.tensor, std::move(resized));
     } else {
       prepare_sized(step);
     }
   }
 
   void prepare_sized(Step& step) {
-    const Pairing& pairing = *step.pairing;
-    const LazyTensor& tensor = *pairing.tensor;
+    const Assignment& assignment = *step.assignment;
+    const LazyTensor& tensor = *assignment.tensor;
     if (tensor.pieces.empty()) return;
     // Throws now for a buffer that could not be written later.
-    if (pairing.buffer.data == nullptr || !pairing.buffer.strides.empty())
-      lazy_tensor(pairing.buffer);
-    expect_distinct_elements(pairing);
+    if (assignment.buffer.data == nullptr || !assignment.buffer.strides.empty())
+      lazy_tensor(assignment.buffer);
+    expect_distinct_elements(assignment);
     if (needs_range_check(tensor.dtype, step.dtype)) {
-      step.first = first_.stream(pairing.name, pairing.tensor, step.dtype, [](const Chunk&) {});
+      step.first =
+          first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
     } else {
-      first_.check(pairing.name, pairing.tensor);
+      first_.check(assignment.name, assignment.tensor);
     }
-    if (pairing.twin != nullptr) return;
+    if (assignment.twin != nullptr) return;
     if (sized_.empty()) sized_.reserve(steps_.capacity());
     sized_.push_back(&step);
     sized_bytes_ += tensor.numel() * element_size(step.dtype);
   }
 
   void compare_with_twin(const Step& step) {
-    const Pairing& pairing = *step.pairing;
-    if (pairing.twin == nullptr || pairing.written || agree_unread(pairing, *pairing.twin)) return;
-    Tie& tie = ties_.emplace_back(&pairing);
-    collect(*pairing.twin, step.dtype, tie.twin_crc);
-    collect(pairing, step.dtype, tie.crc);
+    const Assignment& assignment = *step.assignment;
+    if (assignment.twin == nullptr || assignment.written ||
+        agree_unread(assignment, *assignment.twin))
+      return;
+    Tie& tie = ties_.emplace_back(&assignment);
+    collect(*assignment.twin, step.dtype, tie.twin_crc);
+    collect(assignment, step.dtype, tie.crc);
   }
 
-  void collect(const Pairing& pairing, DType dtype, CrcCollector& crc) {
+  void collect(const Assignment& assignment, DType dtype, CrcCollector& crc) {
     const std::size_t size = element_size(dtype);
-    first_.stream(pairing.name, in_memory_order(pairing), dtype,
+    first_.stream(assignment.name, in_memory_order(assignment), dtype,
                   [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
   }
 
@@ -195,18 +199,19 @@ class Filler {
     for (Tie& tie : ties_) {
       if (tie.holds()) continue;
       problems.push_back(
-          {tie.pairing->name,
+          {tie.assignment->name,
            fmt::format(
                "it shares its memory with {}, but their values differ in the file; exclude one",
-               printable(tie.pairing->twin->name))});
+               printable(tie.assignment->twin->name))});
     }
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
       const std::uint64_t count = step.first ? first_.losses(*step.first).inexact : 0;
       if (count == 0) continue;
       step.rejected = true;
-      const Pairing& pairing = *step.pairing;
-      problems.push_back({pairing.name, inexact_text(count, pairing.tensor->dtype, step.dtype)});
+      const Assignment& assignment = *step.assignment;
+      problems.push_back(
+          {assignment.name, inexact_text(count, assignment.tensor->dtype, step.dtype)});
     }
     const bool fills_nothing = problems.size() == steps_.size() && match_.states.empty();
     if (!problems.empty() && (options_.validate || fills_nothing)) {
@@ -219,14 +224,14 @@ class Filler {
   void write_sized() {
     second_.reserve(sized_.size());
     for (const Step& step : steps_) {
-      const Field& field = step.pairing->field;
+      const Field& field = step.assignment->field;
       if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
     }
     for (Step* step : sized_) {
-      Pairing& pairing = *step->pairing;
+      Assignment& assignment = *step->assignment;
       if (step->rejected) continue;
-      const TensorPtr& tensor = pairing.substitute ? pairing.substitute : pairing.tensor;
-      step->second = second_.copy(pairing.name, tensor, std::move(pairing.buffer));
+      const TensorPtr& tensor = assignment.substitute ? assignment.substitute : assignment.tensor;
+      step->second = second_.copy(assignment.name, tensor, std::move(assignment.buffer));
     }
     constexpr std::string_view kPartial = "the model is partly written";
     try {
@@ -240,11 +245,11 @@ class Filler {
 
   void commit(Step& step) {
     if (step.rejected) return;
-    Pairing& pairing = *step.pairing;
-    const FieldType& type = *pairing.field.type;
-    void* const object = pairing.field.object;
+    Assignment& assignment = *step.assignment;
+    const FieldType& type = *assignment.field.type;
+    void* const object = assignment.field.object;
     if (type.kind == FieldKind::text) {
-      as<std::string>(object) = *pairing.text;
+      as<std::string>(object) = *assignment.text;
     } else if (type.kind == FieldKind::view) {
       as<TensorView>(object) =
           step.values ? TensorView(std::move(*step.values)) : as<TensorView>(step.aside.get());
@@ -255,8 +260,8 @@ class Filler {
     const Losses losses = step.second  ? second_.losses(*step.second)
                           : step.first ? first_.losses(*step.first)
                                        : Losses{};
-    if (losses.overflowed > 0) report_.overflowed[pairing.name] = losses.overflowed;
-    report_.applied.push_back(std::move(pairing.name));
+    if (losses.overflowed > 0) report_.overflowed[assignment.name] = losses.overflowed;
+    report_.applied.push_back(std::move(assignment.name));
   }
 
   // Reports the two passes as one.

@@ -27,9 +27,9 @@ void skip_excluded(Match& match, const LoadOptions& options) {
   });
 }
 
-Attempt attempt(const Field& model, Items items, const LoadOptions& options,
-                std::size_t prefix_length = 0) {
-  Attempt result{.items = std::move(items)};
+LoadPlan attempt(const Field& model, Items items, const LoadOptions& options,
+                 std::size_t prefix_length = 0) {
+  LoadPlan result{.items = std::move(items)};
   apply_selection(result.items, selection_of(options));
   const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
     return match(model, so_far, &type).owners;
@@ -51,7 +51,7 @@ class Search {
   Search(const Field& model, const Names& names, const LoadOptions& options)
       : model_(model), names_(names), options_(options) {}
 
-  std::optional<Attempt> run() {
+  std::optional<LoadPlan> run() {
     // Skipping roots with too few values keeps the search linear. A transform may add names.
     const Items nothing;
     const Match bare = match(model_, nothing);
@@ -71,7 +71,7 @@ class Search {
       try_root(branch);
     }
     // Shapes decide between roots that all have the names.
-    const auto fits = [](const Attempt& found) { return found.match.mismatches.empty(); };
+    const auto fits = [](const LoadPlan& found) { return found.match.mismatches.empty(); };
     if (std::ranges::any_of(found_, fits)) std::erase_if(found_, std::not_fn(fits));
     if (found_.size() > 1) fail_ambiguous();
     return found_.empty() ? std::nullopt : std::optional(std::move(found_[0]));
@@ -97,7 +97,7 @@ class Search {
   }
 
   bool try_items(const Branch& branch, const Items& items, bool unwrapped) {
-    Attempt candidate;
+    LoadPlan candidate;
     try {
       if (unwrapped) expect_distinct_names(items);
       candidate = attempt(model_, items, options_, branch.prefix_length());
@@ -126,7 +126,7 @@ class Search {
     return true;
   }
 
-  static const Leaf* first_used(const Attempt& candidate) {
+  static const Leaf* first_used(const LoadPlan& candidate) {
     const std::vector<bool>& used = candidate.match.used;
     const auto first = std::ranges::find(used, true);
     return first == used.end() ? nullptr : candidate.items[first - used.begin()].leaf;
@@ -134,7 +134,7 @@ class Search {
 
   [[noreturn]] void fail_ambiguous() const {
     std::vector<std::string> roots;
-    for (const Attempt& found : found_) roots.push_back(fmt::format("'{}'", found.root->name));
+    for (const LoadPlan& found : found_) roots.push_back(fmt::format("'{}'", found.root->name));
     fail(ErrorKind::mismatch, "each of {} holds the whole model; choose one with top_level_key",
          list_text(roots));
   }
@@ -142,20 +142,20 @@ class Search {
   const Field& model_;
   const Names& names_;
   const LoadOptions& options_;
-  std::vector<Attempt> found_;
+  std::vector<LoadPlan> found_;
 };
 
 }  // namespace
 
-Attempt plan_load(const Field& model, const Names& names, const LoadOptions& options) {
-  Attempt direct = attempt(model, items_of(names.leaves), options);
+LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options) {
+  LoadPlan direct = attempt(model, items_of(names.leaves), options);
   const Match& result = direct.match;
   const bool fails = (!result.missing.empty() && !options.allow_partial) ||
                      (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
   const bool steered = options.top_level_key || !options.remap.empty() ||
                        selection_of(options).filters() || is_leaf(held_kind(*model.type));
   if (!fails || steered) return direct;
-  std::optional<Attempt> found = Search(model, names, options).run();
+  std::optional<LoadPlan> found = Search(model, names, options).run();
   return found ? *std::move(found) : std::move(direct);
 }
 

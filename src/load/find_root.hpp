@@ -10,7 +10,7 @@
 namespace statedict::detail {
 
 /// The plan for loading from one root.
-struct Attempt {
+struct LoadPlan {
   const Branch* root = nullptr;  ///< Null for the checkpoint's own root.
   Items items = {};
   Match match = {};
@@ -20,6 +20,6 @@ struct Attempt {
 
 /// Plans from the root of `names`, or searches for another where `options` allow and that one
 /// fails. The result points into `names`. Throws `ErrorKind::mismatch` if several roots would do.
-Attempt plan_load(const Field& model, const Names& names, const LoadOptions& options);
+LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options);
 
 }  // namespace statedict::detail

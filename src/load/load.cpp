@@ -18,7 +18,7 @@ LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions&
   try {
     Checkpoint root = source[options.top_level_key.value_or("")];
     const Subtree& subtree = Internal::subtree(root);
-    Attempt plan = plan_load(model, subtree.names(), options);
+    LoadPlan plan = plan_load(model, subtree.names(), options);
     LoadReport report = review(plan, options);
     if (plan.root != nullptr) {
       root = Internal::checkpoint(subtree.tree, plan.root->value,

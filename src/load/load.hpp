@@ -9,7 +9,7 @@
 namespace statedict::detail {
 
 /// `adjust` sees the match once it is known to fit, and before any byte moves. It may change the
-/// pairings, or throw to leave the model as it was.
+/// assignments, or throw to leave the model as it was.
 LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options,
                 const std::function<void(Match&)>& adjust);
 

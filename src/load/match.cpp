@@ -34,7 +34,7 @@ class Matcher {
   Matcher(const Items& items, const std::type_info* owner) : items_(items), index_(items) {
     match_.used.resize(items.size());
     match_.owners.type = owner;
-    match_.pairings.reserve(items.size());
+    match_.assignments.reserve(items.size());
   }
 
   Match run(const Field& model) {
@@ -72,7 +72,7 @@ class Matcher {
 
   void visit_all(const std::string& name, std::vector<NamedField> fields, std::size_t depth) {
     for (NamedField& child : fields) {
-      // A pairing may point into a temporary that only its parent's list holds.
+      // An assignment may point into a temporary that only its parent's list holds.
       if (child.field.owner) match_.temporaries.push_back(child.field.owner);
       visit(name.empty() ? std::move(child.name) : join_name(name, child.name),
             std::move(child.field), depth + 1);
@@ -82,16 +82,16 @@ class Matcher {
   void visit_leaf(std::string name, Field field) {
     const Item* const item = find(name);
     if (name.empty()) name = item != nullptr ? item->name : kBareTensorName;
-    Pairing pairing = unpaired(std::move(name), std::move(field));
-    if (!is_writable(pairing.field)) fail_constant(pairing.name);
-    if (item != nullptr && !item->selected) return match_.skipped.push_back(pairing.name);
+    Assignment assignment = unassigned(std::move(name), std::move(field));
+    if (!is_writable(assignment.field)) fail_constant(assignment.name);
+    if (item != nullptr && !item->selected) return match_.skipped.push_back(assignment.name);
     try {
-      if (item == nullptr) return match_.missing.push_back(missing(pairing));
+      if (item == nullptr) return match_.missing.push_back(missing(assignment));
       mark_used(*item);
-      pair_with(pairing, *item);
-      match_.pairings.push_back(std::move(pairing));
+      assign(assignment, *item);
+      match_.assignments.push_back(std::move(assignment));
     } catch (const Error& error) {
-      match_.mismatches.push_back({pairing.name, error.what()});
+      match_.mismatches.push_back({assignment.name, error.what()});
     }
   }
 
@@ -123,16 +123,17 @@ class Matcher {
     expect_replaceable(name, field);
     std::shared_ptr<void> aside = type.create();
     type.add(aside.get(), keys);
-    const std::size_t before = match_.pairings.size() + match_.states.size();
-    const std::size_t first = match_.pairings.size();
+    const std::size_t before = match_.assignments.size() + match_.states.size();
+    const std::size_t first = match_.assignments.size();
     visit_all(name, fields_of({aside.get(), &type, true, nullptr, field.layouts}), depth);
     // A model that is made here may still refer to memory elsewhere, but a tensor element does not.
-    for (std::size_t i = first; i < match_.pairings.size() && is_leaf(type.element().kind); ++i) {
-      match_.pairings[i].is_aside = true;
+    for (std::size_t i = first; i < match_.assignments.size() && is_leaf(type.element().kind);
+         ++i) {
+      match_.assignments[i].is_aside = true;
     }
     // An optional with nothing to hold stays unset.
     if (type.kind == FieldKind::optional &&
-        before == match_.pairings.size() + match_.states.size()) {
+        before == match_.assignments.size() + match_.states.size()) {
       match_.temporaries.push_back(std::move(aside));
     } else {
       match_.growths.push_back({field, std::move(aside)});
@@ -260,8 +261,10 @@ class Matcher {
 }  // namespace
 
 bool Match::keeps_source() const {
-  const auto is_view = [](const Pairing& one) { return one.field.type->kind == FieldKind::view; };
-  return !states.empty() || std::ranges::any_of(pairings, is_view);
+  const auto is_view = [](const Assignment& one) {
+    return one.field.type->kind == FieldKind::view;
+  };
+  return !states.empty() || std::ranges::any_of(assignments, is_view);
 }
 
 Match match(const Field& model, const Items& items, const std::type_info* owner) {

@@ -15,7 +15,7 @@
 namespace statedict::detail {
 
 /// A field that holds one value, and what goes into it.
-struct Pairing {
+struct Assignment {
   std::string name;
   Field field;
   TensorPtr tensor;  ///< In the field's layout. Null for text.
@@ -26,8 +26,8 @@ struct Pairing {
   bool written = false;   ///< The sized field has its values already.
   /// If set, a sized field is written with this, once `tensor` has passed its checks.
   TensorPtr substitute = {};
-  /// The first pairing of the same memory, if that is another.
-  const Pairing* twin = nullptr;
+  /// The first assignment of the same memory, if that is another.
+  const Assignment* twin = nullptr;
 };
 
 /// A container or optional that replaces a field, once everything in it is filled.
@@ -64,13 +64,13 @@ struct Problem {
 };
 
 struct Match {
-  LongList<Pairing> pairings;
+  LongList<Assignment> assignments;
   std::vector<StateField> states;
   std::vector<Growth> growths;  ///< Inner ones first.
   std::vector<Missing> missing;
   std::vector<std::string> skipped;
-  /// Fields that the file lacks, each with the pairing that fills its memory.
-  std::vector<std::pair<std::string, const Pairing*>> tied;
+  /// Fields that the file lacks, each with the assignment that fills its memory.
+  std::vector<std::pair<std::string, const Assignment*>> tied;
   std::vector<std::string> left_empty;  ///< Containers that could grow, and found nothing.
   std::vector<Problem> mismatches;      ///< Wrong shapes and types.
   std::vector<Problem> gaps;            ///< What keeps a container from growing.
@@ -78,7 +78,7 @@ struct Match {
   Owners owners;
   std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
 
-  [[nodiscard]] bool fills_nothing() const { return pairings.empty() && states.empty(); }
+  [[nodiscard]] bool fills_nothing() const { return assignments.empty() && states.empty(); }
   /// Whether a field may still refer to the checkpoint after the load.
   [[nodiscard]] bool keeps_source() const;
 };

@@ -24,7 +24,7 @@ std::vector<Problem> missing_problems(const Match& match, std::span<const Item* 
   return problems;
 }
 
-std::string nothing_text(const Attempt& plan, const LoadReport& report) {
+std::string nothing_text(const LoadPlan& plan, const LoadReport& report) {
   if (!report.unused.empty())
     return "no field is filled; the file has " + list_text(report.unused, 5);
   const bool filtered = !std::ranges::all_of(plan.items, &Item::selected);
@@ -38,7 +38,7 @@ void append(std::vector<Problem>& to, std::span<const Problem> problems) {
 
 }  // namespace
 
-LoadReport review(const Attempt& plan, const LoadOptions& options) {
+LoadReport review(const LoadPlan& plan, const LoadOptions& options) {
   const Match& match = plan.match;
   LoadReport report;
   report.skipped = match.skipped;

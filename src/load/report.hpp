@@ -10,7 +10,7 @@ namespace statedict::detail {
 
 /// All of the report but `applied` and `overflowed`. Throws `ErrorKind::mismatch` if the plan has
 /// problems that `options` do not allow.
-LoadReport review(const Attempt& plan, const LoadOptions& options);
+LoadReport review(const LoadPlan& plan, const LoadOptions& options);
 
 /// Throws an error with a count and one line for each of the first problems.
 [[noreturn]] void fail_with(ErrorKind kind, std::span<const Problem> problems);

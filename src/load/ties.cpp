@@ -11,20 +11,22 @@ namespace statedict::detail {
 namespace {
 
 // Any other field, such as an empty one, is known only by its object.
-bool has_memory(const Pairing& pairing) { return !pairing.empty && pairing.buffer.data != nullptr; }
+bool has_memory(const Assignment& assignment) {
+  return !assignment.empty && assignment.buffer.data != nullptr;
+}
 
-const void* address_of(const Pairing& pairing) {
-  return has_memory(pairing) ? pairing.buffer.data : pairing.field.object;
+const void* address_of(const Assignment& assignment) {
+  return has_memory(assignment) ? assignment.buffer.data : assignment.field.object;
 }
 
 // Pairings by their address, and then in the model's order.
 class Addresses {
  public:
-  explicit Addresses(std::span<const Pairing> pairings) {
-    for (const Pairing& pairing : pairings) {
-      if (!pairing.tensor || pairing.is_aside) continue;
-      if (sorted_.empty()) sorted_.reserve(pairings.size());
-      sorted_.emplace_back(reinterpret_cast<std::uintptr_t>(address_of(pairing)), &pairing);
+  explicit Addresses(std::span<const Assignment> assignments) {
+    for (const Assignment& assignment : assignments) {
+      if (!assignment.tensor || assignment.is_aside) continue;
+      if (sorted_.empty()) sorted_.reserve(assignments.size());
+      sorted_.emplace_back(reinterpret_cast<std::uintptr_t>(address_of(assignment)), &assignment);
     }
     std::ranges::sort(sorted_);
   }
@@ -33,7 +35,7 @@ class Addresses {
     return std::ranges::adjacent_find(sorted_, {}, &Place::first) != sorted_.end();
   }
 
-  [[nodiscard]] const Pairing* first_with(const Footprint& footprint) const {
+  [[nodiscard]] const Assignment* first_with(const Footprint& footprint) const {
     const auto address = reinterpret_cast<std::uintptr_t>(footprint.address);
     auto place = std::ranges::lower_bound(sorted_, address, {}, &Place::first);
     for (; place != sorted_.end() && place->first == address; ++place) {
@@ -43,15 +45,15 @@ class Addresses {
   }
 
  private:
-  using Place = std::pair<std::uintptr_t, const Pairing*>;
+  using Place = std::pair<std::uintptr_t, const Assignment*>;
   LongList<Place> sorted_;
 };
 
 }  // namespace
 
-Footprint footprint_of(const Pairing& pairing) {
-  const Buffer& buffer = pairing.buffer;
-  if (!has_memory(pairing)) return {address_of(pairing), pairing.field.type};
+Footprint footprint_of(const Assignment& assignment) {
+  const Buffer& buffer = assignment.buffer;
+  if (!has_memory(assignment)) return {address_of(assignment), assignment.field.type};
   Footprint footprint{buffer.data, address_space_of(buffer), buffer.dtype};
   const Dims strides = validated_strides(buffer.shape, buffer.strides);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -62,26 +64,27 @@ Footprint footprint_of(const Pairing& pairing) {
 }
 
 void find_ties(Match& match) {
-  const Addresses addresses(match.pairings);
-  for (Pairing& pairing : addresses.has_repeats() ? match.pairings : std::span<Pairing>()) {
-    const Pairing* const first = addresses.first_with(footprint_of(pairing));
-    if (pairing.tensor && first != &pairing) pairing.twin = first;
+  const Addresses addresses(match.assignments);
+  for (Assignment& assignment :
+       addresses.has_repeats() ? match.assignments : std::span<Assignment>()) {
+    const Assignment* const first = addresses.first_with(footprint_of(assignment));
+    if (assignment.tensor && first != &assignment) assignment.twin = first;
   }
   std::erase_if(match.missing, [&](const Missing& field) {
-    const Pairing* const twin = addresses.first_with(field.footprint);
+    const Assignment* const twin = addresses.first_with(field.footprint);
     if (twin != nullptr) match.tied.emplace_back(field.name, twin);
     return twin != nullptr;
   });
 }
 
-TensorPtr in_memory_order(const Pairing& pairing) {
-  if (!has_memory(pairing) || pairing.buffer.strides.empty()) return pairing.tensor;
+TensorPtr in_memory_order(const Assignment& assignment) {
+  if (!has_memory(assignment) || assignment.buffer.strides.empty()) return assignment.tensor;
   return std::make_shared<LazyTensor>(
-      permute(*pairing.tensor, memory_order(pairing.buffer.strides)));
+      permute(*assignment.tensor, memory_order(assignment.buffer.strides)));
 }
 
-bool agree_unread(const Pairing& pairing, const Pairing& twin) {
-  return are_tied(*in_memory_order(pairing), *in_memory_order(twin));
+bool agree_unread(const Assignment& assignment, const Assignment& twin) {
+  return are_tied(*in_memory_order(assignment), *in_memory_order(twin));
 }
 
 }  // namespace statedict::detail

@@ -100,7 +100,7 @@ LoadReport OptimizerState::place_fields(std::string_view slot, const Field& fiel
     const Checkpoint values = describe(hold(source));
     const Subtree& subtree = Internal::subtree(values);
     const Names& names = subtree.names();
-    Attempt plan = plan_load(hold(destination), names, {.top_level_key = ""});
+    LoadPlan plan = plan_load(hold(destination), names, {.top_level_key = ""});
     report = review(plan, {});
     fill(plan.match, values,
          {.verify_checksums = options.verify_checksums, .threads = options.threads}, report);

@@ -62,7 +62,7 @@ void Pickler::spell_out(const Value& value) {
   } else if (value.is<None>()) {
     opcode(Opcode::none);
   } else {
-    fail(ErrorKind::invalid_argument, "an object must be lowered before it is written");
+    fail(ErrorKind::invalid_argument, "an object must become plain data before it is written");
   }
 }
 

@@ -65,7 +65,8 @@ bool is_dtype(const Global& global) {
 }
 
 // `rebuild` turns objects with children into containers. This replaces the others, and says both.
-void lower_objects(Names& names, const Items& items, Tree& tree, std::vector<std::string>& notes) {
+void replace_objects(Names& names, const Items& items, Tree& tree,
+                     std::vector<std::string>& notes) {
   std::set<std::string> classes;
   std::vector<std::string> densified;
   std::vector<bool> seen(names.branches.size());
@@ -127,9 +128,9 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
     fail(ErrorKind::not_found, "the filters leave nothing to save");
   }
   transform(items, owners.empty() ? owners_for(model, options) : owners, options, notes);
-  const std::shared_ptr<Tree> lowered = Tree::derived_from(subtree.tree);
-  lower_objects(names, items, *lowered, notes);
-  return rebuild(Internal::checkpoint(lowered, subtree.root), names, items);
+  const std::shared_ptr<Tree> plain = Tree::derived_from(subtree.tree);
+  replace_objects(names, items, *plain, notes);
+  return rebuild(Internal::checkpoint(plain, subtree.root), names, items);
 }
 
 }  // namespace statedict::detail

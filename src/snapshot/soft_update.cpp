@@ -14,9 +14,9 @@ namespace {
 // Whether the field is written where it lies, rather than built aside and moved in.
 bool is_in_place(const FieldType& type) { return type.buffer != nullptr && !type.gather; }
 
-TensorPtr present_values(const Pairing& pairing) {
-  const Field& field = pairing.field;
-  if (is_in_place(*field.type)) return std::make_shared<LazyTensor>(lazy_tensor(pairing.buffer));
+TensorPtr present_values(const Assignment& assignment) {
+  const Field& field = assignment.field;
+  if (is_in_place(*field.type)) return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer));
   return as_tensor(*Internal::subtree(describe({field.object, field.type})).root);
 }
 
@@ -26,21 +26,21 @@ void blend_fields(Match& match, double tau) {
     fail(ErrorKind::invalid_argument, "the field '{}' is a {}, which cannot be averaged",
          printable(state.name), type_name(state.field.type->identify(state.field.object)));
   }
-  for (Pairing& pairing : match.pairings) {
-    if (!pairing.tensor || pairing.tensor->failure || pairing.empty) continue;
-    const TensorPtr target = present_values(pairing);
+  for (Assignment& assignment : match.assignments) {
+    if (!assignment.tensor || assignment.tensor->failure || assignment.empty) continue;
+    const TensorPtr target = present_values(assignment);
     if (target->pieces.empty() || !(is_floating(target->dtype) || is_complex(target->dtype))) {
       continue;
     }
     // A load lets a view take any shape and type.
-    if (target->shape != pairing.tensor->shape ||
-        !is_convertible(pairing.tensor->dtype, target->dtype)) {
+    if (target->shape != assignment.tensor->shape ||
+        !is_convertible(assignment.tensor->dtype, target->dtype)) {
       fail(ErrorKind::mismatch, "{}: the target has {} {}, the source {} {}",
-           printable(pairing.name), to_string(target->dtype), shape_text(target->shape),
-           to_string(pairing.tensor->dtype), shape_text(pairing.tensor->shape));
+           printable(assignment.name), to_string(target->dtype), shape_text(target->shape),
+           to_string(assignment.tensor->dtype), shape_text(assignment.tensor->shape));
     }
-    (is_in_place(*pairing.field.type) ? pairing.substitute : pairing.tensor) =
-        std::make_shared<LazyTensor>(blend(*target, *pairing.tensor, tau));
+    (is_in_place(*assignment.field.type) ? assignment.substitute : assignment.tensor) =
+        std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau));
   }
 }
 

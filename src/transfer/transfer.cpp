@@ -121,7 +121,7 @@ class Transfer::State {
     const LazyTensor& tensor = *source;
     const Job job = open_job(name, std::move(source));
     if (tensor.failure || !tensor.is_stored()) budget_.admit(name, tensor);
-    const Ledger ledger(options_.verify_checksums);
+    const ChecksumLedger ledger(options_.verify_checksums);
     for (const Piece& piece : tensor.pieces) {
       const Storage& storage = *piece.storage;
       if (!everything && storage.is_stored() && !ledger.wants(storage)) {
@@ -219,14 +219,14 @@ class Transfer::State {
   }
 
   void settle(std::vector<Worker>& workers) {
-    Ledger& ledger = workers[0].ledger();
+    ChecksumLedger& ledger = workers[0].ledger();
     for (std::size_t i = 1; i < workers.size(); ++i) ledger.take_over(workers[i].ledger());
-    std::vector<Ledger::Record> gaps = ledger.gaps(kTaskBytes);
+    std::vector<ChecksumLedger::Record> gaps = ledger.gaps(kTaskBytes);
     run_parallel(gaps.size(), workers.size(), [&](unsigned thread, std::size_t index) {
       CrcSegment& gap = gaps[index].segment;
       gap.crc = workers[thread].checksum(*gaps[index].storage, gap.begin, gap.end);
     });
-    for (const Ledger::Record& gap : gaps) ledger.add(gap);
+    for (const ChecksumLedger::Record& gap : gaps) ledger.add(gap);
     ledger.settle();
 
     for (const Worker& worker : workers) {

@@ -11,8 +11,8 @@
 
 #include "tensor/lazy_tensor.hpp"
 #include "transfer/box.hpp"
+#include "transfer/checksum_ledger.hpp"
 #include "transfer/kernels.hpp"
-#include "transfer/ledger.hpp"
 #include "transfer/scratch.hpp"
 
 namespace statedict::detail {
@@ -65,7 +65,7 @@ class alignas(64) Worker final : public ReadContext {
   std::span<std::byte> staging(Device& device) override;
 
   ScratchPool& pool() { return pool_; }
-  Ledger& ledger() { return ledger_; }
+  ChecksumLedger& ledger() { return ledger_; }
   /// The files that it has read from, perhaps with repeats.
   [[nodiscard]] const std::vector<const Source*>& sources() const { return sources_; }
 
@@ -82,7 +82,7 @@ class alignas(64) Worker final : public ReadContext {
   const std::byte* look(const Storage& storage, std::uint64_t offset, std::size_t bytes,
                         Scratch& scratch);
 
-  Ledger ledger_;
+  ChecksumLedger ledger_;
   ScratchPool pool_;
   Losses losses_;
   std::size_t job_ = 0;

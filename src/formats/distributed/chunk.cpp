@@ -11,18 +11,18 @@ namespace {
 
 class ChunkStorage final : public Storage {
  public:
-  ChunkStorage(SourcePtr item, DType dtype, Shape shape, const Reading& reading)
+  ChunkStorage(SourcePtr item, DType dtype, Shape shape, const OpenContext& context)
       : Storage(static_cast<std::uint64_t>(checked_numel(shape).value_or(0)) * element_size(dtype)),
         item_(std::move(item)),
         shape_(std::move(shape)),
-        limits_(reading.tree.limits),
+        limits_(context.tree.limits),
         dtype_(dtype),
-        verify_checksums_(reading.verify_checksums) {}
+        verify_checksums_(context.verify_checksums) {}
 
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
+  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& reader) const override {
     const std::size_t size = element_size(dtype_);
-    context.read_into(tensor(), static_cast<std::int64_t>(offset / size),
-                      static_cast<std::int64_t>(out.size() / size), dtype_, out.data());
+    reader.read_into(tensor(), static_cast<std::int64_t>(offset / size),
+                     static_cast<std::int64_t>(out.size() / size), dtype_, out.data());
   }
   [[nodiscard]] bool is_checked() const override {
     return tensor().pieces[0].storage->is_checked();
@@ -42,8 +42,8 @@ class ChunkStorage final : public Storage {
   TensorPtr open() const {
     Tree tree;
     tree.limits = limits_;
-    Reading reading{tree, verify_checksums_, item_->size()};
-    const Value& root = *read_item(item_, reading);
+    OpenContext context{tree, verify_checksums_, item_->size()};
+    const Value& root = *read_item(item_, context);
     const auto* node = root.get<TensorValue>();
     if (node != nullptr && node->tensor->failure) throw Error(*node->tensor->failure);
     if (node == nullptr || node->tensor->dtype != dtype_ || node->tensor->shape != shape_) {
@@ -65,15 +65,15 @@ class ChunkStorage final : public Storage {
 
 }  // namespace
 
-const Value* read_item(const SourcePtr& item, Reading& reading) {
-  const Value* const root = try_read_source(item, reading);
+const Value* read_item(const SourcePtr& item, OpenContext& context) {
+  const Value* const root = try_read_source(item, context);
   if (root != nullptr) return root;
   fail(ErrorKind::corrupt,
        "no item starts where the metadata puts one; are the files from different saves?");
 }
 
-LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const Reading& reading) {
-  return dense_tensor(std::make_shared<ChunkStorage>(std::move(item), dtype, shape, reading), dtype,
+LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const OpenContext& context) {
+  return dense_tensor(std::make_shared<ChunkStorage>(std::move(item), dtype, shape, context), dtype,
                       shape);
 }
 

@@ -6,10 +6,10 @@
 namespace statedict::detail {
 
 /// The value that `item` holds.
-const Value* read_item(const SourcePtr& item, Reading& reading);
+const Value* read_item(const SourcePtr& item, OpenContext& context);
 
 /// The tensor that `item` should hold. It is opened on the first read, since a checkpoint from
 /// many ranks has a great many.
-LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const Reading& reading);
+LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const OpenContext& context);
 
 }  // namespace statedict::detail

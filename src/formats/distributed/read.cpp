@@ -70,15 +70,15 @@ struct SavedValue {
 
 class Folder {
  public:
-  Folder(const fs::path& path, Reading& reading) : path_(path), reading_(reading) {}
+  Folder(const fs::path& path, OpenContext& context) : path_(path), context_(context) {}
 
   // The metadata is far larger than what is kept of it, so it gets a tree of its own.
   void read_metadata(const std::string& name) {
     Tree metadata;
-    metadata.limits = reading_.tree.limits;
+    metadata.limits = context_.tree.limits;
     metadata_ = &metadata;
-    const Value& root = *read_bare_pickle(*reading_.open_file(path_ / name), 0, metadata);
-    std::ranges::move(metadata.callables, std::back_inserter(reading_.tree.callables));
+    const Value& root = *read_bare_pickle(*context_.open_file(path_ / name), 0, metadata);
+    std::ranges::move(metadata.callables, std::back_inserter(context_.tree.callables));
     index(root);
     for (const auto& [key, description] : field<Dict>(root, "state_dict_metadata").items) {
       if (!key->is<std::string>()) fail_metadata("a name", *key);
@@ -92,7 +92,7 @@ class Folder {
   }
 
   const Value* root() {
-    Tree& tree = reading_.tree;
+    Tree& tree = context_.tree;
     Nesting nesting(tree);
     for (SavedValue& saved : values_) {
       if (saved.value == nullptr) {
@@ -161,7 +161,7 @@ class Folder {
     charge_copy(*metadata_, relative.size());
     try {
       SourcePtr& file = files_[relative];
-      if (!file) file = reading_.open_file(path_within(path_, relative));
+      if (!file) file = context_.open_file(path_within(path_, relative));
       return slice_source(file, field(location, "offset", as_count),
                           field(location, "length", as_count));
     } catch (const Error& error) {
@@ -175,7 +175,7 @@ class Folder {
     SavedValue& saved = values_[position->second];
     if (find_field(description, "chunks") == nullptr) {
       // Many names could point at one large item.
-      if (is_new) saved.value = read_item(reading_.metered(item(name, {})), reading_);
+      if (is_new) saved.value = read_item(context_.metered(item(name, {})), context_);
       return;
     }
     const DType dtype = field(description, "properties", dtype_in);
@@ -190,12 +190,12 @@ class Folder {
       const Shape extents = field(*chunk, "sizes", as_shape);
       charge_copy(*metadata_, std::span(origin).size_bytes() + std::span(extents).size_bytes());
       if (checked_numel(extents) == 0) continue;
-      saved.boxes.push_back({origin, lazy_chunk(item(name, origin), dtype, extents, reading_)});
+      saved.boxes.push_back({origin, lazy_chunk(item(name, origin), dtype, extents, context_)});
     }
   }
 
   const fs::path& path_;
-  Reading& reading_;
+  OpenContext& context_;
   std::unordered_map<std::string, SourcePtr> files_;
   std::unordered_map<std::string, std::size_t> positions_;
   std::vector<SavedValue> values_;
@@ -228,10 +228,10 @@ std::vector<std::string> metadata_files(const fs::path& folder) {
 
 }  // namespace
 
-const Value* read_distributed(const fs::path& folder, Reading& reading) {
+const Value* read_distributed(const fs::path& folder, OpenContext& context) {
   const std::vector<std::string> files = metadata_files(folder);
   if (files.empty()) return nullptr;
-  Folder checkpoint(folder, reading);
+  Folder checkpoint(folder, context);
   for (const std::string& name : files) {
     try {
       checkpoint.read_metadata(name);
@@ -239,7 +239,7 @@ const Value* read_distributed(const fs::path& folder, Reading& reading) {
       rethrow_in(name, error);
     }
   }
-  reading.tree.format = "pytorch-distributed";
+  context.tree.format = "pytorch-distributed";
   return checkpoint.root();
 }
 

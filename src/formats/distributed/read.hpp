@@ -11,10 +11,11 @@ namespace statedict::detail {
 
 /// `.metadata`, or one `__RANK.metadata` for each rank, and `.distcp` files. Null unless `folder`
 /// has them.
-const Value* read_distributed(const std::filesystem::path& folder, Reading& reading);
+const Value* read_distributed(const std::filesystem::path& folder, OpenContext& context);
 
 /// The `shard-*.safetensors` files of its Hugging Face writer. Null unless `folder` has them.
-const Value* read_distributed_safetensors(const std::filesystem::path& folder, Reading& reading);
+const Value* read_distributed_safetensors(const std::filesystem::path& folder,
+                                          OpenContext& context);
 
 /// Throws if the file of that name is one rank's part, which would pass for a checkpoint.
 void refuse_distributed_part(std::string_view name);

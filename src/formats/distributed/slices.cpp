@@ -56,13 +56,14 @@ LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
 
 }  // namespace
 
-const Value* read_distributed_safetensors(const std::filesystem::path& folder, Reading& reading) {
-  Tree& tree = reading.tree;
+const Value* read_distributed_safetensors(const std::filesystem::path& folder,
+                                          OpenContext& context) {
+  Tree& tree = context.tree;
   std::map<std::string, std::vector<SavedBox>> boxes;
   for (const std::string& file : list_folder(folder)) {
     if (!is_rank_file(file)) continue;
     try {
-      const Value& root = *read_source(reading.open_file(folder / file), reading);
+      const Value& root = *read_source(context.open_file(folder / file), context);
       std::optional<Origins> origins = origins_in(tree);
       tree.metadata.clear();
       if (!origins && boxes.empty()) return nullptr;

@@ -164,11 +164,11 @@ const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree
   return tree.add(text_array(type, header.shape, strides, as_text({text->address(), bytes}), tree));
 }
 
-const Value* read_npy(const Candidate& file, Reading& reading) {
+const Value* read_npy(const Candidate& file, OpenContext& context) {
   if (!is_npy(file.head)) return nullptr;
   return read_npy_array(*file.source,
                         std::make_shared<SourceStorage>(file.source, 0, file.source->size()),
-                        reading.tree);
+                        context.tree);
 }
 
 }  // namespace statedict::detail

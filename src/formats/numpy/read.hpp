@@ -14,6 +14,6 @@ bool is_npy(std::string_view head);
 /// the same bytes as `source`, and perhaps a checksum.
 const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree);
 
-const Value* read_npy(const Candidate& file, Reading& reading);
+const Value* read_npy(const Candidate& file, OpenContext& context);
 
 }  // namespace statedict::detail

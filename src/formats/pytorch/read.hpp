@@ -9,21 +9,21 @@ namespace statedict::detail {
 
 /// A zip archive of `FOLDER/data.pkl` and `FOLDER/data/KEY`: the default since PyTorch 1.6. With
 /// `FOLDER/constants.pkl` it is TorchScript.
-const Value* read_pytorch_zip(const Candidate& file, Reading& reading);
+const Value* read_pytorch_zip(const Candidate& file, OpenContext& context);
 
 /// The files of such an archive, unpacked. Null unless `folder` has them.
-const Value* read_pytorch_folder(const std::filesystem::path& folder, Reading& reading);
+const Value* read_pytorch_folder(const std::filesystem::path& folder, OpenContext& context);
 
 /// Five pickles in a row, and then the storages.
-const Value* read_pytorch_legacy(const Candidate& file, Reading& reading);
+const Value* read_pytorch_legacy(const Candidate& file, OpenContext& context);
 
 /// A tar archive of `storages`, `tensors` and `pickle`, as PyTorch 0.1 wrote.
-const Value* read_pytorch_tar(const Candidate& file, Reading& reading);
+const Value* read_pytorch_tar(const Candidate& file, OpenContext& context);
 
 bool is_pickle(std::string_view head);
 
 /// What `pickle.dump` writes.
-const Value* read_pickle(const Candidate& file, Reading& reading);
+const Value* read_pickle(const Candidate& file, OpenContext& context);
 
 /// A pickle that runs from `offset` to the end, and has no storages outside itself.
 const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& tree);

@@ -110,12 +110,12 @@ std::optional<Value> lower_embedded_storage(const Object& object, Lowering& lowe
   return lowering.storage_node(id);
 }
 
-const Value* read_pytorch_legacy(const Candidate& file, Reading& reading) {
+const Value* read_pytorch_legacy(const Candidate& file, OpenContext& context) {
   if (!has_magic_number(file.head)) return nullptr;
   const Source& source = *file.source;
-  Lowering lowering(source, read_preamble(source, reading.tree), reading.tree);
+  Lowering lowering(source, read_preamble(source, context.tree), context.tree);
   const Storages storages(file.source, lowering.storage_ids(),
-                          unpickle(source, lowering.end(), reading.tree));
+                          unpickle(source, lowering.end(), context.tree));
   return lowering.run([&](const StorageId& id) { return storages.find(id); }, false);
 }
 

@@ -53,8 +53,8 @@ const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& 
   return lowering.run(find_nothing, false);
 }
 
-const Value* read_pickle(const Candidate& file, Reading& reading) {
-  return is_pickle(file.head) ? read_bare_pickle(*file.source, 0, reading.tree) : nullptr;
+const Value* read_pickle(const Candidate& file, OpenContext& context) {
+  return is_pickle(file.head) ? read_bare_pickle(*file.source, 0, context.tree) : nullptr;
 }
 
 }  // namespace statedict::detail

@@ -149,7 +149,7 @@ class Objects {
 
 }  // namespace
 
-const Value* read_pytorch_tar(const Candidate& file, Reading& reading) {
+const Value* read_pytorch_tar(const Candidate& file, OpenContext& context) {
   if (!is_tar(file.head)) return nullptr;
   const std::vector<TarMember> members = list_tar(file.source);
   const auto find = [&](std::string_view name) {
@@ -158,9 +158,9 @@ const Value* read_pytorch_tar(const Candidate& file, Reading& reading) {
   };
   const SourcePtr pickle = find("pickle");
   if (!pickle || !find("storages") || !find("tensors")) return nullptr;
-  Objects objects(reading.tree);
-  objects.read_storages({find("storages"), reading.tree});
-  objects.read_tensors({find("tensors"), reading.tree});
+  Objects objects(context.tree);
+  objects.read_storages({find("storages"), context.tree});
+  objects.read_tensors({find("tensors"), context.tree});
   return objects.read_pickle(*pickle);
 }
 

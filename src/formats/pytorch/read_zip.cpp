@@ -50,11 +50,11 @@ bool is_big_endian(const Source& record) {
 class Archive {
  public:
   // Without checksums every CRC is 0. Under skip_data only the storages' are, and those must fail.
-  Archive(const ZipArchive& zip, const ZipRecord& pickle, Reading& reading)
+  Archive(const ZipArchive& zip, const ZipRecord& pickle, OpenContext& context)
       : zip_(zip),
-        reading_(reading),
+        context_(context),
         folder_(pickle.name.substr(0, pickle.name.size() - kPickleName.size())),
-        verify_(reading.verify_checksums && pickle.crc != 0),
+        verify_(context.verify_checksums && pickle.crc != 0),
         storages_(zip.records().size()) {
     if (const ZipRecord* const order = find("byteorder"))
       big_endian_ = is_big_endian(*load(*order));
@@ -77,16 +77,16 @@ class Archive {
       name.resize(key_offset);
       return storage(name.append(id.key));
     };
-    return Lowering::read(*load(pickle), reading_.tree, find_storage, big_endian_);
+    return Lowering::read(*load(pickle), context_.tree, find_storage, big_endian_);
   }
 
  private:
   SourcePtr load(const ZipRecord& record) {
-    const std::uint64_t most = reading_.tree.limits.pickle_bytes;
+    const std::uint64_t most = context_.tree.limits.pickle_bytes;
     if (record.size > most) {
       fail_limit(fmt::format("its pickle of {} bytes", record.size), "pickle_bytes", most);
     }
-    if (record.is_compressed()) reading_.count_inflated(record.size);
+    if (record.is_compressed()) context_.count_inflated(record.size);
     return zip_.load(record, verify_);
   }
 
@@ -102,14 +102,14 @@ class Archive {
     next_ = static_cast<std::size_t>(record - records.data());
     StoragePtr& made = storages_[next_++];
     if (!made) {
-      made = zip_.storage(*record, reading_.tree.arena(), verify_,
+      made = zip_.storage(*record, context_.tree.arena(), verify_,
                           record->crc == 0 ? kSkippedData : nullptr);
     }
     return made;
   }
 
   const ZipArchive& zip_;
-  Reading& reading_;
+  OpenContext& context_;
   std::string folder_;
   bool verify_;
   bool big_endian_ = false;
@@ -119,20 +119,20 @@ class Archive {
 
 }  // namespace
 
-const Value* read_pytorch_zip(const Candidate& file, Reading& reading) {
+const Value* read_pytorch_zip(const Candidate& file, OpenContext& context) {
   const ZipRecord* const pickle = file.zip == nullptr ? nullptr : find_pickle(*file.zip);
   if (pickle == nullptr) return nullptr;
-  Archive archive(*file.zip, *pickle, reading);
+  Archive archive(*file.zip, *pickle, context);
   const Value* const root = archive.read(*pickle);
   const ZipRecord* const constants = archive.find("constants.pkl");
   if (constants == nullptr) return root;
-  Tree& tree = reading.tree;
+  Tree& tree = context.tree;
   tree.format = "torchscript";
   return with_constants(with_python_optimizer_layout(root, tree),
                         items_of(archive.read(*constants)), tree);
 }
 
-const Value* read_pytorch_folder(const std::filesystem::path& folder, Reading& reading) {
+const Value* read_pytorch_folder(const std::filesystem::path& folder, OpenContext& context) {
   const auto has = [&](std::string_view name) {
     std::error_code ignored;
     return std::filesystem::exists(folder / name, ignored);
@@ -145,13 +145,13 @@ const Value* read_pytorch_folder(const std::filesystem::path& folder, Reading& r
   const auto find_storage = [&](const StorageId& id) {
     StoragePtr& storage = storages[std::string(id.key)];
     if (storage) return storage;
-    const SourcePtr file = reading.open_file(path_within(folder / "data", id.key));
+    const SourcePtr file = context.open_file(path_within(folder / "data", id.key));
     return storage = std::make_shared<SourceStorage>(file, 0, file->size());
   };
-  reading.tree.format = "pytorch";
+  context.tree.format = "pytorch";
   return Lowering::read(
-      *reading.open_file(folder / kPickleName), reading.tree, find_storage,
-      has("byteorder") && is_big_endian(*reading.open_file(folder / "byteorder")));
+      *context.open_file(folder / kPickleName), context.tree, find_storage,
+      has("byteorder") && is_big_endian(*context.open_file(folder / "byteorder")));
 }
 
 }  // namespace statedict::detail

@@ -158,9 +158,9 @@ bool is_safetensors(std::string_view head) {
   return members.empty() || members.starts_with('"') || members.starts_with('}');
 }
 
-const Value* read_safetensors(const Candidate& file, Reading& reading) {
+const Value* read_safetensors(const Candidate& file, OpenContext& context) {
   if (!is_safetensors(file.head)) return nullptr;
-  Tree& tree = reading.tree;
+  Tree& tree = context.tree;
   const auto length = little_endian<std::uint64_t>(file.head);
   if (!fits_within(kLengthBytes, length, file.source->size())) {
     fail(ErrorKind::corrupt,
@@ -174,7 +174,7 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   const Memory padded = allocate_zeroed(length + simdjson::SIMDJSON_PADDING);
   file.source->read(kLengthBytes, {padded.get(), length});
   const std::string_view json = as_text({padded.get(), length});
-  const bool sealed = reading.verify_checksums && is_sealed(json);
+  const bool sealed = context.verify_checksums && is_sealed(json);
   const std::vector<std::uint32_t> crcs = sealed ? open_seal(json) : std::vector<std::uint32_t>();
   // Some writers pad with NUL rather than with spaces.
   const std::size_t used = json.find_last_not_of('\0') + 1;
@@ -214,7 +214,7 @@ const Value* read_safetensors(const Candidate& file, Reading& reading) {
   }
   check_tiling(ranges, file.source->size() - data_offset);
   const Value* const flat = tree.add(std::move(dict));
-  return reading.in_shard ? flat : restore_tree(flat, tree);
+  return context.in_shard ? flat : restore_tree(flat, tree);
 }
 
 }  // namespace statedict::detail

@@ -10,6 +10,6 @@ namespace statedict::detail {
 bool is_safetensors(std::string_view head);
 
 /// A dict in the header's order. The header's `__metadata__` becomes `Tree::metadata`.
-const Value* read_safetensors(const Candidate& file, Reading& reading);
+const Value* read_safetensors(const Candidate& file, OpenContext& context);
 
 }  // namespace statedict::detail

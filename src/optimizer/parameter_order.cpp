@@ -16,18 +16,18 @@ namespace {
 
 using Group = OptimizerState::Group;
 
-void expect_same_rule(const OptimizerState& state, const OptimizerOutline& outline) {
+void expect_same_rule(const OptimizerState& state, const OptimizerSpec& spec) {
   constexpr std::string_view kOther = "the file has another optimizer's state";
   for (const std::string& slot : state.slots()) {
-    if (std::ranges::count(outline.slots, slot) > 0) continue;
+    if (std::ranges::count(spec.slots, slot) > 0) continue;
     fail(ErrorKind::mismatch, "{}: it keeps {}, and {} keeps {}", kOther, list_text(state.slots()),
-         outline.name, list_text(outline.slots));
+         spec.name, list_text(spec.slots));
   }
   for (const Group& group : state.groups) {
-    std::vector<std::string> lacking = outline.options;
+    std::vector<std::string> lacking = spec.options;
     std::erase_if(lacking, [&](const std::string& key) { return group.options.contains(key); });
     if (lacking.empty()) continue;
-    fail(ErrorKind::mismatch, "{}: it lacks {}'s {}", kOther, outline.name, list_text(lacking));
+    fail(ErrorKind::mismatch, "{}: it lacks {}'s {}", kOther, spec.name, list_text(lacking));
   }
 }
 
@@ -37,32 +37,32 @@ std::string sizes_text(const std::vector<std::size_t>& sizes) {
   return fmt::format("{} in groups of {}", total, shape_text(Shape(sizes.begin(), sizes.end())));
 }
 
-void expect_same_sizes(const std::vector<Group>& groups, const OptimizerOutline& outline) {
+void expect_same_sizes(const std::vector<Group>& groups, const OptimizerSpec& spec) {
   std::vector<std::size_t> sizes(groups.size());
   std::ranges::transform(groups, sizes.begin(), &Group::size);
-  if (sizes == outline.group_sizes) return;
+  if (sizes == spec.group_sizes) return;
   fail(ErrorKind::mismatch,
        "the optimizer has {}, the file {}; build it from the same parameters, in the same groups",
-       sizes_text(outline.group_sizes), sizes_text(sizes));
+       sizes_text(spec.group_sizes), sizes_text(sizes));
 }
 
 // For each of the file's parameters, its position in the optimizer.
 std::vector<std::size_t> positions_by_name(const std::vector<Group>& groups,
-                                           const OptimizerOutline& outline, const Remap& remap) {
+                                           const OptimizerSpec& spec, const Remap& remap) {
   std::vector<Substitution> rules;
   for (const auto& [pattern, replacement] : remap)
     rules.emplace_back(Pattern(pattern), replacement);
-  std::vector<bool> paired(std::reduce(outline.group_sizes.begin(), outline.group_sizes.end()));
+  std::vector<bool> paired(std::reduce(spec.group_sizes.begin(), spec.group_sizes.end()));
   std::vector<std::size_t> positions;
   std::vector<Problem> problems;
   for (const Group& group : groups) {
     for (std::string name : group.names) {
       for (const Substitution& rule : rules) name = rule.apply(name);
-      auto found = outline.positions.find(name);
-      if (found == outline.positions.end()) {
-        found = outline.positions.find(without_wrappers(name, true));
+      auto found = spec.positions.find(name);
+      if (found == spec.positions.end()) {
+        found = spec.positions.find(without_wrappers(name, true));
       }
-      if (found == outline.positions.end()) {
+      if (found == spec.positions.end()) {
         problems.push_back({name, "not among the optimizer's parameters"});
       } else if (paired[found->second]) {
         problems.push_back({name, "the file has this parameter twice"});
@@ -72,11 +72,11 @@ std::vector<std::size_t> positions_by_name(const std::vector<Group>& groups,
       }
     }
   }
-  for (const auto& [name, position] : outline.positions) {
+  for (const auto& [name, position] : spec.positions) {
     if (!paired[position]) problems.push_back({name, "not among the file's param_names"});
   }
   if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
-  if (positions.size() != paired.size()) expect_same_sizes(groups, outline);
+  if (positions.size() != paired.size()) expect_same_sizes(groups, spec);
   return positions;
 }
 
@@ -109,23 +109,22 @@ std::vector<Group> regroup(const std::vector<Group>& groups,
 
 }  // namespace
 
-OptimizerState OptimizerCodec::open(const Checkpoint& source, const OptimizerOutline& outline,
+OptimizerState OptimizerCodec::open(const Checkpoint& source, const OptimizerSpec& spec,
                                     const LoadOptions& options) {
   OptimizerState state = parse(find_optimizer(source, options));
-  expect_same_rule(state, outline);
+  expect_same_rule(state, spec);
   for (const auto& [position, parameter] : state.parameters_) {
-    if (!outline.counts_steps || !parameter.uncounted) continue;
+    if (!spec.counts_steps || !parameter.uncounted) continue;
     fail(ErrorKind::mismatch, "parameter {} has state but no step, which {} needs", position,
-         outline.name);
+         spec.name);
   }
   const auto is_named = [](const Group& group) { return group.names.size() == group.size; };
-  if (outline.positions.empty() || !std::ranges::all_of(state.groups, is_named)) {
-    expect_same_sizes(state.groups, outline);
+  if (spec.positions.empty() || !std::ranges::all_of(state.groups, is_named)) {
+    expect_same_sizes(state.groups, spec);
     return state;
   }
-  const std::vector<std::size_t> positions =
-      positions_by_name(state.groups, outline, options.remap);
-  state.groups = regroup(state.groups, positions, outline.group_sizes);
+  const std::vector<std::size_t> positions = positions_by_name(state.groups, spec, options.remap);
+  state.groups = regroup(state.groups, positions, spec.group_sizes);
   for (auto& [position, parameter] : std::exchange(state.parameters_, {})) {
     state.parameters_.emplace(positions[position], std::move(parameter));
   }

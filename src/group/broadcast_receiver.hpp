@@ -26,12 +26,12 @@ struct Overlap {
 Overlap overlap(DType dtype, std::uint64_t offset, std::uint64_t bytes, std::uint64_t start,
                 std::size_t piece_bytes);
 
-class Inbox {
+class BroadcastReceiver {
  public:
   /// A `Locator`. The tensor can be read once every piece has arrived, unless `route` took it.
   LazyTensor expect(DType dtype, Dims shape, std::uint64_t offset);
 
-  /// Decides where each tensor goes, and marks the pairings that it will write itself.
+  /// Decides where each tensor goes, and marks the assignments that it will write itself.
   void route(Match& match);
   /// Takes the bytes from `start` on. Pieces come in order.
   void deliver(std::uint64_t start, std::span<const std::byte> piece);

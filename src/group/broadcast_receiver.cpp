@@ -1,4 +1,4 @@
-#include "group/inbox.hpp"
+#include "group/broadcast_receiver.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -15,7 +15,7 @@
 namespace statedict::detail {
 
 // One tensor of the packing.
-class Inbox::Arrival final : public Storage {
+class BroadcastReceiver::Arrival final : public Storage {
  public:
   // A field, with its axes in the order in which the elements arrive.
   struct Target {
@@ -43,25 +43,25 @@ namespace {
 // before it has seen them all. Plain numbers are here already, and are checked at once.
 bool may_be_refused(const Match& match) {
   if (!match.states.empty()) return true;
-  for (const Pairing& pairing : match.pairings) {
-    if (!pairing.tensor || pairing.tensor->pieces.empty()) continue;
-    const LazyTensor& tensor = *pairing.tensor;
-    if (pairing.twin != nullptr && !agree_unread(pairing, *pairing.twin)) return true;
-    const FieldType& type = *pairing.field.type;
-    if (type.buffer == nullptr || (pairing.empty && type.dynamic)) continue;
-    if (needs_range_check(tensor.dtype, pairing.buffer.dtype)) {
+  for (const Assignment& assignment : match.assignments) {
+    if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
+    const LazyTensor& tensor = *assignment.tensor;
+    if (assignment.twin != nullptr && !agree_unread(assignment, *assignment.twin)) return true;
+    const FieldType& type = *assignment.field.type;
+    if (type.buffer == nullptr || (assignment.empty && type.dynamic)) continue;
+    if (needs_range_check(tensor.dtype, assignment.buffer.dtype)) {
       if (tensor.pieces[0].storage->address() == nullptr) return true;
-      read_tensor(pairing.name, pairing.tensor, pairing.buffer.dtype);
+      read_tensor(assignment.name, assignment.tensor, assignment.buffer.dtype);
     }
   }
   return false;
 }
 
 // The field with its axes in the order of its tensor's storage, if it takes just that storage.
-std::optional<Buffer> in_arriving_order(const Pairing& pairing) {
-  const LazyTensor& tensor = *pairing.tensor;
-  const FieldType& type = *pairing.field.type;
-  if (type.buffer == nullptr || type.scatter != nullptr || pairing.empty) return std::nullopt;
+std::optional<Buffer> in_arriving_order(const Assignment& assignment) {
+  const LazyTensor& tensor = *assignment.tensor;
+  const FieldType& type = *assignment.field.type;
+  if (type.buffer == nullptr || type.scatter != nullptr || assignment.empty) return std::nullopt;
   const Piece& piece = tensor.pieces[0];
   const Shape order = memory_order(piece.strides);
   const LazyTensor arriving = permute(tensor, order);
@@ -69,7 +69,7 @@ std::optional<Buffer> in_arriving_order(const Pairing& pairing) {
       !is_row_major(arriving.shape, arriving.pieces[0].strides)) {
     return std::nullopt;
   }
-  Buffer buffer = pairing.buffer;
+  Buffer buffer = assignment.buffer;
   buffer.strides = permute(lazy_tensor(buffer), order).pieces[0].strides;
   buffer.shape = arriving.shape;
   return buffer;
@@ -86,7 +86,7 @@ Overlap overlap(DType dtype, std::uint64_t offset, std::uint64_t bytes, std::uin
           static_cast<std::int64_t>((end - begin) / size), begin - start};
 }
 
-LazyTensor Inbox::expect(DType dtype, Dims shape, std::uint64_t offset) {
+LazyTensor BroadcastReceiver::expect(DType dtype, Dims shape, std::uint64_t offset) {
   const std::uint64_t bytes = checked_numel(shape).value_or(0) * element_size(dtype);
   if (bytes == 0) return dense_tensor(nullptr, dtype, std::move(shape));
   std::shared_ptr<Arrival>& arrival = arrivals_[offset];
@@ -95,26 +95,28 @@ LazyTensor Inbox::expect(DType dtype, Dims shape, std::uint64_t offset) {
   return dense_tensor(arrival, dtype, std::move(shape));
 }
 
-void Inbox::route(Match& match) {
+void BroadcastReceiver::route(Match& match) {
   std::unordered_map<const Storage*, Arrival*> known;
   for (const auto& [offset, arrival] : arrivals_) known.emplace(arrival.get(), arrival.get());
-  for (Pairing& pairing :
-       may_be_refused(match) ? std::span<Pairing>() : std::span(match.pairings)) {
-    if (!pairing.tensor || pairing.tensor->pieces.empty()) continue;
-    const auto found = known.find(pairing.tensor->pieces[0].storage.get());
-    std::optional<Buffer> buffer = found != known.end() ? in_arriving_order(pairing) : std::nullopt;
+  for (Assignment& assignment :
+       may_be_refused(match) ? std::span<Assignment>() : std::span(match.assignments)) {
+    if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
+    const auto found = known.find(assignment.tensor->pieces[0].storage.get());
+    std::optional<Buffer> buffer =
+        found != known.end() ? in_arriving_order(assignment) : std::nullopt;
     if (!buffer) continue;
     Arrival& arrival = *found->second;
-    if (pairing.twin == nullptr) arrival.targets.push_back({pairing.name, *std::move(buffer)});
+    if (assignment.twin == nullptr)
+      arrival.targets.push_back({assignment.name, *std::move(buffer)});
     --arrival.unserved;
-    pairing.written = writes_fields_ = true;
+    assignment.written = writes_fields_ = true;
   }
   for (const auto& [offset, arrival] : arrivals_) {
     if (arrival->unserved > 0) arrival->kept = allocate(arrival->size());
   }
 }
 
-void Inbox::deliver(std::uint64_t start, std::span<const std::byte> piece) {
+void BroadcastReceiver::deliver(std::uint64_t start, std::span<const std::byte> piece) {
   const StoragePtr storage = memory_storage(borrowed(piece.data()), piece.size());
   Transfer transfer({.threads = 1});  // The other CPUs have ranks of their own.
   std::vector<const std::string*> names;

@@ -1,6 +1,6 @@
 #ifdef __linux__
 
-#include "channel/openings.hpp"
+#include "channel/slot_files.hpp"
 
 #include <algorithm>
 #include <string>
@@ -16,11 +16,11 @@ constexpr std::size_t kMostSpareOpenings = 8;
 
 }  // namespace
 
-Openings::Loan::Loan(Opening opening, std::weak_ptr<Openings> lender)
+SlotFiles::Loan::Loan(Opening opening, std::weak_ptr<SlotFiles> lender)
     : opening_(std::move(opening)), lender_(std::move(lender)) {}
 
-Openings::Loan::~Loan() {
-  const std::shared_ptr<Openings> lender = lender_.lock();
+SlotFiles::Loan::~Loan() {
+  const std::shared_ptr<SlotFiles> lender = lender_.lock();
   if (!lender || opening_.forks != fork_count() || !opening_.file.unlock()) return;
   const auto lock = lock_channels();
   std::vector<Opening>& spares = lender->spares_;
@@ -28,11 +28,11 @@ Openings::Loan::~Loan() {
   spares.push_back(std::move(opening_));
 }
 
-Openings::Openings() {
+SlotFiles::SlotFiles() {
   spares_.reserve(kMostSpareOpenings);  // So that a loan's destructor never allocates.
 }
 
-Openings::Loan Openings::lend(const SegmentFolder& folder, std::uint64_t slot) {
+SlotFiles::Loan SlotFiles::lend(const SegmentFolder& folder, std::uint64_t slot) {
   auto lock = lock_channels();
   const std::uint64_t forks = fork_count();
   std::erase_if(spares_, [&](const Opening& spare) { return spare.forks != forks; });

@@ -13,9 +13,9 @@
 
 namespace statedict::detail {
 
-class Team {
+class CollectiveErrors {
  public:
-  explicit Team(Group& group) : group_(group), votes_(group.size()) {}
+  explicit CollectiveErrors(Group& group) : group_(group), votes_(group.size()) {}
 
   [[nodiscard]] Group& group() const { return group_; }
 

@@ -1,4 +1,4 @@
-#include "transfer/ledger.hpp"
+#include "transfer/checksum_ledger.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -12,7 +12,7 @@ namespace {
 // Scattered reads below this are not recorded: the list would grow with the file.
 constexpr std::size_t kShortestSegment = std::size_t{64} << 10;
 
-void check(const Ledger::Record& whole) {
+void check(const ChecksumLedger::Record& whole) {
   const Storage& storage = *whole.storage;
   if (whole.segment.crc == storage.checksum()) return storage.mark_verified();
   const Source* const source = storage.source();
@@ -26,8 +26,8 @@ void check(const Ledger::Record& whole) {
 
 }  // namespace
 
-void Ledger::note(const Storage& storage, std::uint64_t offset, std::span<const std::byte> bytes,
-                  std::string_view tensor) {
+void ChecksumLedger::note(const Storage& storage, std::uint64_t offset,
+                          std::span<const std::byte> bytes, std::string_view tensor) {
   if (!wants(storage)) return;
   const bool known = !records_.empty() && records_.back().storage == &storage;
   if (!known || records_.back().segment.end != offset) {
@@ -43,12 +43,12 @@ void Ledger::note(const Storage& storage, std::uint64_t offset, std::span<const 
   }
 }
 
-void Ledger::take_over(Ledger& other) {
+void ChecksumLedger::take_over(ChecksumLedger& other) {
   records_.insert(records_.end(), other.records_.begin(), other.records_.end());
   other.records_.clear();
 }
 
-void Ledger::sort() {
+void ChecksumLedger::sort() {
   std::ranges::sort(records_, [](const Record& a, const Record& b) {
     if (a.storage != b.storage) return std::less<>{}(a.storage, b.storage);
     return a.segment.begin != b.segment.begin ? a.segment.begin < b.segment.begin
@@ -56,7 +56,7 @@ void Ledger::sort() {
   });
 }
 
-std::vector<Ledger::Record> Ledger::gaps(std::uint64_t most) {
+std::vector<ChecksumLedger::Record> ChecksumLedger::gaps(std::uint64_t most) {
   std::erase_if(records_, [](const Record& record) { return record.storage->verified(); });
   sort();
   std::vector<Record> kept;
@@ -84,7 +84,7 @@ std::vector<Ledger::Record> Ledger::gaps(std::uint64_t most) {
   return gaps;
 }
 
-void Ledger::settle() {
+void ChecksumLedger::settle() {
   sort();
   for (auto record = records_.begin(); record != records_.end();) {
     Record whole{record->storage, {}, record->tensor};

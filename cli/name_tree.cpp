@@ -1,4 +1,4 @@
-#include "outline.hpp"
+#include "name_tree.hpp"
 
 #include <fmt/core.h>
 
@@ -70,7 +70,7 @@ std::string shape_text(const Item& item) {
   return fmt::format("[{} axes]", shape.size());
 }
 
-Outline::Outline(const Inventory& inventory, bool fold) : fold_(fold), nodes_(1) {
+NameTree::NameTree(const Inventory& inventory, bool fold) : fold_(fold), nodes_(1) {
   for (std::size_t i = 0; i < inventory.items.size(); ++i) add_item(inventory.items[i].name, i);
   for (const Branch& branch : inventory.branches) {
     const auto* object = branch.value->get<Object>();
@@ -81,13 +81,13 @@ Outline::Outline(const Inventory& inventory, bool fold) : fold_(fold), nodes_(1)
   classify(inventory);
 }
 
-std::size_t Outline::add_node(std::size_t parent, std::string_view segment) {
+std::size_t NameTree::add_node(std::size_t parent, std::string_view segment) {
   nodes_[parent].children.push_back(nodes_.size());
   nodes_.push_back({segment});
   return nodes_.size() - 1;
 }
 
-void Outline::add_item(std::string_view name, std::size_t item) {
+void NameTree::add_item(std::string_view name, std::size_t item) {
   std::size_t parent = 0;
   std::size_t start = 0;
   for (std::size_t depth = 0; depth < kDeepest; ++depth) {
@@ -102,7 +102,7 @@ void Outline::add_item(std::string_view name, std::size_t item) {
 }
 
 // A node comes after its parent, so one pass from the end sees children first.
-void Outline::classify(const Inventory& inventory) {
+void NameTree::classify(const Inventory& inventory) {
   std::unordered_map<std::string, std::size_t> looks;
   for (std::size_t i = nodes_.size(); i-- > 0;) {
     Node& node = nodes_[i];
@@ -119,7 +119,7 @@ void Outline::classify(const Inventory& inventory) {
   }
 }
 
-std::vector<Outline::Group> Outline::groups(const Node& parent) const {
+std::vector<NameTree::Group> NameTree::groups(const Node& parent) const {
   struct Family {
     std::vector<std::uint64_t> numbers;
     bool listed = false;

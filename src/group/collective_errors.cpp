@@ -1,4 +1,4 @@
-#include "group/team.hpp"
+#include "group/collective_errors.hpp"
 
 #include <algorithm>
 
@@ -26,7 +26,7 @@ Error current_error() {
 
 }  // namespace
 
-void Team::run(const std::function<void()>& work) {
+void CollectiveErrors::run(const std::function<void()>& work) {
   try {
     work();
   } catch (...) {
@@ -37,17 +37,17 @@ void Team::run(const std::function<void()>& work) {
   agree();
 }
 
-bool Team::agree(std::uint64_t value) {
+bool CollectiveErrors::agree(std::uint64_t value) {
   if (std::optional<Error> error = vote(nullptr, value)) throw *std::move(error);
   return std::ranges::all_of(votes_, [&](const Vote& other) { return other.value == value; });
 }
 
-std::uint64_t Team::value_of(int root, std::uint64_t value) {
+std::uint64_t CollectiveErrors::value_of(int root, std::uint64_t value) {
   agree(value);
   return votes_[root].value;
 }
 
-std::optional<Error> Team::vote(const Error* own, std::uint64_t value) {
+std::optional<Error> CollectiveErrors::vote(const Error* own, std::uint64_t value) {
   std::string message = own != nullptr ? own->what() : "";
   const Vote vote = own != nullptr ? Vote{std::min(message.size(), kLongestMessage),
                                           static_cast<std::int64_t>(own->kind())}

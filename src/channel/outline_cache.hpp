@@ -16,10 +16,10 @@
 namespace statedict::detail {
 
 /// Any thread may use it.
-class Readings {
+class OutlineCache {
  public:
   /// Messages call its checkpoints `name`.
-  explicit Readings(std::string name) : name_(std::move(name)) {}
+  explicit OutlineCache(std::string name) : name_(std::move(name)) {}
 
   /// The checkpoint of a packing in `block`, which it keeps alive, and its `Publication::recycle`.
   /// That must not outlive this object. Throws `ErrorKind::corrupt`.
@@ -27,12 +27,12 @@ class Readings {
                                                     std::uint64_t bytes, std::string_view outline);
 
  private:
-  struct Reading;
-  std::shared_ptr<Reading> take_spare(std::uint64_t bytes, std::string_view outline);
-  void keep(std::shared_ptr<Reading> reading);
+  struct Parsed;
+  std::shared_ptr<Parsed> take_spare(std::uint64_t bytes, std::string_view outline);
+  void keep(std::shared_ptr<Parsed> parsed);
 
   std::string name_;
-  std::vector<std::shared_ptr<Reading>> spares_;
+  std::vector<std::shared_ptr<Parsed>> spares_;
 };
 
 }  // namespace statedict::detail

@@ -12,7 +12,7 @@ namespace statedict::detail {
 
 /// Any thread may use it. A forked child shares its parent's openings, and so their locks; neither
 /// unlocks or reuses one from before a fork.
-class Openings : public std::enable_shared_from_this<Openings> {
+class SlotFiles : public std::enable_shared_from_this<SlotFiles> {
   struct Opening {
     Segment file;
     std::uint64_t slot;
@@ -36,14 +36,14 @@ class Openings : public std::enable_shared_from_this<Openings> {
     }
 
    private:
-    friend class Openings;
-    Loan(Opening opening, std::weak_ptr<Openings> lender);
+    friend class SlotFiles;
+    Loan(Opening opening, std::weak_ptr<SlotFiles> lender);
 
     Opening opening_;
-    std::weak_ptr<Openings> lender_;
+    std::weak_ptr<SlotFiles> lender_;
   };
 
-  Openings();
+  SlotFiles();
 
   /// Opens or creates the slot's file. It is always given the same `folder`.
   Loan lend(const SegmentFolder& folder, std::uint64_t slot);

@@ -14,7 +14,7 @@
 namespace statedict::detail {
 
 /// Each thread keeps its own, and they are merged once the threads are done.
-class Ledger {
+class ChecksumLedger {
  public:
   struct Record {
     const Storage* storage;
@@ -22,7 +22,7 @@ class Ledger {
     std::string_view tensor;  ///< A tensor that lies in it, for the message.
   };
 
-  explicit Ledger(bool enabled) : enabled_(enabled) {}
+  explicit ChecksumLedger(bool enabled) : enabled_(enabled) {}
 
   /// Whether the storage has a checksum that is still to be checked.
   [[nodiscard]] bool wants(const Storage& storage) const {
@@ -34,7 +34,7 @@ class Ledger {
   void note(const Storage& storage, std::uint64_t offset, std::span<const std::byte> bytes,
             std::string_view tensor);
 
-  void take_over(Ledger& other);
+  void take_over(ChecksumLedger& other);
   /// The ranges of storages in use that nobody has read, in parts of at most `most` bytes.
   [[nodiscard]] std::vector<Record> gaps(std::uint64_t most);
   /// Adds a gap whose CRC has been filled in.

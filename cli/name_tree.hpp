@@ -12,7 +12,7 @@
 
 namespace statedict::cli {
 
-class Outline {
+class NameTree {
  public:
   struct Node {
     std::string_view segment = {};
@@ -31,7 +31,7 @@ class Outline {
   };
 
   /// It points into `inventory`. Without `fold`, every group is one node.
-  Outline(const Inventory& inventory, bool fold);
+  NameTree(const Inventory& inventory, bool fold);
 
   [[nodiscard]] const Node& root() const { return nodes_[0]; }
   [[nodiscard]] std::vector<Group> groups(const Node& parent) const;

@@ -32,7 +32,7 @@ class Memory:
     negated: bool = False
 
 
-class Lowering:
+class Describer:
     """Serves one save. A framework that was never imported can have made none of the values."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Lowering:
             return self._array(value)
         if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufc":
             return value.item()
-        return _lower_plain(value)
+        return _describe_plain(value)
 
     def _tensor(self, tensor: Any) -> Memory:
         torch = self._torch
@@ -104,7 +104,7 @@ class Lowering:
         return Memory(array, address, array.dtype.name, array.shape, strides)
 
 
-def _lower_plain(value: Any) -> Any:
+def _describe_plain(value: Any) -> Any:
     name = f"{type(value).__module__}.{type(value).__qualname__}"
     if isinstance(value, Object | Global):
         return value
