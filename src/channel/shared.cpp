@@ -20,9 +20,9 @@
 #include "channel/exchange.hpp"
 #include "channel/forks.hpp"
 #include "channel/outline_cache.hpp"
-#include "channel/segments.hpp"
 #include "channel/slot_files.hpp"
 #include "io/bytes.hpp"
+#include "os/shared_memory.hpp"
 #include "snapshot/outline.hpp"
 
 namespace statedict::detail {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "channel/segments.hpp"
+#include "os/shared_memory.hpp"
 
 namespace statedict::detail {
 

@@ -10,7 +10,7 @@
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/safetensors/read.hpp"
-#include "io/file.hpp"
+#include "io/file_source.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {

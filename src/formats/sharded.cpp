@@ -12,7 +12,7 @@
 #include "formats/json.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
-#include "io/file.hpp"
+#include "io/file_source.hpp"
 #include "io/sources.hpp"
 #include "tree/names.hpp"
 

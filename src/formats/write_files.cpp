@@ -8,7 +8,7 @@
 #include "formats/safetensors/seal.hpp"
 #include "formats/sharded.hpp"
 #include "formats/write_shards.hpp"
-#include "io/atomic_file.hpp"
+#include "os/atomic_file.hpp"
 
 namespace statedict::detail {
 namespace {

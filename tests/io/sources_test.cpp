@@ -7,7 +7,7 @@
 
 #include "base/crc32.hpp"
 #include "io/bytes.hpp"
-#include "io/file.hpp"
+#include "io/file_source.hpp"
 #include "io/inflate.hpp"
 #include "io/zip.hpp"
 #include "support/errors.hpp"

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "io/file.hpp"
+#include "io/file_source.hpp"
 #include "io/sources.hpp"
 #include "pickle/scanner.hpp"
 #include "support/errors.hpp"

@@ -1,6 +1,6 @@
 #ifdef __linux__
 
-#include "channel/segments.hpp"
+#include "os/shared_memory.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

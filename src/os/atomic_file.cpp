@@ -1,4 +1,4 @@
-#include "io/atomic_file.hpp"
+#include "os/atomic_file.hpp"
 
 #include <fcntl.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "io/file.hpp"
+#include "io/file_source.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
