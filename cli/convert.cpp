@@ -1,8 +1,8 @@
-#include <array>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "formats/table.hpp"
 #include "statedict/save.hpp"
 #include "tensor/dtype.hpp"
 
@@ -15,17 +15,11 @@ using namespace detail;
 constexpr std::size_t kMostOverflows = 10;
 
 Format parse_format(std::string_view name) {
-  constexpr auto kNames = std::to_array<std::pair<std::string_view, Format>>({
-      {"pytorch", Format::pytorch},
-      {"safetensors", Format::safetensors},
-      {"npz", Format::npz},
-      {"npy", Format::npy},
-  });
-  for (const auto& [known, format] : kNames) {
-    if (known == name) return format;
+  for (const FormatRow& row : format_table()) {
+    if (row.written_as && row.name == name) return *row.written_as;
   }
-  fail(ErrorKind::invalid_argument, "--format {}: expected pytorch, safetensors, npz or npy",
-       printable(name));
+  fail(ErrorKind::invalid_argument, "--format {}: expected one of {}", printable(name),
+       written_formats_text());
 }
 
 DType parse_precision(std::string_view name) {

@@ -1,6 +1,5 @@
 // Parses the command line and reports errors. CLI11 is slow to compile, so only this file sees it.
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <memory>
 #include <new>
 #include <sstream>
@@ -8,6 +7,7 @@
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "os/process.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -248,8 +248,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   namespace cli = statedict::cli;
-  // A write past the file size limit then fails with an error, rather than killing the process.
-  std::signal(SIGXFSZ, SIG_IGN);
+  statedict::detail::survive_file_size_limit();
   try {
     return cli::run(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -1,13 +1,12 @@
 #include "terminal.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "os/process.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -17,12 +16,12 @@ std::string_view environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-bool is_terminal(int descriptor) {
-  return isatty(descriptor) == 1 && environment("TERM") != "dumb";
+bool understands_escapes(std::FILE* stream) {
+  return detail::is_terminal(stream) && environment("TERM") != "dumb";
 }
 
-bool wants_colour(int descriptor) {
-  return is_terminal(descriptor) && environment("NO_COLOR").empty();
+bool wants_colour(std::FILE* stream) {
+  return understands_escapes(stream) && environment("NO_COLOR").empty();
 }
 
 std::string styled(bool colour, Style style, std::string_view text) {
@@ -44,12 +43,12 @@ void print(std::string_view text) {
 }
 
 void print_error(std::string_view message) {
-  write_stderr(fmt::format("{} {}\n", styled(wants_colour(STDERR_FILENO), Style::bad, "statedict:"),
-                           message));
+  write_stderr(
+      fmt::format("{} {}\n", styled(wants_colour(stderr), Style::bad, "statedict:"), message));
 }
 
 std::string paint(Style style, std::string_view text) {
-  static const bool colour = wants_colour(STDOUT_FILENO);
+  static const bool colour = wants_colour(stdout);
   return styled(colour, style, text);
 }
 
@@ -65,7 +64,7 @@ ProgressBar::~ProgressBar() {
 }
 
 std::function<void(std::uint64_t, std::uint64_t)> ProgressBar::callback() {
-  if (!is_terminal(STDERR_FILENO)) return {};
+  if (!understands_escapes(stderr)) return {};
   return [this](std::uint64_t done, std::uint64_t total) { update(done, total); };
 }
 

@@ -4,19 +4,14 @@
 
 #include <cstddef>
 
+#include "os/pages.hpp"
 #include "statedict/tensor.hpp"
 
 namespace statedict::detail {
 
-inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 inline constexpr std::size_t kCacheLine = 64;
 /// Below this, aligning to a cache line costs more in the allocator than it gains in kernels.
 inline constexpr std::size_t kAlignedFrom = 4096;
-
-constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
-std::size_t whole_pages(std::size_t bytes);
 
 /// Uninitialized memory, aligned for any dtype; null for no bytes. Throws `ErrorKind::limit`.
 Memory allocate(std::size_t bytes);

@@ -1,7 +1,5 @@
 #include "base/slabs.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 
@@ -71,7 +69,7 @@ Memory Slabs::allocate(std::size_t bytes) {
 
 void give_back(Slab& slab, std::byte* memory, std::size_t bytes) noexcept {
   // Unmapping would let others map the hole, and the slab's end would then take theirs away.
-  if (has_own_pages(bytes) && slab.users > 1) madvise(memory, whole_pages(bytes), MADV_DONTNEED);
+  if (has_own_pages(bytes) && slab.users > 1) discard_pages(memory, bytes);
   slab.release();
 }
 

@@ -1,9 +1,8 @@
 #include "channel/forks.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
-#include <new>
+
+#include "os/process.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -25,7 +24,7 @@ void after_fork() {
 
 std::unique_lock<std::mutex> lock_channels() {
   [[maybe_unused]] static const bool watching = [] {
-    if (pthread_atfork(before_fork, after_fork, after_fork) != 0) throw std::bad_alloc();
+    watch_forks(before_fork, after_fork);
     return true;
   }();
   return std::unique_lock(channels_mutex);

@@ -3,13 +3,7 @@
 // for a lock, and the kernel drops a dead process's, so there is nothing to recover after a kill.
 #ifdef __linux__
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <bit>
-#include <climits>
 #include <cstring>
 #include <map>
 #include <thread>
@@ -52,12 +46,6 @@ std::shared_ptr<Control> map_control(const SegmentFolder& folder) {
   return std::reinterpret_pointer_cast<Control>(file.map(sizeof(Control), Access::write));
 }
 
-// A process-shared condition variable would hang its notifier once a waiter had been killed.
-void futex(Control& control, int operation, std::uint32_t value, const timespec* timeout) {
-  static_assert(std::endian::native == std::endian::little, "it watches the low half of a word");
-  syscall(SYS_futex, &control.latest, operation, value, timeout, nullptr, 0);
-}
-
 // With `only_finish`, it completes a removal whose process died, and leaves a live channel alone.
 void remove_channel(std::string_view name, bool only_finish) {
   const SegmentFolder folder(name, Access::write);
@@ -66,7 +54,7 @@ void remove_channel(std::string_view name, bool only_finish) {
     const std::shared_ptr<Control> control = map_control(folder);
     if (only_finish && control->latest != Control::kRemoved) return;
     if (control->format == Control::kFormat) control->latest = Control::kRemoved;
-    futex(*control, FUTEX_WAKE, INT_MAX, nullptr);
+    wake_all(control->latest);
   }
   folder.remove(kControlFile);
 }
@@ -126,8 +114,7 @@ class SharedExchange final : public Exchange {
   }
 
   void sleep(std::uint64_t stamp, std::chrono::nanoseconds timeout) override {
-    const timespec span{0, std::min(timeout, kLongestSleep).count()};
-    futex(*control_, FUTEX_WAIT, static_cast<std::uint32_t>(stamp), &span);
+    sleep_while(control_->latest, stamp, std::min(timeout, kLongestSleep));
   }
 
  private:
@@ -205,7 +192,7 @@ class SharedExchange final : public Exchange {
       const std::uint64_t next = (stamp / Control::kSlots + 1) * Control::kSlots + index;
       if (control_->latest.compare_exchange_strong(stamp, next)) break;
     }
-    futex(*control_, FUTEX_WAKE, INT_MAX, nullptr);
+    wake_all(control_->latest);
   }
 
   // Frees the slots that were last written at least `age` publications ago.

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
+#include "formats/folder.hpp"
+#include "formats/foreign.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
+#include "formats/shard_names.hpp"
+#include "formats/sharded.hpp"
+#include "formats/table.hpp"
+#include "io/archive_store.hpp"
 #include "io/sources.hpp"
 #include "io/tar.hpp"
 #include "tree/names.hpp"
@@ -16,118 +22,204 @@
 namespace statedict::detail {
 namespace {
 
-// A download of a model that is itself an archive of archives. Each level can inflate 1000 times.
-constexpr int kDeepestNesting = 3;
-
-struct Found {
-  std::string name;
-  const Value* root;
-};
-
-std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 // Folders, and the twins that macOS adds.
 bool is_clutter(std::string_view path) {
   return path.ends_with('/') || file_name(path).starts_with("._");
 }
 
-// With such a name, a file that is no checkpoint is damaged, and must not go unnoticed.
-bool promises_tensors(std::string_view path) {
-  constexpr auto kExtensions =
-      std::to_array<std::string_view>({".pt", ".pth", ".safetensors", ".npy", ".npz"});
-  return std::ranges::any_of(kExtensions,
-                             [&](std::string_view end) { return path.ends_with(end); });
+std::string head_of(const Source& source, std::uint64_t bytes) {
+  return read_string(source, 0, std::min(source.size(), bytes));
 }
+
+// A file in an archive. It is a zip's record, or else it has its bytes.
+struct Member {
+  std::string_view name;
+  const ZipRecord* record = nullptr;
+  SourcePtr bytes = {};
+  bool is_link = false;
+  bool was_opened = false;
+  bool is_taken = false;  // As a part of a checkpoint of several files.
+};
 
 class Bundle {
  public:
-  explicit Bundle(OpenContext& context) : context_(context) {}
+  Bundle(std::vector<Member> members, const ZipArchive* zip, OpenContext& context)
+      : members_(std::move(members)), zip_(zip), context_(context), tree_(context.tree) {}
 
-  // `read` gives the file's root, or null if it is no checkpoint.
+  const Value* read(std::string_view format) {
+    if (format != "npz") read_folders();
+    for (Member& member : members_) {
+      if (!member.is_taken) add(member.name, [&] { return read_member(member); });
+    }
+    if (found_.empty()) return nullptr;
+    if (!passed_over_.empty()) {
+      tree_.add_note(
+          "these members of the archive are passed over, and may hold tensors; unpack it "
+          "and open each by itself: " +
+          list_text(passed_over_));
+    }
+    if (found_.size() > 1 || format == "npz") return subtrees(format);
+    tree_.format = format_;
+    return found_[0].root;
+  }
+
+ private:
+  struct Found {
+    std::string name;
+    const Value* root;
+    bool is_folder = false;
+  };
+
+  // `read` gives the checkpoint's root, or null if there is none.
   template <class Read>
-  void add(std::string_view name, const Read& read) {
+  bool add(std::string_view name, const Read& read) {
     try {
-      refuse_distributed_part(name);
       const Value* const root = read();
-      if (root == nullptr) return;
+      if (root == nullptr) return false;
       found_.push_back({std::string(name), root});
-      format_ = context_.tree.format;
+      format_ = tree_.format;
+      return true;
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
   }
 
-  const Value* read_file(std::string_view name, const SourcePtr& source) {
-    return promises_tensors(name) ? read_source(source, context_) : read_if_checkpoint(source);
+  // Bytes that are parsed again, or that were compressed, count against the limit.
+  SourcePtr bytes_of(Member& member) {
+    if (member.record != nullptr) zip_->check_name(*member.record);
+    const SourcePtr bytes = member.record != nullptr ? zip_->source(*member.record) : member.bytes;
+    const bool again = std::exchange(member.was_opened, true) || member.is_link;
+    const bool compressed = member.record != nullptr && member.record->is_compressed();
+    return again || compressed ? context_.metered(bytes) : bytes;
   }
 
-  const Value* read_record(const ZipArchive& zip, const ZipRecord& record) {
-    const bool verify = context_.verify_checksums;
-    zip.check_name(record);
-    const SourcePtr source =
-        record.is_compressed() ? context_.metered(zip.source(record)) : zip.source(record);
-    const std::string head = read_string(*source, 0, std::min<std::uint64_t>(record.size, 8));
-    const Value* root = nullptr;
-    if (is_npy(head)) {
-      root = read_npy_array(*source, zip.storage(record, context_.tree.arena(), verify),
-                            context_.tree);
-      context_.tree.format = "npy";
-    } else {
-      root = read_file(record.name, source);
+  // An inner zip archive has checksums of its own.
+  void check(const Member& member, std::string_view head) const {
+    if (member.record != nullptr && context_.verify_checksums && !is_zip(head)) {
+      zip_->check(*member.record);
     }
-    // An array's storage checks the record as it is read, and an archive has checksums of its own.
-    const auto* array = root != nullptr && is_npy(head) ? root->get<TensorValue>() : nullptr;
-    const bool is_checked_later = array != nullptr && !array->tensor->pieces.empty() &&
-                                  array->tensor->pieces[0].storage->checksum();
-    const bool matters = root != nullptr || record.name.ends_with(".pkl");
-    if (verify && matters && !is_checked_later && !is_zip(head)) zip.check(record);
+  }
+
+  // Finds the checkpoints that have several files. Their folders open as they would if unpacked.
+  void read_folders() {
+    std::vector<std::string_view> names;
+    names.reserve(members_.size());
+    for (const Member& member : members_) names.push_back(member.name);
+    std::vector<Member*> opened;
+    ArchiveStore store(names, [&](std::size_t position) {
+      Member& member = *opened.emplace_back(&members_[position]);
+      const bool is_first_time = !member.was_opened;
+      SourcePtr bytes = bytes_of(member);
+      if (is_first_time) check(member, head_of(*bytes, 8));
+      return bytes;
+    });
+    const auto take = [&](const std::string& name, const auto& read) {
+      opened.clear();
+      if (!add(name, read)) return false;
+      found_.back().is_folder = true;
+      for (Member* member : opened) {
+        member->is_taken = true;
+        whole_folders_.insert(folder_of(*member));
+      }
+      return true;
+    };
+    for (const std::string& path : store.folders()) {
+      const Folder folder(store, path);
+      if (whole_folders_.contains(path)) continue;
+      if (take(path, [&] { return try_read_whole_folder(folder, context_); })) continue;
+      // A folder of several models gives each index a subtree, as it does each file.
+      for (const std::string& index : folder.list()) {
+        const std::optional<std::string> file = file_of_index(index);
+        if (!file || folder.has(*file) || shards_named_by(*folder.open(index)).empty()) continue;
+        take(Folder::joined(path, *file), [&] { return read_named(folder, index, context_); });
+        found_.back().is_folder = false;
+        whole_folders_.erase(path);
+      }
+    }
+  }
+
+  static std::string folder_of(const Member& member) {
+    return std::string(folder_name(normal_member_name(member.name).value_or("../")));
+  }
+
+  const Value* read_member(Member& member) {
+    const SourcePtr source = bytes_of(member);
+    const std::string head = head_of(*source, 128);
+    if (!whole_folders_.empty() && whole_folders_.contains(folder_of(member))) {
+      return pass_over(member, head);
+    }
+    refuse_distributed_part(member.name);
+    if (member.record != nullptr && is_npy(head)) return read_array(member, *source);
+    const Value* const root = has_extension(member.name, &Extension::is_exclusive)
+                                  ? read_source(source, context_)
+                                  : read_if_checkpoint(member, source, head);
+    if (root != nullptr || member.name.ends_with(".pkl")) check(member, head);
     return root;
   }
 
-  const Value* root(std::string_view format) {
-    if (found_.empty()) return nullptr;
-    Tree& tree = context_.tree;
-    if (found_.size() == 1 && format != "npz") {
-      tree.format = format_;
-      return found_[0].root;
-    }
-    const std::size_t shared = format == "npz" ? 0 : shared_folder_length();
-    std::vector<std::string> stems;
-    for (const Found& file : found_) stems.push_back(stem(file.name));
-    std::ranges::sort(stems);
-    Dict dict;
-    for (const Found& file : found_) {
-      const std::string key = stem(file.name);
-      const auto [first, last] = std::equal_range(stems.begin(), stems.end(), key);
-      dict.items.emplace_back(tree.add((last - first == 1 ? key : file.name).substr(shared)),
-                              file.root);
-    }
-    tree.format = format;
-    return tree.add(std::move(dict));
+  // An array's storage checks the record as it is read.
+  const Value* read_array(const Member& member, const Source& source) {
+    const Value* const root = read_npy_array(
+        source, zip_->storage(*member.record, tree_.arena(), context_.verify_checksums), tree_);
+    tree_.format = "npy";
+    const auto* array = root->get<TensorValue>();
+    const bool is_checked_later = array != nullptr && !array->tensor->pieces.empty() &&
+                                  array->tensor->pieces[0].storage->checksum();
+    if (!is_checked_later) check(member, {});
+    return root;
   }
 
- private:
   // A pickle of settings or of a tokenizer is no checkpoint, whether or not it can be read.
-  const Value* read_if_checkpoint(const SourcePtr& source) {
-    Tree& tree = context_.tree;
-    if (!is_pickle(read_string(*source, 0, std::min<std::uint64_t>(source->size(), 128)))) {
-      return try_read_source(source, context_);
-    }
+  const Value* read_if_checkpoint(const Member& member, const SourcePtr& source,
+                                  std::string_view head) {
     const Value* root = nullptr;
     try {
       root = try_read_source(source, context_);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::limit || tree.format != "pickle") throw;
-      return nullptr;
+      if (error.kind() == ErrorKind::limit || !is_pickle(head) || tree_.format != "pickle") throw;
     }
-    if (root == nullptr || tree.format != "pickle") return root;
-    return name_values(*root, tree.limits, Leaves::tensors).leaves.empty() ? nullptr : root;
+    if (root == nullptr) return pass_over(member, head);
+    if (tree_.format != "pickle") return root;
+    return name_values(*root, tree_.limits, Leaves::tensors).leaves.empty() ? nullptr : root;
   }
 
-  static std::string stem(std::string_view path) {
-    const std::size_t dot = file_name(path).rfind('.');
-    if (dot != std::string_view::npos) path.remove_suffix(file_name(path).size() - dot);
-    return std::string(path);
+  const Value* pass_over(const Member& member, std::string_view head) {
+    if (may_hold_tensors(member.name, head)) passed_over_.emplace_back(member.name);
+    return nullptr;
+  }
+
+  // A dict of all that was found, each under its name without the extension and the shared folder.
+  const Value* subtrees(std::string_view format) {
+    const auto is_folder = [](const Found& one) { return one.is_folder; };
+    if (std::ranges::any_of(found_, is_folder)) name_folders();
+    const auto stem = [](const Found& one) {
+      return one.is_folder ? one.name : std::string(without_extension(one.name));
+    };
+    const std::size_t shared = format == "npz" ? 0 : shared_folder_length();
+    std::multiset<std::string> stems;
+    for (const Found& one : found_) stems.insert(stem(one));
+    Dict dict;
+    for (const Found& one : found_) {
+      const auto [first, last] = stems.equal_range(stem(one));
+      dict.items.emplace_back(
+          tree_.add((std::next(first) == last ? *first : one.name).substr(shared)), one.root);
+    }
+    tree_.format = format;
+    tree_.drop_repeated_metadata();
+    return tree_.add(std::move(dict));
+  }
+
+  // A folder's own checkpoint is called "model" where others lie below the folder.
+  void name_folders() {
+    std::set<std::string> names;
+    for (Found& one : found_)
+      names.insert(one.name = normal_member_name(one.name).value_or(one.name));
+    for (Found& one : found_) {
+      const auto below = names.lower_bound(one.name + '/');
+      const bool has_others = below != names.end() && below->starts_with(one.name + '/');
+      if (one.is_folder && (has_others || one.name.empty()))
+        one.name = Folder::joined(one.name, "model");
+    }
   }
 
   [[nodiscard]] std::size_t shared_folder_length() const {
@@ -138,33 +230,15 @@ class Bundle {
     return shared.rfind('/') + 1;
   }
 
+  std::vector<Member> members_;
+  const ZipArchive* zip_;
   OpenContext& context_;
+  Tree& tree_;
   std::vector<Found> found_;
-  std::string format_;  // Of the last one.
+  std::string format_;  // Of the last one found.
+  std::set<std::string> whole_folders_;
+  std::vector<std::string> passed_over_;
 };
-
-const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
-  Bundle bundle(context);
-  bool all_arrays = true;
-  for (const ZipRecord& record : zip.records()) {
-    if (is_clutter(record.name)) {
-      zip.check_name(record);
-      continue;
-    }
-    all_arrays = all_arrays && record.name.ends_with(".npy");
-    bundle.add(record.name, [&] { return bundle.read_record(zip, record); });
-  }
-  return bundle.root(all_arrays ? "npz" : "zip");
-}
-
-const Value* read_tar(const SourcePtr& source, OpenContext& context) {
-  Bundle bundle(context);
-  for (const TarMember& member : list_tar(source)) {
-    if (is_clutter(member.name)) continue;
-    bundle.add(member.name, [&] { return bundle.read_file(member.name, member.source); });
-  }
-  return bundle.root("tar");
-}
 
 // These keep their weights where only their own loaders look, beside pickles that would mislead.
 void refuse_packages(const ZipArchive& zip) {
@@ -185,25 +259,44 @@ void refuse_packages(const ZipArchive& zip) {
   }
 }
 
+const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
+  refuse_packages(zip);
+  std::vector<Member> members;
+  bool all_arrays = true;
+  for (const ZipRecord& record : zip.records()) {
+    if (is_clutter(record.name)) {
+      zip.check_name(record);
+      continue;
+    }
+    all_arrays = all_arrays && record.name.ends_with(".npy");
+    members.push_back({record.name, &record});
+  }
+  return Bundle(std::move(members), &zip, context).read(all_arrays ? "npz" : "zip");
+}
+
+const Value* read_tar(const SourcePtr& source, OpenContext& context) {
+  const TarListing listing = list_tar(source);
+  if (!listing.unreadable.empty()) {
+    context.tree.add_note(
+        "these members of the archive are sparse files, or links that lead out of "
+        "it, and are passed over; unpack it to reach them: " +
+        list_text(listing.unreadable));
+  }
+  std::vector<Member> members;
+  for (const TarMember& file : listing.files) {
+    if (!is_clutter(file.name)) members.push_back({file.name, nullptr, file.source, file.is_link});
+  }
+  return Bundle(std::move(members), nullptr, context).read("tar");
+}
+
 }  // namespace
 
 const Value* read_bundle(const Candidate& file, OpenContext& context) {
-  if (file.zip == nullptr && !is_tar(file.head)) return nullptr;
   // What numpy.savez writes for no arrays: only the record that ends an archive.
   constexpr std::uint64_t kEmptyZipBytes = 22;
-  if (file.zip != nullptr && file.source->size() == kEmptyZipBytes) {
-    context.tree.format = "npz";
-    return context.tree.add(Dict{});
-  }
-  if (file.zip != nullptr) refuse_packages(*file.zip);
-  if (context.nesting == kDeepestNesting) {
-    fail(ErrorKind::limit, "it lies within {} other archives; unpack them first", kDeepestNesting);
-  }
-  ++context.nesting;
-  const Value* const root =
-      file.zip != nullptr ? read_zip(*file.zip, context) : read_tar(file.source, context);
-  --context.nesting;
-  return root;
+  if (file.zip != nullptr && file.source->size() == kEmptyZipBytes) return context.tree.add(Dict{});
+  const OpenContext::Inside inside(context);
+  return file.zip != nullptr ? read_zip(*file.zip, context) : read_tar(file.source, context);
 }
 
 }  // namespace statedict::detail

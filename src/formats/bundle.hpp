@@ -6,7 +6,8 @@
 namespace statedict::detail {
 
 /// The only checkpoint inside, or else a dict of them, each under its file's name without the
-/// extension and the folder that they share. An .npz file always gives a dict.
+/// extension and the folder that they share. A folder with shards, or a distributed one, is
+/// one checkpoint. An .npz file always gives a dict.
 const Value* read_bundle(const Candidate& file, OpenContext& context);
 
 }  // namespace statedict::detail

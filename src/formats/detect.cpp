@@ -1,38 +1,18 @@
 #include "formats/detect.hpp"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "base/fail.hpp"
-#include "formats/bundle.hpp"
 #include "formats/foreign.hpp"
-#include "formats/numpy/read.hpp"
-#include "formats/pytorch/read.hpp"
 #include "formats/safetensors/read.hpp"
-#include "io/file_source.hpp"
+#include "formats/table.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
 namespace {
 
 constexpr std::uint64_t kHeadBytes = 1024;
-
-struct Reader {
-  std::string_view name;
-  ReadFormat read;
-};
-
-// The first that takes a file has it.
-constexpr auto kReaders = std::to_array<Reader>({
-    {"safetensors", read_safetensors},
-    {"pytorch", read_pytorch_zip},
-    {"pytorch-legacy", read_pytorch_legacy},
-    {"pytorch-tar", read_pytorch_tar},
-    {"npy", read_npy},
-    {"archive", read_bundle},
-    {"pickle", read_pickle},
-});
 
 class MeteredSource final : public DerivedSource {
  public:
@@ -51,11 +31,13 @@ class MeteredSource final : public DerivedSource {
 
 const Value* detect(const SourcePtr& source, OpenContext& context, bool required) {
   const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
+  context.tree.format.clear();
   std::optional<ZipArchive> zip;
   // A safetensors file starts with a length, which may spell any magic number.
   if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
   const Candidate file{source, head, zip ? &*zip : nullptr};
-  for (const Reader& format : kReaders) {
+  for (const FormatRow& format : format_table()) {
+    if (format.detect == nullptr || !format.detect(head)) continue;
     context.tree.format = format.name;  // A reader may be more precise.
     if (const Value* const root = format.read(file, context)) return root;
   }
@@ -65,10 +47,19 @@ const Value* detect(const SourcePtr& source, OpenContext& context, bool required
 
 }  // namespace
 
-SourcePtr OpenContext::open_file(const std::filesystem::path& path) {
-  SourcePtr source = file_source(path);
-  stored_bytes += source->size();
+SourcePtr OpenContext::open_file(const Folder& folder, std::string_view name) {
+  SourcePtr source = folder.open(name);
+  if (nesting == 0) stored_bytes += source->size();
   return source;
+}
+
+OpenContext::Inside::Inside(OpenContext& context) : context_(context) {
+  // A download of a model that is itself an archive of archives. Each level can inflate 1000 times.
+  constexpr int kDeepestNesting = 3;
+  if (context.nesting == kDeepestNesting) {
+    fail(ErrorKind::limit, "it lies within {} other archives; unpack them first", kDeepestNesting);
+  }
+  ++context.nesting;
 }
 
 void OpenContext::count_inflated(std::uint64_t bytes) {

@@ -1,13 +1,12 @@
-// Tells a file's format by its content. A format is a function of the type `ReadFormat`, and one
-// line in detect.cpp.
+// Tells a file's format by its content, and reads it. formats/table.hpp lists the formats.
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string_view>
 
 #include "base/source.hpp"
+#include "io/store.hpp"
 #include "io/zip.hpp"
 #include "tree/value.hpp"
 
@@ -20,13 +19,25 @@ struct OpenContext {
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
   bool in_shard = false;  ///< The file is part of a sharded checkpoint, and must stay flat.
 
-  /// Opens a file, and counts its size.
-  SourcePtr open_file(const std::filesystem::path& path);
+  /// Opens a file, and counts its size unless it lies in an archive, which was counted whole.
+  SourcePtr open_file(const Folder& folder, std::string_view name);
   /// Counts bytes that are parsed although the file does not store them one for one. Throws past
   /// `Limits::inflated_bytes`.
   void count_inflated(std::uint64_t bytes);
-  /// The same bytes, whose reads are counted like that for as long as this reading lasts.
+  /// The same bytes, whose reads are counted like that for as long as this context lasts.
   SourcePtr metered(const SourcePtr& source);
+
+  /// Counts one more archive or compressor around the file, while it lives. Throws past a few.
+  class Inside {
+   public:
+    explicit Inside(OpenContext& context);
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+    ~Inside() { --context_.nesting; }
+
+   private:
+    OpenContext& context_;
+  };
 
   int nesting = 0;  ///< Of the archives around the file that is being read.
   std::uint64_t inflated_bytes = 0;
@@ -39,10 +50,6 @@ struct Candidate {
   std::string_view head;  ///< The first KiB.
   const ZipArchive* zip;  ///< Null unless it is a zip archive.
 };
-
-/// Adds the file's values to the tree and returns their root, or returns null for a file of another
-/// format. Errors leave naming the file to the caller.
-using ReadFormat = const Value* (*)(const Candidate& file, OpenContext& context);
 
 /// Reads one file of any format, and sets `Tree::format`. Throws, saying what the file is instead.
 const Value* read_source(const SourcePtr& source, OpenContext& context);

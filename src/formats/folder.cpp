@@ -1,114 +1,137 @@
 #include "formats/folder.hpp"
 
+#include <simdjson.h>
+
 #include <algorithm>
-#include <array>
-#include <string>
-#include <vector>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/distributed/read.hpp"
+#include "formats/folder_choice.hpp"
+#include "formats/json.hpp"
+#include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
+#include "formats/table.hpp"
+#include "io/sources.hpp"
 
 namespace statedict::detail {
 namespace {
 
-namespace fs = std::filesystem;
-using FileNames = std::vector<std::string>;
+constexpr std::string_view kPipelineIndex = "model_index.json";
 
-constexpr auto kUsualNames = std::to_array<std::string_view>({
-    "model.safetensors",
-    "pytorch_model.bin",
-    "diffusion_pytorch_model.safetensors",
-    "diffusion_pytorch_model.bin",
-});
-constexpr auto kExtensions =
-    std::to_array<std::string_view>({".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pth.tar"});
-// What Hugging Face's Trainer leaves beside the weights.
-constexpr auto kTrainerFiles = std::to_array<std::string_view>(
-    {"training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state"});
-
-// A variant's name goes in the middle: model.safetensors.index.fp16.json.
-bool is_index(const std::string& name) {
-  return name.ends_with(".json") && name.find(".index.") != std::string::npos;
-}
-
-bool is_weights(const std::string& name) {
-  return std::ranges::any_of(kExtensions,
-                             [&](std::string_view end) { return name.ends_with(end); });
-}
-
-bool is_trainer_file(const std::string& name) {
-  return std::ranges::any_of(kTrainerFiles,
-                             [&](std::string_view start) { return name.starts_with(start); });
-}
-
-// Such as model-00001-of-00003.safetensors.
-bool is_one_of_several(const std::string& name) {
-  return name.find("-of-0") != std::string::npos && name.find("-of-00001.") == std::string::npos;
-}
-
-template <class Test>
-FileNames those(FileNames names, Test test) {
-  std::erase_if(names, [&](const std::string& name) { return !test(name); });
-  return names;
-}
-
-FileNames candidates(const FileNames& names) {
-  for (const std::string_view usual : kUsualNames) {
-    // If both are there, one is left from an earlier save, and nothing tells which.
-    const std::string index = index_of(usual);
-    FileNames found =
-        those(names, [&](const auto& name) { return name == usual || name == index; });
-    if (!found.empty()) return found;
+const Value* try_folder_formats(const Folder& folder, OpenContext& context) {
+  for (const FormatRow& format : format_table()) {
+    const Value* const root = format.read_folder ? format.read_folder(folder, context) : nullptr;
+    if (root == nullptr) continue;
+    context.tree.format = format.name;
+    return root;
   }
-  if (FileNames indexes = those(names, is_index); !indexes.empty()) return indexes;
-  FileNames weights = those(names, is_weights);
-  if (const FileNames shards = those(weights, is_one_of_several); !shards.empty()) {
-    fail(ErrorKind::io, "the folder has shards ({}), but their index.json is missing",
-         list_text(shards, 3));
-  }
-  if (!std::ranges::all_of(weights, is_trainer_file)) std::erase_if(weights, is_trainer_file);
-  return weights;
+  return nullptr;
 }
 
-}  // namespace
-
-FileNames list_folder(const fs::path& folder) {
-  FileNames names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    // Hidden files include the "._" twins that macOS leaves on other file systems.
-    if (!name.starts_with('.')) names.push_back(std::move(name));
+const Value* read_file(const Folder& folder, const std::string& name, OpenContext& context) {
+  refuse_distributed_part(name);
+  const SourcePtr source = context.open_file(folder, name);
+  if (name == ".metadata" || name == "data.pkl") {
+    if (const Value* const root = try_folder_formats(folder, context)) return root;
   }
-  if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
+  const Value* const sharded = read_sharded(*source, folder, context);
+  const Value* const root = sharded != nullptr ? sharded : read_source(source, context);
+  refuse_distributed_slices(name, context.tree);
+  return root;
+}
+
+const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenContext& context) {
+  if (choice.candidates.size() != 1) fail_choice(folder, choice);
+  for (const std::string& note : choice.notes) context.tree.add_note(note);
+  try {
+    return read_file(folder, choice.candidates[0], context);
+  } catch (const Error& error) {
+    rethrow_in(printable(choice.candidates[0]), error);
+  }
+}
+
+// The keys of a pipeline's index, which name its components' folders.
+std::vector<std::string> component_names(const Folder& folder, OpenContext& context) {
+  const std::string json =
+      read_json_text(*context.open_file(folder, kPipelineIndex), context.tree.limits);
+  simdjson::dom::parser parser;
+  simdjson::dom::object components;
+  if (const auto error = parser.parse(json).get(components)) {
+    fail(ErrorKind::corrupt, "{} is damaged: {}", kPipelineIndex, simdjson::error_message(error));
+  }
+  std::vector<std::string> names;
+  for (const auto component : components) names.emplace_back(component.key);
   std::ranges::sort(names);
   return names;
 }
 
-fs::path path_within(const fs::path& folder, std::string_view name) {
-  const fs::path relative(name);
-  if (name.empty() || name.find('\0') != std::string_view::npos || relative.has_root_path() ||
-      std::find(relative.begin(), relative.end(), "..") != relative.end()) {
-    fail(ErrorKind::corrupt, "the index names the shard '{}', which is outside its folder",
-         printable(name));
+// A subtree for each component that has weights. Null unless `folder` is a diffusers pipeline.
+const Value* try_pipeline(const Folder& folder, const FolderChoice& loose, OpenContext& context) {
+  if (!folder.has(kPipelineIndex)) return nullptr;
+  Tree& tree = context.tree;
+  if (loose.candidates.size() == 1) {
+    tree.add_note(
+        "the folder's one file is read, and not the components of its pipeline; open "
+        "those by their folders");
+    return nullptr;
   }
-  return folder / relative;
+  const std::vector<std::string> listed = component_names(folder, context);
+  std::vector<std::string> others = loose.candidates;
+  Dict components;
+  for (const std::string& name : folder.list()) {
+    if (!folder.has_folder(name)) continue;
+    try {
+      const FolderChoice choice = choose_in_folder(folder.folder(name));
+      if (choice.candidates.empty() && choice.orphans.empty()) continue;
+      if (!std::ranges::binary_search(listed, name)) {
+        others.push_back(name);
+        continue;
+      }
+      components.items.emplace_back(tree.add(name),
+                                    read_choice(folder.folder(name), choice, context));
+    } catch (const Error& error) {
+      rethrow_in(printable(name), error);
+    }
+  }
+  if (components.items.empty()) return nullptr;
+  if (!others.empty()) {
+    tree.add_note("these are no components of the pipeline, and open by their own names: " +
+                  list_text(others));
+  }
+  tree.drop_repeated_metadata();
+  return tree.add(std::move(components));
 }
 
-fs::path find_checkpoint(const fs::path& folder) {
-  const FileNames names = list_folder(folder);
-  const FileNames found = candidates(names);
-  if (found.empty()) {
-    fail(ErrorKind::unsupported, "the folder has no checkpoint or index; it {}",
-         names.empty() ? "is empty" : "holds " + list_text(names));
+const Value* read_folder(const Folder& folder, OpenContext& context) {
+  if (const Value* const root = try_folder_formats(folder, context)) return root;
+  const FolderChoice choice = choose_in_folder(folder);
+  if (const Value* const root = try_pipeline(folder, choice, context)) return root;
+  return read_choice(folder, choice, context);
+}
+
+}  // namespace
+
+const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context) {
+  if (folder.has_folder(name)) return read_folder(folder.folder(name), context);
+  if (folder.has(name)) return read_file(folder, name, context);
+  std::vector<std::string> indexes = index_names(file_of_index(name).value_or(name));
+  std::erase_if(indexes, [&](const std::string& index) { return !folder.has(index); });
+  // Of two spellings, ours of format version 1 is the newer save: any later one removes it.
+  if (indexes.size() > 1) {
+    context.tree.add_note(fmt::format("{} is read, but transformers reads {}; save it again",
+                                      printable(indexes.back()), printable(indexes.front())));
   }
-  if (found.size() > 1) {
-    fail(ErrorKind::unsupported, "the folder has several checkpoints ({}); open one of them",
-         list_text(found));
-  }
-  return folder / found.front();
+  return read_file(folder, indexes.empty() ? name : indexes.back(), context);
+}
+
+const Value* try_read_whole_folder(const Folder& folder, OpenContext& context) {
+  if (const Value* const root = try_folder_formats(folder, context)) return root;
+  const FolderChoice choice = choose_in_folder(folder);
+  if (choice.candidates.size() != 1) return try_pipeline(folder, choice, context);
+  const std::string& chosen = choice.candidates[0];
+  const bool is_index = looks_like_index(chosen) && !shards_named_by(*folder.open(chosen)).empty();
+  return is_index ? read_choice(folder, choice, context) : nullptr;
 }
 
 }  // namespace statedict::detail

@@ -1,22 +1,18 @@
-// Finds the checkpoint in a folder, among configs, tokenizers and a trainer's files.
+// Reads what a name in a store stands for: a file, shards by their index, or a folder, in which the
+// checkpoint lies among configs, tokenizers and a trainer's files.
 #pragma once
 
-#include <filesystem>
 #include <string>
-#include <string_view>
-#include <vector>
+
+#include "formats/detect.hpp"
 
 namespace statedict::detail {
 
-/// The index or the model file. Where Hugging Face's names give a choice, safetensors comes first;
-/// any other choice is an error that lists the files.
-std::filesystem::path find_checkpoint(const std::filesystem::path& folder);
+/// What was saved under a name opens by that name, even if it went into shards.
+const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context);
 
-/// The names in `folder` that are not hidden, sorted.
-std::vector<std::string> list_folder(const std::filesystem::path& folder);
-
-/// The file that an index names. Throws `ErrorKind::corrupt` if the name leads out of `folder`.
-/// Symbolic links are followed, because Hugging Face's cache is made of them.
-std::filesystem::path path_within(const std::filesystem::path& folder, std::string_view name);
+/// Null unless all of `folder` is one checkpoint of several files: a format of folders, the shards
+/// of its one model, or the components of a diffusers pipeline.
+const Value* try_read_whole_folder(const Folder& folder, OpenContext& context);
 
 }  // namespace statedict::detail

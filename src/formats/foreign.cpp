@@ -1,5 +1,6 @@
 #include "formats/foreign.hpp"
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/json.hpp"
+#include "formats/table.hpp"
 #include "io/tar.hpp"
 
 namespace statedict::detail {
@@ -116,6 +118,15 @@ std::string describe(const Candidate& file) {
 }
 
 }  // namespace
+
+bool may_hold_tensors(std::string_view name, std::string_view head) {
+  constexpr auto kOtherExtensions = std::to_array<std::string_view>(
+      {".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".pb", ".t7", ".pt2",
+       ".pte", ".ot", ".pkl", ".joblib"});
+  return !is_text(head) || has_extension(name, &Extension::names_model) ||
+         has_extension(name, &Extension::is_exclusive) ||
+         std::ranges::any_of(kOtherExtensions, [&](auto end) { return name.ends_with(end); });
+}
 
 void fail_foreign(const Candidate& file) {
   constexpr std::size_t kEnoughToTell = 32;  // A shorter file may end within its magic number.

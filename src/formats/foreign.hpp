@@ -8,4 +8,7 @@ namespace statedict::detail {
 /// Throws `ErrorKind::unsupported`, or `ErrorKind::corrupt` for a file that is empty or all but.
 [[noreturn]] void fail_foreign(const Candidate& file);
 
+/// Whether a file that was not read is worth a note: it is no text, or is named like a model.
+bool may_hold_tensors(std::string_view name, std::string_view head);
+
 }  // namespace statedict::detail

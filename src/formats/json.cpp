@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
+#include "io/sources.hpp"
+
 namespace statedict::detail {
 
 std::string_view skip_text_padding(std::string_view text) {
@@ -26,6 +29,13 @@ std::string plain_json(std::string_view bytes) {
     }
   }
   return std::string(skip_text_padding(text));
+}
+
+std::string read_json_text(const Source& file, const Limits& limits) {
+  if (file.size() > limits.header_bytes) {
+    fail_limit(fmt::format("JSON of {} bytes", file.size()), "header_bytes", limits.header_bytes);
+  }
+  return plain_json(read_string(file, 0, file.size()));
 }
 
 }  // namespace statedict::detail

@@ -8,18 +8,14 @@
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
-#include "formats/folder.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
-#include "io/file_source.hpp"
 #include "io/sources.hpp"
 #include "tree/names.hpp"
 
 namespace statedict::detail {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Placement {
   std::string_view name;
@@ -40,10 +36,7 @@ struct Index {
 };
 
 Index parse_index_file(const Source& index, const Limits& limits, simdjson::dom::parser& parser) {
-  if (index.size() > limits.header_bytes) {
-    fail_limit(fmt::format("JSON of {} bytes", index.size()), "header_bytes", limits.header_bytes);
-  }
-  const std::string json = plain_json(read_string(index, 0, index.size()));
+  const std::string json = read_json_text(index, limits);
   simdjson::dom::object root;
   if (const auto error = parser.parse(json).get(root)) {
     fail(ErrorKind::corrupt, "its JSON is damaged or truncated: {}",
@@ -83,12 +76,11 @@ std::vector<std::string_view> distinct_shards(std::span<const Placement> placeme
 
 // Throws unless they are all there.
 std::vector<std::string_view> list_shards(std::span<const Placement> placements,
-                                          const fs::path& folder) {
+                                          const Folder& folder) {
   std::vector<std::string_view> shards = distinct_shards(placements);
   std::vector<std::string> missing;
   for (const std::string_view shard : shards) {
-    std::error_code error;
-    if (!fs::exists(path_within(folder, shard), error) && !error) missing.emplace_back(shard);
+    if (!folder.has(name_within_folder(shard))) missing.emplace_back(shard);
   }
   if (!missing.empty()) {
     fail(ErrorKind::io, "{} of {} {} missing: {}; is the download complete?", missing.size(),
@@ -111,11 +103,11 @@ void check_shard_id(Tree& tree, std::size_t first_item, std::string_view known_i
   tree.metadata.erase(id);
 }
 
-const Dict& read_shard(const fs::path& folder, std::string_view shard, std::string_view known_ids,
+const Dict& read_shard(const Folder& folder, std::string_view shard, std::string_view known_ids,
                        OpenContext& context) {
   try {
     const std::size_t first_item = context.tree.metadata.size();
-    const Value* const root = read_source(context.open_file(path_within(folder, shard)), context);
+    const Value* const root = read_source(context.open_file(folder, shard), context);
     check_shard_id(context.tree, first_item, known_ids);
     if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
     return *root->get<Dict>();
@@ -124,19 +116,9 @@ const Dict& read_shard(const fs::path& folder, std::string_view shard, std::stri
   }
 }
 
-// Shards repeat their metadata; the first to have a key gives its value.
-void drop_repeated_keys(std::vector<std::pair<std::string, std::string>>& metadata) {
-  NameIndex seen(metadata.size());
-  std::vector<std::pair<std::string, std::string>> kept;
-  for (const auto& pair : metadata) {
-    if (!seen.insert(pair.first, 0)) kept.push_back(pair);
-  }
-  metadata = std::move(kept);
-}
-
 }  // namespace
 
-const Value* read_sharded(const Source& index, const fs::path& folder, OpenContext& context) {
+const Value* read_sharded(const Source& index, const Folder& folder, OpenContext& context) {
   if (!is_json_object(index)) return nullptr;
   Tree& tree = context.tree;
   simdjson::dom::parser parser;
@@ -167,7 +149,8 @@ const Value* read_sharded(const Source& index, const fs::path& folder, OpenConte
     if (whole.metadata == nullptr) whole.metadata = part.metadata;
     whole.ordered = whole.ordered || part.ordered;
   }
-  drop_repeated_keys(tree.metadata);
+  context.in_shard = false;
+  tree.drop_repeated_metadata();
 
   for (std::size_t i = 0; i < placements.size(); ++i) {
     if (whole.items[i].first != nullptr) continue;
@@ -180,17 +163,14 @@ const Value* read_sharded(const Source& index, const fs::path& folder, OpenConte
   return restore_tree(tree.add(std::move(whole)), tree);
 }
 
-fs::path index_of(const fs::path& path) { return fs::path(path) += kIndexSuffix; }
-
-std::vector<std::string> shards_named_by(const fs::path& index) {
-  std::error_code ignored;
-  if (!fs::exists(index, ignored)) return {};
+std::vector<std::string> shards_named_by(const Source& index) {
   try {
     simdjson::dom::parser parser;
     const std::vector<std::string_view> shards =
-        distinct_shards(parse_index_file(*file_source(index), {}, parser).placements);
+        distinct_shards(parse_index_file(index, {}, parser).placements);
     return {shards.begin(), shards.end()};
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
     return {};
   }
 }

@@ -3,6 +3,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/table.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
 
@@ -12,17 +13,7 @@ FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& 
   // Sizes add up without overflow from here on.
   ReadBudget budget;
   for (const Entry& entry : plain.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
-  switch (format) {
-    case Format::pytorch:
-      return lay_out_pytorch(plain);
-    case Format::safetensors:
-      return lay_out_safetensors(plain, options);
-    case Format::npz:
-      return lay_out_npz(plain);
-    case Format::npy:
-      return lay_out_npy(plain);
-  }
-  fail(ErrorKind::invalid_argument, "{} is no format", static_cast<int>(format));
+  return row_of(format).lay_out(plain, options);
 }
 
 Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options) {

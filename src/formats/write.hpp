@@ -29,13 +29,15 @@ struct FileLayout {
   /// Writes every byte outside the slots, given the CRC-32 of each.
   std::function<void(Sink& sink, std::span<const std::uint32_t> crcs)> write_frame = {};
   bool checksums = true;  ///< Whether `write_frame` needs them.
+  /// For a shard: what tells it from its namesake in another save, given the same CRCs.
+  std::function<std::string(std::span<const std::uint32_t> crcs)> shard_id = {};
   /// What the format could not keep.
   std::vector<std::string> notes = {};
 };
 
 struct LayoutOptions {
   std::map<std::string, std::string> metadata = {};
-  /// For a shard of safetensors: the whole checkpoint's `encode_tree`, or "" in all but the first.
+  /// Set for a shard: the whole checkpoint's `encode_tree` in the first of safetensors, or "".
   std::optional<std::string> shard_of = {};
 };
 
@@ -51,11 +53,11 @@ struct Written {
 /// Writes all `layout.size` bytes.
 Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options = {});
 
-// One function for each format, which `lay_out` chooses from.
-FileLayout lay_out_pytorch(const Checkpoint& plain);
+// One function for each format, which formats/table.cpp lists.
+FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options);
-FileLayout lay_out_npz(const Checkpoint& plain);
-FileLayout lay_out_npy(const Checkpoint& plain);
+FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& options);
 
 /// Throws the error for a tensor whose dtype the format lacks.
 [[noreturn]] void fail_dtype(const Entry& entry, std::string_view format);

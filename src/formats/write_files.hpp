@@ -1,29 +1,31 @@
-// Puts a checkpoint at a path, as one file or as shards with an index, replacing either kind.
+// Puts a checkpoint into a destination, as one file or as shards with an index.
 #pragma once
 
-#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
 
-#include "formats/write.hpp"
+#include "formats/write_shards.hpp"
+#include "io/destination.hpp"
 
 namespace statedict::detail {
 
-/// The members mean what they do in `SaveOptions`.
-struct FileOptions {
-  std::uint64_t max_shard_size = 0;
-  bool overwrite = true;
-  bool durable = true;
-  TransferOptions transfer = {};
-};
+/// The names that a checkpoint which is saved as `file` may have had before, or may get now.
+CheckpointNames checkpoint_names(const std::string& file);
+
+/// The names of `count` shards of `file`, or none for one. Throws if an index cannot spell them.
+std::vector<std::string> shard_names(const std::string& file, std::size_t count,
+                                     std::string_view tag = {});
 
 /// The members mean what they do in `SaveReport`.
 struct WrittenFiles {
-  std::vector<std::filesystem::path> files;
+  std::vector<std::string> files;
   std::map<std::string, std::uint64_t> overflowed;
   std::vector<std::string> notes;
 };
 
-/// At every instant the old checkpoint or the new one is whole.
-WrittenFiles write_files(const std::filesystem::path& path, Format format, const Checkpoint& plain,
-                         const LayoutOptions& layout_options, const FileOptions& options);
+/// Stages each shard and commits them all. One shard is an ordinary file.
+WrittenFiles write_files(Destination& destination, const std::string& file,
+                         std::span<const Shard> shards, const TransferOptions& options);
 
 }  // namespace statedict::detail

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
+#include "formats/table.hpp"
 #include "tree/names.hpp"
 #include "tree/subtree.hpp"
 
@@ -11,7 +12,7 @@ namespace statedict::detail {
 
 std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, LayoutOptions options,
                                   std::uint64_t most) {
-  if (format != Format::safetensors && format != Format::pytorch) {
+  if (!row_of(format).can_be_sharded) {
     fail(ErrorKind::invalid_argument, "only safetensors and PyTorch files can be sharded");
   }
   const Subtree& whole = Internal::subtree(plain);
@@ -49,12 +50,6 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
   return shards;
 }
 
-std::string shard_name(const std::filesystem::path& path, std::size_t index, std::size_t count,
-                       std::string_view tag) {
-  return fmt::format("{}-{:05}-of-{:05}{}{}", path.stem().native(), index + 1, count, tag,
-                     path.extension().native());
-}
-
 std::string index_text(std::span<const Shard> shards, std::span<const std::string> names,
                        std::string_view ids) {
   std::uint64_t total = 0;
@@ -66,7 +61,7 @@ std::string index_text(std::span<const Shard> shards, std::span<const std::strin
       append_json_string(map += ": ", names[i]);
     }
   }
-  const std::string own = ids.empty() ? "" : fmt::format(",\n    \"{}\": \"{}\"", kShardsKey, ids);
+  const std::string own = fmt::format(",\n    \"{}\": \"{}\"", kShardsKey, ids);
   return fmt::format(
       "{{\n  \"metadata\": {{\n    \"total_size\": {}{}\n  }},\n"
       "  \"weight_map\": {{\n{}\n  }}\n}}\n",

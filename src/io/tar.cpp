@@ -1,10 +1,12 @@
 #include "io/tar.hpp"
 
+#include <map>
 #include <optional>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/archive_store.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
@@ -49,7 +51,9 @@ std::string name_in(std::string_view header) {
 // What extension records say about the next file.
 struct Overrides {
   std::optional<std::string> name;
+  std::optional<std::string> target;
   std::optional<std::uint64_t> size;
+  bool is_sparse = false;
 
   // Each record is "LENGTH KEY=VALUE\n".
   void read_pax(std::string_view records) {
@@ -61,39 +65,128 @@ struct Overrides {
       }
       const std::string_view pair = records.substr(space + 1, *length - space - 2);
       if (pair.starts_with("path=")) name = pair.substr(5);
+      if (pair.starts_with("linkpath=")) target = pair.substr(9);
+      if (pair.starts_with("GNU.sparse.")) is_sparse = true;
       if (pair.starts_with("size=")) size = parse_index(pair.substr(5));
       records.remove_prefix(*length);
     }
   }
 };
 
-}  // namespace
+// A header's worth of the archive. A link has the name that it leads to, and no bytes.
+struct TarEntry {
+  std::string name;
+  SourcePtr bytes = {};
+  std::optional<std::string> target = {};
+};
 
-bool is_tar(std::string_view head) { return head.size() >= kBlock && is_header(head); }
-
-std::vector<TarMember> list_tar(const SourcePtr& archive) {
-  std::vector<TarMember> members;
+std::vector<TarEntry> read_entries(const SourcePtr& archive) {
+  std::vector<TarEntry> entries;
   Overrides next;
   // Blocks of zeros end an archive, so one that was cut between two files is noticed too.
   for (std::uint64_t offset = 0;;) {
     const std::string header = read_string(*archive, offset, kBlock);
-    if (header.find_first_not_of('\0') == std::string::npos) return members;
+    if (header.find_first_not_of('\0') == std::string::npos) return entries;
     const Overrides own = std::exchange(next, {});
     const char type = header[kTypeOffset];
-    const bool is_extension = type == 'x' || type == 'L';
+    const bool is_extension = type == 'x' || type == 'L' || type == 'K';
     const auto size = own.size && !is_extension ? own.size : number(header.substr(124, 12));
     if (!is_header(header) || !size || (is_extension && *size > kLargestExtension)) {
       fail(ErrorKind::corrupt, "the tar archive has a broken header at offset {}", offset);
     }
+    // The map of one of GNU's old sparse files may go on in further blocks.
+    for (bool goes_on = type == 'S' && header[482] != 0; goes_on;) {
+      goes_on = read_string(*archive, offset += kBlock, kBlock)[504] != 0;
+    }
     SourcePtr body = slice_source(archive, offset + kBlock, *size);
+    offset += kBlock + (*size + kBlock - 1) / kBlock * kBlock;
     if (is_extension) next = own;
     if (type == 'x') next.read_pax(read_string(*body, 0, *size));
     if (type == 'L') next.name = until_zero(read_string(*body, 0, *size));
-    if (type == '0' || type == '\0' || type == '7') {
-      members.push_back({own.name.value_or(name_in(header)), std::move(body)});
+    if (type == 'K') next.target = until_zero(read_string(*body, 0, *size));
+
+    const std::string name = own.name.value_or(name_in(header));
+    const std::string target =
+        own.target.value_or(std::string(until_zero(header.substr(157, 100))));
+    if (type == 'S' || (own.is_sparse && !is_extension)) {
+      entries.push_back({name});
+    } else if (type == '0' || type == '\0' || type == '7') {
+      entries.push_back({name, std::move(body)});
+    } else if (type == '1') {
+      entries.push_back({name, nullptr, target});
+    } else if (type == '2') {
+      // A symbolic link starts from its own folder, and an absolute one is outside.
+      entries.push_back(
+          {name, nullptr,
+           target.starts_with('/') ? ".." : Folder::joined(folder_name(name), target)});
     }
-    offset += kBlock + (*size + kBlock - 1) / kBlock * kBlock;
   }
+}
+
+// Finds what links lead to, by way of links to files and to folders.
+class Links {
+ public:
+  explicit Links(const std::vector<TarEntry>& entries) {
+    for (const TarEntry& entry : entries) {
+      if (const auto name = normal_member_name(entry.name)) named_[*name] = &entry;
+    }
+  }
+
+  // The name that has no link in it. Nullopt if it leads out of the archive, or round in a circle.
+  [[nodiscard]] std::optional<std::string> resolve(const std::string& target) const {
+    constexpr int kMostLinks = 40;
+    constexpr std::size_t kLongestName = 4096;
+    std::optional<std::string> name = normal_member_name(target);
+    for (int links = 0; name && name->size() <= kLongestName && links < kMostLinks; ++links) {
+      const std::size_t length = first_link_in(*name);
+      if (length == 0) return name;
+      name = normal_member_name(named_.find(name->substr(0, length))->second->target.value() +
+                                name->substr(length));
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] SourcePtr bytes_of(const std::string& name) const {
+    const auto found = named_.find(name);
+    return found == named_.end() ? nullptr : found->second->bytes;
+  }
+
+  [[nodiscard]] bool is_folder(const std::string& name) const {
+    const auto below = named_.lower_bound(name + '/');
+    return name.empty() || (below != named_.end() && below->first.starts_with(name + '/'));
+  }
+
+ private:
+  // The length of the shortest start of `name` that is a link, or 0.
+  [[nodiscard]] std::size_t first_link_in(std::string_view name) const {
+    for (std::size_t end = 0; end < name.size();) {
+      end = std::min(name.find('/', end + 1), name.size());
+      const auto found = named_.find(name.substr(0, end));
+      if (found != named_.end() && found->second->target) return end;
+    }
+    return 0;
+  }
+
+  std::map<std::string, const TarEntry*, std::less<>> named_;
+};
+
+}  // namespace
+
+bool is_tar(std::string_view head) { return head.size() >= kBlock && is_header(head); }
+
+TarListing list_tar(const SourcePtr& archive) {
+  const std::vector<TarEntry> entries = read_entries(archive);
+  const Links links(entries);
+  TarListing listing;
+  for (const TarEntry& entry : entries) {
+    const auto target = entry.target ? links.resolve(*entry.target) : std::nullopt;
+    if (SourcePtr bytes = target ? links.bytes_of(*target) : entry.bytes) {
+      listing.files.push_back({entry.name, std::move(bytes), target.has_value()});
+    } else if (!target || !links.is_folder(*target)) {  // A folder's files have their own names.
+      listing.unreadable.push_back(entry.name);
+    }
+  }
+  return listing;
 }
 
 }  // namespace statedict::detail

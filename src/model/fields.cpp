@@ -1,13 +1,11 @@
 #include "model/fields.hpp"
 
-#include <cxxabi.h>
-
 #include <array>
-#include <cstdlib>
 
 #include "base/fail.hpp"
 #include "base/long_list.hpp"
 #include "base/text.hpp"
+#include "os/process.hpp"
 #include "statedict/fields.hpp"
 #include "tree/subtree.hpp"
 
@@ -68,9 +66,7 @@ FieldKind held_kind(const FieldType& type) {
 namespace {
 
 std::string shortened_name(const std::type_info& type) {
-  char* const demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
-  std::string name = demangled != nullptr ? demangled : type.name();
-  std::free(demangled);
+  std::string name = demangle(type.name());
   for (const std::string_view noise : {"(anonymous namespace)::", "__cxx11::"}) {
     for (std::size_t at = 0; (at = name.find(noise)) != std::string::npos;) {
       name.erase(at, noise.size());

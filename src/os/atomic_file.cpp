@@ -1,34 +1,22 @@
 #include "os/atomic_file.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <random>
-#include <utility>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "os/locks.hpp"
 
 namespace statedict::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr mode_t kNewFileMode = 0666;  // Less the umask.
-
-fs::path folder_of(const fs::path& path) {
-  return path.has_parent_path() ? path.parent_path() : ".";
-}
-
-// Short, so that it fits wherever the real name does, and without a checkpoint's extension.
-fs::path hidden_name(const fs::path& beside) {
-  std::random_device random;
-  return folder_of(beside) / fmt::format(".statedict-{:08x}{:08x}.tmp", random(), random());
-}
 
 int rename_without_replacing(const fs::path& from, const fs::path& to) {
 #ifdef RENAME_NOREPLACE
@@ -40,119 +28,145 @@ int rename_without_replacing(const fs::path& from, const fs::path& to) {
   return std::rename(from.c_str(), to.c_str());
 }
 
-}  // namespace
-
-AtomicFile::AtomicFile(fs::path path, std::uint64_t size, bool durable)
-    : path_(std::move(path)), durable_(durable) {
-  struct stat old {};
-  const bool replaces = stat(path_.c_str(), &old) == 0;
-  if (replaces && !S_ISREG(old.st_mode)) {
-    fail(ErrorKind::io, "it is {}, and only a regular file can be replaced",
-         S_ISDIR(old.st_mode) ? "a folder" : "a device or a pipe");
-  }
-  if (!replaces && errno == ENAMETOOLONG) fail_errno("cannot create it");
-  create();
-  try {
-    // A file system without owners or permissions refuses these, and the file is still right.
-    if (replaces) {
-      [[maybe_unused]] const int owned = fchown(descriptor_, old.st_uid, old.st_gid);
-      fchmod(descriptor_, old.st_mode & 0777);
-    }
-    reserve(size);
-  } catch (...) {
-    discard();
-    throw;
-  }
+[[noreturn]] void fail_with_advice(std::string_view action, std::string_view advice) {
+  fail(ErrorKind::io, "{}: {}; {}", action, std::generic_category().message(errno), advice);
 }
 
-AtomicFile::~AtomicFile() { discard(); }
+[[noreturn]] void fail_to_create(const fs::path& folder) {
+  const int code = errno;
+  const std::string action = "cannot create a file in " + printable(folder.native());
+  errno = code;
+  if (code != EACCES && code != EROFS && code != EPERM) fail_errno(action);
+  fail_with_advice(action,
+                   "a save writes a new file and renames it, so it must be able to write to the "
+                   "folder; save to another folder, and copy the result");
+}
 
-void AtomicFile::create() {
+[[noreturn]] void fail_to_rename() {
+  constexpr std::string_view kAction = "cannot move the new file into place";
+  if (errno == EBUSY || errno == EXDEV) {
+    fail_with_advice(kAction,
+                     "the old file is a mount point, as a file that is bound into a container is, "
+                     "and a rename cannot replace one; mount its folder instead, or save under "
+                     "another name and copy the result over it");
+  }
+  if (errno == EPERM || errno == EACCES) {
+    fail_with_advice(kAction,
+                     "the old file is immutable, or belongs to another user in a shared folder "
+                     "such as /tmp; save under another name");
+  }
+  if (errno == ENOSYS || errno == ENOTSUP) {
+    fail_with_advice(kAction,
+                     "this file system cannot rename; save elsewhere, and copy the result");
+  }
+  fail_errno(kAction);
+}
+
+// /dev/stdout and /dev/fd/3 lead to links in /proc, which may in turn lead to a regular file.
+bool leads_to_descriptor(fs::path path) {
+  constexpr int kMostLinks = 40;
+  for (int links = 0; links < kMostLinks; ++links) {
+    const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(path, no_link);
+    if (no_link && links == 0) return false;
+    struct statfs system {};
+    if (statfs(folder.c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC) return true;
+    if (no_link) return false;
+    path = folder / target;
+  }
+  return false;
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(const fs::path& folder, HiddenNames names, bool is_private, bool durable)
+    : names_(std::move(names)), durable_(durable) {
+  const mode_t mode = is_private ? 0600 : 0666;  // Less the umask.
 #ifdef O_TMPFILE
   // Naming the file later goes through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
-    descriptor_ = open(folder_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kNewFileMode);
-    if (descriptor_ >= 0) return;
+    file_ = File(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+    if (file_.is_open()) return;
   }
 #endif
-  const fs::path name = hidden_name(path_);
-  descriptor_ = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode);
-  if (descriptor_ < 0)
-    fail_errno("cannot create a file in " + printable(folder_of(path_).native()));
-  hidden_ = name;
+  for (unsigned attempt = 0; hidden_.empty(); ++attempt) {
+    const fs::path name = names_(attempt);
+    const int descriptor = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    if (descriptor < 0 && errno == EEXIST) continue;
+    if (descriptor < 0) fail_to_create(folder);
+    file_ = File(descriptor);
+    lock(file_);
+    // Until it was locked, another save could take it for abandoned.
+    if (is_named(file_, name)) hidden_ = name;
+  }
 }
 
-void AtomicFile::reserve(std::uint64_t size) const {
-  // Past this limit the system would kill the process rather than fail the write.
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
-    fail(ErrorKind::io, "no room for {}: the file is too large for the limit of {} (ulimit -f)",
-         size_text(size), size_text(limit.rlim_cur));
-  }
-#ifdef __linux__
-  // It fails early on a full disk, and spares ext4 a flush when the file replaces another.
-  if (size > 0 && fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 &&
-      (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
-    fail_errno("no room for " + size_text(size));
-  }
-#endif
+AtomicFile::~AtomicFile() {
+  if (!hidden_.empty()) remove_file(hidden_);
 }
 
-void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const ssize_t written = pwrite(descriptor_, bytes.data() + done, bytes.size() - done,
-                                   static_cast<off_t>(offset + done));
-    if (written < 0 && errno == EINTR) continue;
-    if (written == 0) errno = ENOSPC;
-    if (written <= 0) fail_errno("cannot write");
-    done += static_cast<std::size_t>(written);
-  }
+void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  file_.write(offset, bytes);
 #ifdef __linux__
   // Lets the disk start on large pieces now. Its errors are reported by fsync.
   constexpr std::size_t kWorthStarting = std::size_t{256} << 10;
   if (durable_ && bytes.size() >= kWorthStarting) {
-    sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
-                    SYNC_FILE_RANGE_WRITE);
+    sync_file_range(file_.descriptor(), static_cast<off_t>(offset),
+                    static_cast<off_t>(bytes.size()), SYNC_FILE_RANGE_WRITE);
   }
 #endif
 }
 
-void AtomicFile::finish() {
+void AtomicFile::finish() const {
   // Never retried: after a failure the system may have dropped the pages, and would then succeed.
-  if (durable_ && fsync(descriptor_) != 0) fail_errno("cannot flush to the disk");
+  if (durable_ && fsync(file_.descriptor()) != 0) fail_errno("cannot flush to the disk");
+  // A network file system may report a failed write only on a close. Closing a copy keeps the lock.
+  const int copy = fcntl(file_.descriptor(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0 || (close(copy) != 0 && errno != EINTR)) fail_errno("cannot write");
+}
+
+const fs::path& AtomicFile::give_name() {
+  if (!hidden_.empty()) return hidden_;
+  lock(file_);
+  const std::string self = fmt::format("/proc/self/fd/{}", file_.descriptor());
+  for (unsigned attempt = 0;; ++attempt) {
+    const fs::path name = names_(attempt);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+      return hidden_ = name;
+    }
+    if (errno != EEXIST) fail_errno("cannot name the new file");
+  }
 }
 
 void AtomicFile::park() {
-  if (descriptor_ < 0) return;
-  if (hidden_.empty()) {
-    const fs::path name = hidden_name(path_);
-    const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
-    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-      fail_errno("cannot name the new file");
-    }
-    hidden_ = name;
-  }
-  // A network file system may report a failed write only here.
-  if (close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail_errno("cannot write");
+  give_name();
+  unlock(file_);
+  file_ = File();
 }
 
-void AtomicFile::commit_as(const fs::path& path, bool overwrite) {
-  park();
+void AtomicFile::commit(const fs::path& path, bool overwrite) {
+  give_name();
   const int renamed = overwrite ? std::rename(hidden_.c_str(), path.c_str())
                                 : rename_without_replacing(hidden_, path);
   if (renamed != 0 && errno == EEXIST) fail_exists(path);
-  if (renamed != 0) fail_errno("cannot move the new file into place");
+  if (renamed != 0) fail_to_rename();
   hidden_.clear();
+  unlock(file_);
+  file_ = File();
 }
 
-void AtomicFile::discard() noexcept {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!hidden_.empty()) unlink(hidden_.c_str());
-}
-
-bool name_exists(const fs::path& path) {
-  struct stat status {};
-  return lstat(path.c_str(), &status) == 0;
+void expect_replaceable(const fs::path& path, bool may_be_folder) {
+  const std::optional<FileStatus> old = status_of(path);
+  if (!old && errno == ENAMETOOLONG) fail_errno("cannot create it");
+  const bool is_folder = old && old->kind == FileStatus::Kind::folder;
+  const char* const found = is_folder ? (may_be_folder ? nullptr : "a folder")
+                            : old && old->kind == FileStatus::Kind::other ? "a device or a pipe"
+                            : leads_to_descriptor(path) ? "a link to an open descriptor"
+                                                        : nullptr;
+  if (found == nullptr) return;
+  fail(ErrorKind::io, "{} is {}, and only a regular file can be replaced",
+       printable(path.filename().native()), found);
 }
 
 void fail_exists(const fs::path& path) {
@@ -160,23 +174,22 @@ void fail_exists(const fs::path& path) {
        printable(path.filename().native()));
 }
 
-bool link_over(const fs::path& from, const fs::path& to) {
-  const fs::path name = hidden_name(to);
-  if (link(from.c_str(), name.c_str()) != 0) return false;
-  if (std::rename(name.c_str(), to.c_str()) == 0) return true;
-  unlink(name.c_str());
+bool link_over(const fs::path& from, const fs::path& to, const fs::path& hidden) {
+  if (link(from.c_str(), hidden.c_str()) != 0) return false;
+  if (std::rename(hidden.c_str(), to.c_str()) == 0) return true;
+  remove_file(hidden);
   return false;
 }
 
-void sync_folder_of(const fs::path& path) {
-  const int folder = open(folder_of(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return;  // A folder that may be written but not read.
+void remove_file(const fs::path& path) noexcept { unlink(path.c_str()); }
+
+void sync_folder(const fs::path& folder) {
+  const File opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!opened.is_open()) return;  // A folder that may be written but not read.
   // Some file systems cannot sync a folder, and have nothing more to offer.
-  const bool synced = fsync(folder) == 0 || errno == EINVAL || errno == ENOTSUP;
-  const int code = errno;
-  close(folder);
-  errno = code;
-  if (!synced) fail_errno("the new file is in place, but its folder cannot be flushed to the disk");
+  if (fsync(opened.descriptor()) != 0 && errno != EINVAL && errno != ENOTSUP) {
+    fail_errno("the new file is in place, but its folder cannot be flushed to the disk");
+  }
 }
 
 }  // namespace statedict::detail

@@ -3,12 +3,16 @@
 #include "os/shared_memory.hpp"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cerrno>
+#include <climits>
 #include <filesystem>
 
 #include "base/fail.hpp"
@@ -20,7 +24,7 @@ namespace {
 // With the prefix, it still fits a file name.
 constexpr std::size_t kLongestName = 200;
 
-struct stat status_of(const Segment& segment) {
+struct stat segment_status(const Segment& segment) {
   struct stat status {};
   if (fstat(segment.descriptor(), &status) != 0) fail_errno("cannot examine shared memory");
   return status;
@@ -44,7 +48,7 @@ Segment open_folder(const std::string& path, Segment::Access access) {
       if (errno == ENOENT) continue;
       fail_errno("cannot open " + printable(path));
     }
-    const struct stat status = status_of(folder);
+    const struct stat status = segment_status(folder);
     if (status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
       fail(ErrorKind::io, "{} is open to other users; delete it, or choose another name",
            printable(path));
@@ -52,20 +56,16 @@ Segment open_folder(const std::string& path, Segment::Access access) {
     while (flock(folder.descriptor(), access == Segment::Access::read ? LOCK_SH : LOCK_EX) != 0) {
       if (errno != EINTR) fail_errno("cannot lock " + printable(path));
     }
-    if (status_of(folder).st_nlink > 0) return folder;  // Or else it was removed meanwhile.
+    if (segment_status(folder).st_nlink > 0) return folder;  // Or else it was removed meanwhile.
   }
 }
 
 }  // namespace
 
-Segment::~Segment() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 bool Segment::try_lock(Access access) const {
   struct flock lock {};
   lock.l_type = access == Access::read ? F_RDLCK : F_WRLCK;
-  if (fcntl(descriptor_, F_OFD_SETLK, &lock) == 0) return true;
+  if (fcntl(descriptor(), F_OFD_SETLK, &lock) == 0) return true;
   if (errno != EAGAIN && errno != EACCES) fail_errno("cannot lock shared memory");
   return false;
 }
@@ -73,13 +73,15 @@ bool Segment::try_lock(Access access) const {
 bool Segment::unlock() const noexcept {
   struct flock lock {};
   lock.l_type = F_UNLCK;
-  return fcntl(descriptor_, F_OFD_SETLK, &lock) == 0;
+  return fcntl(descriptor(), F_OFD_SETLK, &lock) == 0;
 }
 
-std::uint64_t Segment::size() const { return static_cast<std::uint64_t>(status_of(*this).st_size); }
+std::uint64_t Segment::size() const {
+  return static_cast<std::uint64_t>(segment_status(*this).st_size);
+}
 
 bool Segment::reserve(std::uint64_t bytes) const {
-  while ((errno = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes))) != 0) {
+  while ((errno = posix_fallocate(descriptor(), 0, static_cast<off_t>(bytes))) != 0) {
     if (errno == ENOSPC || errno == ENOMEM || errno == EFBIG) return false;
     if (errno != EINTR) fail_errno("cannot allocate shared memory");
   }
@@ -87,7 +89,7 @@ bool Segment::reserve(std::uint64_t bytes) const {
 }
 
 void Segment::clear() const {
-  if (ftruncate(descriptor_, 0) != 0) fail_errno("cannot free shared memory");
+  if (ftruncate(descriptor(), 0) != 0) fail_errno("cannot free shared memory");
 }
 
 std::shared_ptr<std::byte> Segment::map(std::uint64_t bytes, Access access) const {
@@ -95,7 +97,7 @@ std::shared_ptr<std::byte> Segment::map(std::uint64_t bytes, Access access) cons
     fail(ErrorKind::corrupt, "its shared memory was cut short; remove the channel");
   }
   void* const data = mmap(nullptr, bytes, PROT_READ | (access == Access::write ? PROT_WRITE : 0),
-                          MAP_SHARED | MAP_POPULATE, descriptor_, 0);
+                          MAP_SHARED | MAP_POPULATE, descriptor(), 0);
   if (data == MAP_FAILED) fail_errno("cannot map shared memory");
   return {static_cast<std::byte*>(data), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
@@ -124,6 +126,18 @@ void SegmentFolder::remove(std::string_view last) const {
     fs::remove_all(path_, error);
   } while (error == std::errc::directory_not_empty);
   if (error) fail(ErrorKind::io, "cannot delete {}: {}", printable(path_), error.message());
+}
+
+void sleep_while(const std::atomic<std::uint64_t>& word, std::uint64_t value,
+                 std::chrono::nanoseconds timeout) {
+  static_assert(std::endian::native == std::endian::little, "a futex is the low half of the word");
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
+  const timespec span{seconds.count(), (timeout - seconds).count()};
+  syscall(SYS_futex, &word, FUTEX_WAIT, static_cast<std::uint32_t>(value), &span, nullptr, 0);
+}
+
+void wake_all(const std::atomic<std::uint64_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 }  // namespace statedict::detail

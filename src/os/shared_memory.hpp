@@ -1,6 +1,8 @@
 // The files of one shared channel: a folder in /dev/shm that only its user can enter.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,18 +10,14 @@
 #include <string_view>
 #include <utility>
 
+#include "os/file.hpp"
+
 namespace statedict::detail {
 
 /// An open file in shared memory. Its lock ends with it, or with its process.
 class Segment {
  public:
-  explicit Segment(int descriptor) : descriptor_(descriptor) {}
-  Segment(Segment&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Segment& operator=(Segment&& other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~Segment();
+  explicit Segment(int descriptor) : file_(descriptor) {}
 
   enum class Access { read, write };
 
@@ -36,10 +34,10 @@ class Segment {
   /// Maps the first `bytes`. A mapping would keep the lock alive, so map an opening without one.
   [[nodiscard]] std::shared_ptr<std::byte> map(std::uint64_t bytes, Access access) const;
 
-  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] int descriptor() const { return file_.descriptor(); }
 
  private:
-  int descriptor_;
+  File file_;
 };
 
 /// Its errors leave naming the channel to the caller.
@@ -59,5 +57,11 @@ class SegmentFolder {
   std::string path_;
   Segment folder_;
 };
+
+/// Sleeps while a word in shared memory holds `value`, for `timeout` at most. It may return early.
+/// A process-shared condition variable would hang its notifier once a sleeper had been killed.
+void sleep_while(const std::atomic<std::uint64_t>& word, std::uint64_t value,
+                 std::chrono::nanoseconds timeout);
+void wake_all(const std::atomic<std::uint64_t>& word);
 
 }  // namespace statedict::detail

@@ -1,14 +1,15 @@
 #include "save/save.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/safetensors/seal.hpp"
-#include "formats/sharded.hpp"
+#include "formats/shard_names.hpp"
+#include "formats/table.hpp"
 #include "formats/write_files.hpp"
+#include "io/local_destination.hpp"
+#include "os/atomic_file.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -16,40 +17,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>({
-    {".safetensors", Format::safetensors},
-    {".pt", Format::pytorch},
-    {".pth", Format::pytorch},
-    {".bin", Format::pytorch},
-    {".ckpt", Format::pytorch},
-    {".pth.tar", Format::pytorch},
-    {".pt.tar", Format::pytorch},
-    {".npz", Format::npz},
-    {".npy", Format::npy},
-});
-
-std::optional<Format> format_of(const fs::path& path) {
-  std::string name = path.filename();
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  for (const auto& [extension, format] : kExtensions) {
-    if (name.ends_with(extension)) return format;
-  }
-  return std::nullopt;
-}
-
 // A sharded checkpoint may also be named by its index or by its folder.
 fs::path file_for(fs::path path, const SaveOptions& options) {
-  if (path.native().ends_with(kIndexSuffix)) {
-    return path.native().substr(0, path.native().size() - kIndexSuffix.size());
-  }
+  if (const auto file = file_of_index(path.filename().native()))
+    return path.replace_filename(*file);
   std::error_code ignored;
-  if (options.max_shard_size == 0 || (!fs::is_directory(path, ignored) && format_of(path))) {
+  if (options.max_shard_size == 0 ||
+      (!fs::is_directory(path, ignored) && format_by_extension(path.filename().native()))) {
     return path;
   }
   fs::path preferred = path / "model.safetensors";
   if (options.format != Format::pytorch) return preferred;
-  if (fs::exists(preferred, ignored) || fs::exists(index_of(preferred), ignored)) {
+  if (fs::exists(preferred, ignored) ||
+      fs::exists(path / index_names("model.safetensors")[0], ignored)) {
     fail(ErrorKind::invalid_argument,
          "the folder has a model.safetensors, which would be opened in place of these files; "
          "remove it, or save to the folder's pytorch_model.bin");
@@ -84,6 +64,37 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
   return layout;
 }
 
+// Shards usually get a folder of their own. If it can't be made, creating them will say so.
+void make_folder(const fs::path& folder, bool durable) {
+  std::error_code ignored;
+  if (fs::create_directories(folder, ignored) && durable) sync_folder(folder / "..");
+}
+
+SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
+                         const SaveOptions& options) {
+  const std::string file = path.filename();
+  LocalSaveOptions local{options.overwrite, options.durable, shard_names(file, shards.size())};
+  if (options.max_shard_size > 0) make_folder(path.parent_path(), options.durable);
+
+  // While it waits for another save, it repeats its last progress, so that it can be cancelled.
+  std::pair<std::uint64_t, std::uint64_t> last;
+  TransferOptions transfer = transfer_options(options);
+  if (options.progress) {
+    transfer.progress = [&](std::uint64_t done, std::uint64_t total) {
+      last = {done, total};
+      options.progress(done, total);
+    };
+    local.while_waiting = [&] { options.progress(last.first, last.second); };
+  }
+  const std::unique_ptr<Destination> destination =
+      local_destination(path.parent_path(), checkpoint_names(file), std::move(local));
+  WrittenFiles written = write_files(*destination, file, shards, transfer);
+
+  SaveReport report{{}, std::move(written.overflowed), std::move(written.notes)};
+  for (const std::string& name : written.files) report.files.push_back(path.parent_path() / name);
+  return report;
+}
+
 }  // namespace
 
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options) {
@@ -94,19 +105,25 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
                 const std::vector<Owners>& owners) {
   try {
     const fs::path file = file_for(path, options);
-    const std::optional<Format> format = options.format ? options.format : format_of(file);
+    const std::optional<Format> format =
+        options.format ? options.format : format_by_extension(file.filename().native());
     if (!format) {
       fail(ErrorKind::invalid_argument,
-           "its extension names no format; use .safetensors, .pt, .pth, .bin, .ckpt, .npz or .npy, "
-           "or give the format (--format)");
+           "its extension names no format; use one of {}, or give the format (--format)",
+           written_extensions_text());
     }
     std::vector<std::string> notes;
     const Checkpoint plain = prepare_save(model, options, notes, owners);
-    WrittenFiles written = write_files(
-        file, *format, plain, layout_options(*format, plain, options, notes),
-        {options.max_shard_size, options.overwrite, options.durable, transfer_options(options)});
-    notes.insert(notes.end(), written.notes.begin(), written.notes.end());
-    return {std::move(written.files), std::move(written.overflowed), std::move(notes)};
+    const LayoutOptions layout = layout_options(*format, plain, options, notes);
+    std::vector<Shard> shards;
+    if (options.max_shard_size == 0) {
+      shards.push_back({plain, lay_out(*format, plain, layout)});
+    } else {
+      shards = lay_out_shards(*format, plain, layout, options.max_shard_size);
+    }
+    SaveReport report = write_locally(file, shards, options);
+    report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
+    return report;
   } catch (const Error& error) {
     rethrow_in("cannot save " + printable(path.native()), error);
   }

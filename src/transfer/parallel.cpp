@@ -1,7 +1,5 @@
 #include "transfer/parallel.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
@@ -51,14 +49,6 @@ class Schedule {
 };
 
 }  // namespace
-
-unsigned usable_cpus() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return static_cast<unsigned>(CPU_COUNT(&cpus));
-#endif
-  return std::max(1U, std::thread::hardware_concurrency());
-}
 
 void run_parallel(std::size_t tasks, unsigned threads,
                   const std::function<void(unsigned thread, std::size_t task)>& run) {

@@ -6,9 +6,6 @@
 
 namespace statedict::detail {
 
-/// The CPUs that this process may run on.
-unsigned usable_cpus();
-
 /// Calls `run(thread, task)` for each task, with the caller as thread 0. Each thread works through
 /// a stretch of its own, so that threads read on sequentially and do not fault in the same huge
 /// page. After an exception no task starts, and the first one is thrown again.

@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/long_list.hpp"
 #include "base/text.hpp"
+#include "os/cpus.hpp"
 #include "tensor/device.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/parallel.hpp"

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <limits>
 
+#include "base/name_index.hpp"
+
 namespace statedict::detail {
 namespace {
 
@@ -71,6 +73,7 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
   tree->limits = other->limits;
   tree->metadata = other->metadata;
   tree->callables = other->callables;
+  tree->notes = other->notes;
   tree->keep_alive(other);
   return tree;
 }
@@ -79,6 +82,21 @@ TensorPtr Tree::share(LazyTensor&& tensor) {
   if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
   reserve_more(tensors_, 1);
   return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
+}
+
+void Tree::add_note(std::string note) {
+  constexpr std::size_t kMostNotes = 100;
+  if (notes.size() > kMostNotes || std::ranges::count(notes, note) > 0) return;
+  notes.push_back(notes.size() < kMostNotes ? std::move(note) : "further notes are left out");
+}
+
+void Tree::drop_repeated_metadata() {
+  NameIndex seen(metadata.size());
+  std::vector<std::pair<std::string, std::string>> kept;
+  for (const auto& pair : metadata) {
+    if (!seen.insert(pair.first, 0)) kept.push_back(pair);
+  }
+  metadata = std::move(kept);
 }
 
 void Tree::graft(std::shared_ptr<const Tree> other) {

@@ -107,6 +107,8 @@ class Tree {
   std::vector<std::pair<std::string, std::string>> metadata;
   /// The classes and functions that the file's pickles name, used or not.
   std::vector<std::string> callables;
+  /// What opening passed over or assumed, in sentences that are already printable.
+  std::vector<std::string> notes;
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;
 
@@ -132,6 +134,12 @@ class Tree {
 
   /// Makes a tensor of this tree, for a value that already exists.
   TensorPtr share(LazyTensor&& tensor);
+  /// Adds to `notes`, which a file cannot make long.
+  void add_note(std::string note);
+
+  /// Where several files gave `metadata` one key, the first one's text stays.
+  void drop_repeated_metadata();
+
   /// Lets this tree's values point into another tree, or into other memory.
   void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
   /// Keeps a tree alive that becomes part of this one, and raises the limits to what admitted it.

@@ -8,7 +8,6 @@
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/chunk.hpp"
 #include "formats/distributed/nesting.hpp"
-#include "formats/folder.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
@@ -16,8 +15,6 @@
 
 namespace statedict::detail {
 namespace {
-
-namespace fs = std::filesystem;
 
 [[noreturn]] void fail_metadata(std::string_view what, const Value& found) {
   fail(ErrorKind::corrupt, "the metadata is damaged: it lacks {} in {}", what, repr(found, 160));
@@ -68,16 +65,16 @@ struct SavedValue {
   std::vector<SavedBox> boxes = {};
 };
 
-class Folder {
+class RankFiles {
  public:
-  Folder(const fs::path& path, OpenContext& context) : path_(path), context_(context) {}
+  RankFiles(const Folder& folder, OpenContext& context) : folder_(folder), context_(context) {}
 
   // The metadata is far larger than what is kept of it, so it gets a tree of its own.
   void read_metadata(const std::string& name) {
     Tree metadata;
     metadata.limits = context_.tree.limits;
     metadata_ = &metadata;
-    const Value& root = *read_bare_pickle(*context_.open_file(path_ / name), 0, metadata);
+    const Value& root = *read_bare_pickle(*context_.open_file(folder_, name), 0, metadata);
     std::ranges::move(metadata.callables, std::back_inserter(context_.tree.callables));
     index(root);
     for (const auto& [key, description] : field<Dict>(root, "state_dict_metadata").items) {
@@ -161,7 +158,7 @@ class Folder {
     charge_copy(*metadata_, relative.size());
     try {
       SourcePtr& file = files_[relative];
-      if (!file) file = context_.open_file(path_within(path_, relative));
+      if (!file) file = context_.open_file(folder_, name_within_folder(relative));
       return slice_source(file, field(location, "offset", as_count),
                           field(location, "length", as_count));
     } catch (const Error& error) {
@@ -194,7 +191,7 @@ class Folder {
     }
   }
 
-  const fs::path& path_;
+  const Folder& folder_;
   OpenContext& context_;
   std::unordered_map<std::string, SourcePtr> files_;
   std::unordered_map<std::string, std::size_t> positions_;
@@ -205,10 +202,9 @@ class Folder {
   std::unordered_map<std::string_view, const Value*> paths_;
 };
 
-std::vector<std::string> metadata_files(const fs::path& folder) {
-  std::error_code ignored;
-  if (fs::exists(folder / ".metadata", ignored)) return {".metadata"};
-  const std::vector<std::string> names = list_folder(folder);
+std::vector<std::string> metadata_files(const Folder& folder) {
+  if (folder.has(".metadata")) return {".metadata"};
+  const std::vector<std::string> names = folder.list();
   const auto ending_in = [&](std::string_view end) {
     return static_cast<std::size_t>(std::ranges::count_if(names, [&](const std::string& name) {
       return name.starts_with("__") && name.ends_with(end);
@@ -228,10 +224,10 @@ std::vector<std::string> metadata_files(const fs::path& folder) {
 
 }  // namespace
 
-const Value* read_distributed(const fs::path& folder, OpenContext& context) {
+const Value* read_distributed(const Folder& folder, OpenContext& context) {
   const std::vector<std::string> files = metadata_files(folder);
   if (files.empty()) return nullptr;
-  Folder checkpoint(folder, context);
+  RankFiles checkpoint(folder, context);
   for (const std::string& name : files) {
     try {
       checkpoint.read_metadata(name);

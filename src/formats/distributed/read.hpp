@@ -2,7 +2,6 @@
 // tensor. They become whole tensors, of which no byte is read until it is asked for.
 #pragma once
 
-#include <filesystem>
 #include <string_view>
 
 #include "formats/detect.hpp"
@@ -11,11 +10,10 @@ namespace statedict::detail {
 
 /// `.metadata`, or one `__RANK.metadata` for each rank, and `.distcp` files. Null unless `folder`
 /// has them.
-const Value* read_distributed(const std::filesystem::path& folder, OpenContext& context);
+const Value* read_distributed(const Folder& folder, OpenContext& context);
 
 /// The `shard-*.safetensors` files of its Hugging Face writer. Null unless `folder` has them.
-const Value* read_distributed_safetensors(const std::filesystem::path& folder,
-                                          OpenContext& context);
+const Value* read_distributed_safetensors(const Folder& folder, OpenContext& context);
 
 /// Throws if the file of that name is one rank's part, which would pass for a checkpoint.
 void refuse_distributed_part(std::string_view name);

@@ -7,7 +7,6 @@
 #include "base/text.hpp"
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/read.hpp"
-#include "formats/folder.hpp"
 #include "tree/names.hpp"
 
 namespace statedict::detail {
@@ -56,14 +55,13 @@ LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
 
 }  // namespace
 
-const Value* read_distributed_safetensors(const std::filesystem::path& folder,
-                                          OpenContext& context) {
+const Value* read_distributed_safetensors(const Folder& folder, OpenContext& context) {
   Tree& tree = context.tree;
   std::map<std::string, std::vector<SavedBox>> boxes;
-  for (const std::string& file : list_folder(folder)) {
+  for (const std::string& file : folder.list()) {
     if (!is_rank_file(file)) continue;
     try {
-      const Value& root = *read_source(context.open_file(folder / file), context);
+      const Value& root = *read_source(context.open_file(folder, file), context);
       std::optional<Origins> origins = origins_in(tree);
       tree.metadata.clear();
       if (!origins && boxes.empty()) return nullptr;

@@ -165,7 +165,6 @@ const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree
 }
 
 const Value* read_npy(const Candidate& file, OpenContext& context) {
-  if (!is_npy(file.head)) return nullptr;
   return read_npy_array(*file.source,
                         std::make_shared<SourceStorage>(file.source, 0, file.source->size()),
                         context.tree);

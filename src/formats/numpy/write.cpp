@@ -39,7 +39,7 @@ std::vector<std::string> note_plain_values(const Checkpoint& plain) {
 
 }  // namespace
 
-FileLayout lay_out_npy(const Checkpoint& plain) {
+FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& /*options*/) {
   if (plain.entries().size() != 1) {
     fail(ErrorKind::unsupported,
          "a .npy file holds one tensor, and there are {}; select one, or write a .npz file",
@@ -56,7 +56,7 @@ FileLayout lay_out_npy(const Checkpoint& plain) {
           .notes = note_plain_values(plain)};
 }
 
-FileLayout lay_out_npz(const Checkpoint& plain) {
+FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& /*options*/) {
   struct Member {
     std::string header;
     std::uint64_t offset;

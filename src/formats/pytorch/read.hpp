@@ -1,8 +1,6 @@
 // Reads the containers that PyTorch puts a pickle and its storages in.
 #pragma once
 
-#include <filesystem>
-
 #include "formats/detect.hpp"
 
 namespace statedict::detail {
@@ -12,7 +10,9 @@ namespace statedict::detail {
 const Value* read_pytorch_zip(const Candidate& file, OpenContext& context);
 
 /// The files of such an archive, unpacked. Null unless `folder` has them.
-const Value* read_pytorch_folder(const std::filesystem::path& folder, OpenContext& context);
+const Value* read_pytorch_folder(const Folder& folder, OpenContext& context);
+
+bool is_pytorch_legacy(std::string_view head);
 
 /// Five pickles in a row, and then the storages.
 const Value* read_pytorch_legacy(const Candidate& file, OpenContext& context);

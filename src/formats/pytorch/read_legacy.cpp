@@ -18,14 +18,6 @@ namespace {
 constexpr std::uint64_t kVersion = 1001;
 constexpr std::size_t kCountBytes = 8;
 
-// The first pickle holds the number 0x1950a86a20f9469cfc6c: in decimal below protocol 2, and after
-// a frame's length from protocol 4 on.
-bool has_magic_number(std::string_view head) {
-  constexpr std::string_view kBinary = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-  return head.starts_with("L119547037146038801333356") ||
-         (head.starts_with('\x80') && head.substr(0, 32).find(kBinary) != std::string_view::npos);
-}
-
 // Skips the magic number, the version and a description of the machine, whose byte order PyTorch
 // ignores too. Returns the offset after them.
 std::uint64_t read_preamble(const Source& source, Tree& tree) {
@@ -88,12 +80,20 @@ class Storages {
 
 }  // namespace
 
+// The first pickle holds the number 0x1950a86a20f9469cfc6c: in decimal below protocol 2, and after
+// a frame's length from protocol 4 on.
+bool is_pytorch_legacy(std::string_view head) {
+  constexpr std::string_view kBinary = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  return head.starts_with("L119547037146038801333356") ||
+         (head.starts_with('\x80') && head.substr(0, 32).find(kBinary) != std::string_view::npos);
+}
+
 // The inner pickle holds just the storage. It is never lowered, so that files cannot nest.
 std::optional<Value> lower_embedded_storage(const Object& object, Lowering& lowering) {
   if (object.class_name != "torch.storage._load_from_bytes") return std::nullopt;
   const SourcePtr file =
       object.arguments.size() == 1 ? lowering.payload(*object.arguments[0]) : nullptr;
-  if (!file || !has_magic_number(as_text({file->address(), file->size()}))) {
+  if (!file || !is_pytorch_legacy(as_text({file->address(), file->size()}))) {
     return malformed(object, lowering);
   }
   Tree& tree = lowering.tree();
@@ -111,7 +111,6 @@ std::optional<Value> lower_embedded_storage(const Object& object, Lowering& lowe
 }
 
 const Value* read_pytorch_legacy(const Candidate& file, OpenContext& context) {
-  if (!has_magic_number(file.head)) return nullptr;
   const Source& source = *file.source;
   Lowering lowering(source, read_preamble(source, context.tree), context.tree);
   const Storages storages(file.source, lowering.storage_ids(),

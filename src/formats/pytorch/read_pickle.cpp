@@ -54,7 +54,7 @@ const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& 
 }
 
 const Value* read_pickle(const Candidate& file, OpenContext& context) {
-  return is_pickle(file.head) ? read_bare_pickle(*file.source, 0, context.tree) : nullptr;
+  return read_bare_pickle(*file.source, 0, context.tree);
 }
 
 }  // namespace statedict::detail

@@ -150,8 +150,7 @@ class Objects {
 }  // namespace
 
 const Value* read_pytorch_tar(const Candidate& file, OpenContext& context) {
-  if (!is_tar(file.head)) return nullptr;
-  const std::vector<TarMember> members = list_tar(file.source);
+  const std::vector<TarMember> members = list_tar(file.source).files;
   const auto find = [&](std::string_view name) {
     const auto found = std::ranges::find(members, name, &TarMember::name);
     return found == members.end() ? nullptr : found->source;

@@ -4,10 +4,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/folder.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/script.hpp"
+#include "formats/safetensors/seal.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
@@ -69,6 +69,11 @@ class Archive {
     return zip_.find(folder_ + std::string(name));
   }
 
+  std::string short_text(const ZipRecord& record) {
+    const SourcePtr bytes = load(record);
+    return read_string(*bytes, 0, std::min<std::uint64_t>(bytes->size(), 64));
+  }
+
   // NAME.pkl, whose storages are NAME/KEY.
   const Value* read(const ZipRecord& pickle) {
     std::string name = std::string(pickle.name.substr(0, pickle.name.rfind('.'))) + '/';
@@ -124,6 +129,9 @@ const Value* read_pytorch_zip(const Candidate& file, OpenContext& context) {
   if (pickle == nullptr) return nullptr;
   Archive archive(*file.zip, *pickle, context);
   const Value* const root = archive.read(*pickle);
+  if (const ZipRecord* const id = context.in_shard ? archive.find(kShardKey) : nullptr) {
+    context.tree.metadata.emplace_back(kShardKey, archive.short_text(*id));
+  }
   const ZipRecord* const constants = archive.find("constants.pkl");
   if (constants == nullptr) return root;
   Tree& tree = context.tree;
@@ -132,11 +140,8 @@ const Value* read_pytorch_zip(const Candidate& file, OpenContext& context) {
                         items_of(archive.read(*constants)), tree);
 }
 
-const Value* read_pytorch_folder(const std::filesystem::path& folder, OpenContext& context) {
-  const auto has = [&](std::string_view name) {
-    std::error_code ignored;
-    return std::filesystem::exists(folder / name, ignored);
-  };
+const Value* read_pytorch_folder(const Folder& folder, OpenContext& context) {
+  const auto has = [&](std::string_view name) { return folder.has(name); };
   if (!has(kPickleName) || !has("data") || !(has("version") || has(".data"))) return nullptr;
   if (has("constants.pkl")) {
     fail(ErrorKind::unsupported, "it is an unpacked TorchScript archive; zip the folder again");
@@ -145,13 +150,11 @@ const Value* read_pytorch_folder(const std::filesystem::path& folder, OpenContex
   const auto find_storage = [&](const StorageId& id) {
     StoragePtr& storage = storages[std::string(id.key)];
     if (storage) return storage;
-    const SourcePtr file = context.open_file(path_within(folder / "data", id.key));
+    const SourcePtr file = context.open_file(folder.folder("data"), name_within_folder(id.key));
     return storage = std::make_shared<SourceStorage>(file, 0, file->size());
   };
-  context.tree.format = "pytorch";
-  return Lowering::read(
-      *context.open_file(folder / kPickleName), context.tree, find_storage,
-      has("byteorder") && is_big_endian(*context.open_file(folder / "byteorder")));
+  return Lowering::read(*context.open_file(folder, kPickleName), context.tree, find_storage,
+                        has("byteorder") && is_big_endian(*context.open_file(folder, "byteorder")));
 }
 
 }  // namespace statedict::detail

@@ -3,10 +3,10 @@
 #include "formats/write.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/crc32.hpp"
 #include "formats/pytorch/storage_types.hpp"
+#include "formats/safetensors/seal.hpp"
 #include "io/zip_writer.hpp"
 #include "pickle/pickler.hpp"
 #include "tensor/tie_table.hpp"
@@ -68,6 +68,14 @@ class StorageTable {
   TieTable<Known> known_;
 };
 
+struct TextRecord {
+  std::string_view name;
+  std::string content;
+  std::uint64_t offset = 0;
+
+  [[nodiscard]] std::uint32_t crc() const { return crc32_of(std::as_bytes(std::span(content))); }
+};
+
 void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::Use& use) {
   const auto* const type = std::ranges::find(kStorageTypes, tensor.dtype, &StorageType::dtype);
   const bool typed = type != kStorageTypes.end();
@@ -96,7 +104,7 @@ void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::U
 
 }  // namespace
 
-FileLayout lay_out_pytorch(const Checkpoint& plain) {
+FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options) {
   StorageTable storages;
   // The pickler meets the tensors in the order of the entries.
   auto entry = plain.entries().begin();
@@ -104,31 +112,34 @@ FileLayout lay_out_pytorch(const Checkpoint& plain) {
     pickle_tensor(out, *tensor, storages.use(*entry++));
   });
 
-  struct Text {
-    std::string_view name;
-    std::string content;
-    std::uint64_t offset = 0;
+  std::vector<TextRecord> texts;
+  texts.push_back({"data.pkl", std::move(pickler).dump(*Internal::subtree(plain).root)});
+  texts.push_back({"byteorder", "little"});
+  texts.push_back({"version", "3\n"});
+  const auto id_of = [pickle = options.shard_of ? texts[0].crc()
+                                                : 0](std::span<const std::uint32_t> storage_crcs) {
+    std::vector<std::uint32_t> crcs = {pickle};
+    crcs.insert(crcs.end(), storage_crcs.begin(), storage_crcs.end());
+    return shard_id(crcs);
   };
-  std::array<Text, 3> texts = {
-      {{"data.pkl", std::move(pickler).dump(*Internal::subtree(plain).root)},
-       {"byteorder", "little"},
-       {"version", "3\n"}}};
+  if (options.shard_of) texts.push_back({kShardKey, id_of({})});  // Holds the room for the id.
   const std::string folder(kFolder);
   ZipWriter zip;
-  for (Text& text : texts)
+  for (TextRecord& text : texts)
     text.offset = zip.add(folder + std::string(text.name), text.content.size());
   for (std::size_t key = 0; key < storages.slots.size(); ++key) {
     FileLayout::Slot& slot = storages.slots[key];
     slot.offset = zip.add(folder + "data/" + std::to_string(key), slot.tensor->nbytes());
   }
 
-  FileLayout layout{.size = zip.size(), .slots = std::move(storages.slots)};
-  layout.write_frame = [zip = std::move(zip), texts = std::move(texts)](
-                           Sink& sink, std::span<const std::uint32_t> storage_crcs) {
+  FileLayout layout{.size = zip.size(), .slots = std::move(storages.slots), .shard_id = id_of};
+  layout.write_frame = [zip = std::move(zip), texts = std::move(texts), id_of](
+                           Sink& sink, std::span<const std::uint32_t> storage_crcs) mutable {
     std::vector<std::uint32_t> crcs;
-    for (const Text& text : texts) {
+    for (TextRecord& text : texts) {
+      if (text.name == kShardKey) text.content = id_of(storage_crcs);
       sink.write_text(text.offset, text.content);
-      crcs.push_back(crc32_of(std::as_bytes(std::span(text.content))));
+      crcs.push_back(text.crc());
     }
     crcs.insert(crcs.end(), storage_crcs.begin(), storage_crcs.end());
     zip.write_frame(sink, crcs);

@@ -159,7 +159,6 @@ bool is_safetensors(std::string_view head) {
 }
 
 const Value* read_safetensors(const Candidate& file, OpenContext& context) {
-  if (!is_safetensors(file.head)) return nullptr;
   Tree& tree = context.tree;
   const auto length = little_endian<std::uint64_t>(file.head);
   if (!fits_within(kLengthBytes, length, file.source->size())) {

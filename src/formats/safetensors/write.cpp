@@ -108,6 +108,7 @@ FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& opt
   }
   for (FileLayout::Slot& slot : layout.slots) slot.offset += data_offset;
   layout.size += data_offset;
+  layout.shard_id = shard_id;
   layout.write_frame = [header = std::move(header)](Sink& sink,
                                                     std::span<const std::uint32_t> crcs) {
     sink.write_text(0, header.bytes(crcs));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -9,8 +10,7 @@
 #include "formats/detect.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
-#include "formats/pytorch/read.hpp"
-#include "formats/sharded.hpp"
+#include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
 
@@ -19,44 +19,6 @@ namespace detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Null unless all of the folder is one checkpoint.
-const Value* read_folder(const fs::path& folder, OpenContext& context) {
-  for (const auto read : {read_distributed, read_distributed_safetensors, read_pytorch_folder}) {
-    if (const Value* const root = read(folder, context)) return root;
-  }
-  return nullptr;
-}
-
-const Value* read_file(const fs::path& path, OpenContext& context) {
-  const std::string name = path.filename();
-  refuse_distributed_part(name);
-  const SourcePtr source = context.open_file(path);
-  if (name == ".metadata" || name == "data.pkl") {
-    if (const Value* const root = read_folder(fs::absolute(path).parent_path(), context))
-      return root;
-  }
-  const Value* const sharded = read_sharded(*source, path.parent_path(), context);
-  const Value* const root = sharded != nullptr ? sharded : read_source(source, context);
-  refuse_distributed_slices(name, context.tree);
-  return root;
-}
-
-const Value* read_path(const fs::path& path, OpenContext& context) {
-  std::error_code ignored;  // Opening it as a file will say what is wrong.
-  // What was saved to a path opens by that path, even if it went into shards.
-  if (!fs::exists(path, ignored) && fs::exists(index_of(path), ignored)) {
-    return read_file(index_of(path), context);
-  }
-  if (!fs::is_directory(path, ignored)) return read_file(path, context);
-  if (const Value* const root = read_folder(path, context)) return root;
-  const fs::path file = find_checkpoint(path);
-  try {
-    return read_file(file, context);
-  } catch (const Error& error) {
-    rethrow_in(printable(file.filename().native()), error);
-  }
-}
 
 template <class Read>
 Checkpoint open_with(std::string name, const OpenOptions& options, const Read& read) {
@@ -83,6 +45,27 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   return checkpoint;
 }
 
+// Another process may save to the path meanwhile, and a checkpoint of several files is not opened
+// in one step. So it is opened again until no save has come between.
+Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
+  constexpr int kMostAttempts = 40;
+  const std::string name = printable(path.native());
+  for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
+    LocalStore store(path.parent_path());
+    try {
+      Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
+        return read_named(Folder(store), path.filename(), context);
+      });
+      if (store.opened_one_version()) return checkpoint;
+    } catch (const Error&) {
+      if (attempt == kMostAttempts || !store.has_changed()) throw;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(100) * attempt);
+  }
+  fail(ErrorKind::io, "{}: it was saved over each of the {} times that it was opened", name,
+       kMostAttempts);
+}
+
 Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
                        const OpenOptions& options) {
   const SourcePtr source = memory_source(std::move(data), size, "the checkpoint in memory");
@@ -98,9 +81,7 @@ Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
 }  // namespace detail
 
 Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
-  return detail::open_with(
-      detail::printable(path.native()), options,
-      [&](detail::OpenContext& context) { return detail::read_path(path, context); });
+  return detail::open_local(path, options);
 }
 
 Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options) {

@@ -1,0 +1,114 @@
+#include "formats/table.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/bundle.hpp"
+#include "formats/distributed/read.hpp"
+#include "formats/numpy/read.hpp"
+#include "formats/pytorch/read.hpp"
+#include "formats/safetensors/read.hpp"
+#include "io/tar.hpp"
+
+namespace statedict::detail {
+namespace {
+
+constexpr auto kSafetensorsExtensions = std::to_array<Extension>({{".safetensors", true, true}});
+constexpr auto kPytorchExtensions = std::to_array<Extension>({
+    {".pt", true, true},
+    {".pth", true, true},
+    {".bin", true},
+    {".ckpt", true},
+    {".pth.tar", true},
+    {".pt.tar"},
+});
+constexpr auto kNpzExtensions = std::to_array<Extension>({{".npz", false, true}});
+constexpr auto kNpyExtensions = std::to_array<Extension>({{".npy", false, true}});
+
+constexpr auto kFormatTable = std::to_array<FormatRow>({
+    {.name = "pytorch-distributed", .read_folder = read_distributed},
+    {.name = "pytorch-distributed", .read_folder = read_distributed_safetensors},
+    // It comes first among files, since its header's length may spell any magic number.
+    {.name = "safetensors",
+     .detect = is_safetensors,
+     .read = read_safetensors,
+     .written_as = Format::safetensors,
+     .lay_out = lay_out_safetensors,
+     .extensions = kSafetensorsExtensions,
+     .can_be_sharded = true},
+    {.name = "pytorch",
+     .detect = is_zip,
+     .read = read_pytorch_zip,
+     .read_folder = read_pytorch_folder,
+     .written_as = Format::pytorch,
+     .lay_out = lay_out_pytorch,
+     .extensions = kPytorchExtensions,
+     .can_be_sharded = true},
+    {.name = "pytorch-legacy", .detect = is_pytorch_legacy, .read = read_pytorch_legacy},
+    {.name = "pytorch-tar", .detect = is_tar, .read = read_pytorch_tar},
+    // Any other zip archive is read like an .npz file, member by member.
+    {.name = "npz",
+     .detect = is_zip,
+     .read = read_bundle,
+     .written_as = Format::npz,
+     .lay_out = lay_out_npz,
+     .extensions = kNpzExtensions},
+    {.name = "npy",
+     .detect = is_npy,
+     .read = read_npy,
+     .written_as = Format::npy,
+     .lay_out = lay_out_npy,
+     .extensions = kNpyExtensions},
+    {.name = "tar", .detect = is_tar, .read = read_bundle},
+    {.name = "pickle", .detect = is_pickle, .read = read_pickle},
+});
+
+}  // namespace
+
+std::span<const FormatRow> format_table() { return kFormatTable; }
+
+const FormatRow& row_of(Format format) {
+  for (const FormatRow& row : kFormatTable) {
+    if (row.written_as == format) return row;
+  }
+  fail(ErrorKind::invalid_argument, "{} is no format", static_cast<int>(format));
+}
+
+std::optional<Format> format_by_extension(std::string_view name) {
+  std::string lower(name);
+  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  for (const FormatRow& row : kFormatTable) {
+    for (const Extension& extension : row.extensions) {
+      if (lower.ends_with(extension.text)) return row.written_as;
+    }
+  }
+  return std::nullopt;
+}
+
+bool has_extension(std::string_view name, bool Extension::*property) {
+  return std::ranges::any_of(kFormatTable, [&](const FormatRow& row) {
+    return std::ranges::any_of(row.extensions, [&](const Extension& extension) {
+      return extension.*property && name.ends_with(extension.text);
+    });
+  });
+}
+
+std::string written_extensions_text() {
+  std::vector<std::string> all;
+  for (const FormatRow& row : kFormatTable) {
+    for (const Extension& extension : row.extensions) all.emplace_back(extension.text);
+  }
+  return list_text(all, all.size());
+}
+
+std::string written_formats_text() {
+  std::vector<std::string> all;
+  for (const FormatRow& row : kFormatTable) {
+    if (row.written_as) all.emplace_back(row.name);
+  }
+  return list_text(all, all.size());
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,55 @@
+// Where a save puts its files. Writing has two steps: each file is staged, which no reader sees,
+// and then one commit replaces the old checkpoint with all of them.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/sink.hpp"
+#include "io/store.hpp"
+
+namespace statedict::detail {
+
+/// The names that one checkpoint may take in its folder: one file, or shards and an index.
+struct CheckpointNames {
+  std::string file;
+  /// The first is the one to write. The others are spellings that a save removes.
+  std::vector<std::string> indexes;
+  /// Whether a file is named as this checkpoint's shards are. No other is ever removed.
+  std::function<bool(std::string_view name)> is_shard;
+  /// The files that an index names. Throws `ErrorKind::io` if it cannot be read.
+  std::function<std::vector<std::string>(const Source& index)> shards_in;
+};
+
+/// How several staged files become one checkpoint.
+struct ShardSet {
+  /// The files' names, in the order of staging. Attempt 0 gives the usual ones, and each further
+  /// attempt others, for as long as the old checkpoint needs those.
+  std::function<std::vector<std::string>(unsigned attempt)> names;
+  std::function<std::string(std::span<const std::string> names)> index_text;
+};
+
+/// What a commit did.
+struct Committed {
+  std::vector<std::string> files;  ///< The one to open comes last.
+  std::vector<std::string> notes;
+};
+
+/// One save of one checkpoint. At every instant, readers find the whole old checkpoint or the whole
+/// new one, and of saves that commit at once, one wins whole. What was staged and not committed
+/// vanishes with the destination. Errors leave naming the path to the caller.
+class Destination {
+ public:
+  virtual ~Destination() = default;
+
+  /// Stages a file of `size` bytes, which `fill` writes.
+  virtual void stage(std::uint64_t size, const std::function<void(Sink& sink)>& fill) = 0;
+
+  /// Makes the one staged file the checkpoint.
+  virtual Committed commit_file() = 0;
+  virtual Committed commit_shards(const ShardSet& shards) = 0;
+};
+
+}  // namespace statedict::detail

@@ -1,0 +1,100 @@
+#include "io/local_store.hpp"
+
+#include <algorithm>
+
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "io/file_source.hpp"
+
+namespace statedict::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<FileId> id_of(const std::optional<FileStatus>& status) {
+  return status ? std::optional(status->id) : std::nullopt;
+}
+
+std::vector<std::string> sorted_names_in(const fs::path& folder, std::error_code& error) {
+  std::vector<std::string> names;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace
+
+Store::Kind LocalStore::kind_of(const std::string& name) {
+  const std::optional<FileStatus> status = look_at(path_of(name));
+  if (status) return status->kind == FileStatus::Kind::folder ? Kind::folder : Kind::file;
+  // If the system won't say, opening the file will tell why.
+  std::error_code error;
+  return !fs::exists(path_of(name), error) && error ? Kind::file : Kind::absent;
+}
+
+SourcePtr LocalStore::open(const std::string& name) {
+  Opened file{path_of(name), {}, nullptr};
+  try {
+    file.source = file_source(file.path, &file.id);
+  } catch (const Error&) {
+    look_at(file.path);
+    throw;
+  }
+  return opened_.emplace_back(std::move(file)).source;
+}
+
+std::vector<std::string> LocalStore::list(const std::string& folder) {
+  const fs::path path = path_of(folder);
+  if (const auto known = listings_.find(path); known != listings_.end()) return known->second;
+  std::error_code error;
+  std::vector<std::string> names = sorted_names_in(path, error);
+  if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
+  return listings_[path] = std::move(names);
+}
+
+bool LocalStore::is_being_replaced(const std::string& name) {
+  return look_at(commit_lock_of(path_of(name))).has_value();
+}
+
+// A save replaces the index before it touches any shard that this index names.
+bool LocalStore::opened_one_version() const {
+  return opened_.size() <= 1 || !was_a_file_replaced();
+}
+
+bool LocalStore::has_changed() const {
+  const auto differs = [](const auto& seen) { return id_of(status_of(seen.first)) != seen.second; };
+  const auto lists_others = [](const auto& listing) {
+    std::error_code ignored;
+    return sorted_names_in(listing.first, ignored) != listing.second;
+  };
+  return was_a_file_replaced() || std::ranges::any_of(seen_, differs) ||
+         std::ranges::any_of(listings_, lists_others);
+}
+
+fs::path LocalStore::path_of(const std::string& name) const {
+  return name.empty() ? root_ : root_ / name;
+}
+
+bool LocalStore::was_a_file_replaced() const {
+  return std::ranges::any_of(
+      opened_, [](const Opened& file) { return id_of(status_of(file.path)) != file.id; });
+}
+
+std::optional<FileStatus> LocalStore::look_at(const fs::path& path) {
+  const std::optional<FileStatus> status = status_of(path);
+  seen_.emplace_back(path, id_of(status));
+  return status;
+}
+
+std::string hidden_stem(std::string_view file) {
+  return fmt::format(".statedict-{:08x}", crc32_of(std::as_bytes(std::span(file))));
+}
+
+fs::path commit_lock_of(const fs::path& path) {
+  return path.parent_path() / (hidden_stem(path.filename().native()) + ".lock");
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,54 @@
+// A folder of this machine as a store. Another process may save to it at any time, so the store
+// remembers what it has answered, and can tell afterwards whether that was one state of the folder.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "io/store.hpp"
+#include "os/file.hpp"
+
+namespace statedict::detail {
+
+/// Symbolic links are followed, because Hugging Face's cache is made of them.
+class LocalStore final : public Store {
+ public:
+  /// An empty `root` is the working directory.
+  explicit LocalStore(std::filesystem::path root) : root_(std::move(root)) {}
+
+  Kind kind_of(const std::string& name) override;
+  SourcePtr open(const std::string& name) override;
+  std::vector<std::string> list(const std::string& folder) override;
+  bool is_being_replaced(const std::string& name) override;
+
+  /// Whether the files that it opened belong together: there is only one, or none was replaced.
+  [[nodiscard]] bool opened_one_version() const;
+
+  /// Whether it would now answer anything differently. An error may then have come from a save.
+  [[nodiscard]] bool has_changed() const;
+
+ private:
+  struct Opened {
+    std::filesystem::path path;
+    FileId id;
+    SourcePtr source;  // Keeps the id from being given to another file.
+  };
+
+  [[nodiscard]] std::filesystem::path path_of(const std::string& name) const;
+  [[nodiscard]] bool was_a_file_replaced() const;
+  std::optional<FileStatus> look_at(const std::filesystem::path& path);
+
+  std::filesystem::path root_;
+  std::vector<Opened> opened_;
+  std::vector<std::pair<std::filesystem::path, std::optional<FileId>>> seen_;
+  std::map<std::filesystem::path, std::vector<std::string>> listings_;
+};
+
+/// What the hidden files of saves to the name `file` start with. It is short, so that it fits
+/// wherever the name does.
+std::string hidden_stem(std::string_view file);
+
+/// The lock that a save to `path` holds while it commits.
+std::filesystem::path commit_lock_of(const std::filesystem::path& path);
+
+}  // namespace statedict::detail
