@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "tensor/derived.hpp"
 #include "tree/names.hpp"
 #include "tree/subtree.hpp"
 
@@ -39,10 +40,11 @@ Coverage coverage_of(const std::vector<Stored>& tensors) {
   std::unordered_set<const Storage*> seen(tensors.size());
   for (const Stored& stored : tensors) {
     for (const Piece& piece : stored.tensor->pieces) {
-      const Storage& storage = *piece.storage;
-      if (!seen.insert(&storage).second) continue;
-      coverage.bytes += storage.size();
-      coverage.checked_bytes += storage.is_checked() ? storage.size() : 0;
+      for_each_origin(piece.storage, [&](const StoragePtr& storage) {
+        if (!seen.insert(storage.get()).second) return;
+        coverage.bytes += storage->size();
+        coverage.checked_bytes += storage->checksum() ? storage->size() : 0;
+      });
     }
   }
   return coverage;

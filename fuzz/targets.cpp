@@ -63,9 +63,9 @@ std::size_t exercise_bytes(std::string_view input, bool verify_checksums) {
 }
 
 // Hides that its bytes lie in memory, so that no shortcut is taken.
-class Streamed final : public DerivedSource {
+class Streamed final : public NestedSource {
  public:
-  explicit Streamed(const SourcePtr& bytes) : DerivedSource(bytes, bytes->size()) {}
+  explicit Streamed(const SourcePtr& bytes) : NestedSource(bytes, bytes->size()) {}
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     parent().read(offset, out);
   }

@@ -1,5 +1,5 @@
 // Rules that change tensors on their way from source to destination, after filters and remaps.
-// All but `apply` and `fold_weight_norm` only change how the bytes are read, and cost no memory.
+// All but `apply` work on the bytes as they stream by.
 #pragma once
 
 #include <cstdint>
@@ -88,7 +88,8 @@ STATEDICT_API Transform concatenate(Selector first, Strings others, std::string 
 /// that they stand for. `weights` selects by the name of the result.
 STATEDICT_API Transform fold_weight_norm(Selector weights = "");
 /// Replaces each tensor with what `function` makes of it. It runs on the calling thread before any
-/// field is written, and its results are held until the operation ends.
+/// field is written, once for tensors that are tied, and its results are held until the operation
+/// ends.
 STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> function);
 
 /// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.

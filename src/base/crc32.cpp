@@ -3,8 +3,6 @@
 #include <libdeflate.h>
 #include <zlib.h>
 
-#include <algorithm>
-
 namespace statedict::detail {
 
 std::uint32_t crc32_of(std::span<const std::byte> bytes, std::uint32_t crc) {
@@ -21,16 +19,20 @@ void CrcSegment::append(const CrcSegment& next) {
 void CrcCollector::add(std::uint64_t offset, std::span<const std::byte> bytes) {
   const CrcSegment segment{offset, offset + bytes.size(), crc32_of(bytes)};
   const std::lock_guard lock(mutex_);
-  // Each thread's chunks mostly follow one another, which keeps the list short.
-  const auto before = std::ranges::find(segments_, offset, &CrcSegment::end);
-  before == segments_.end() ? segments_.push_back(segment) : before->append(segment);
+  auto after = segments_.upper_bound(offset);
+  const bool continues = after != segments_.begin() && std::prev(after)->second.end == offset;
+  if (continues) std::prev(after)->second.append(segment);
+  CrcSegment& own =
+      (continues ? std::prev(after) : segments_.emplace_hint(after, offset, segment))->second;
+  if (after == segments_.end() || after->first != own.end) return;
+  own.append(after->second);
+  segments_.erase(after);
 }
 
 std::uint32_t CrcCollector::value() {
   const std::lock_guard lock(mutex_);
-  std::ranges::sort(segments_, {}, &CrcSegment::begin);
   CrcSegment whole;
-  for (const CrcSegment& segment : segments_) whole.append(segment);
+  for (const auto& [begin, segment] : segments_) whole.append(segment);
   return whole.crc;
 }
 

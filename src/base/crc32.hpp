@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <span>
-#include <vector>
 
 namespace statedict::detail {
 
@@ -31,7 +31,7 @@ class CrcCollector {
 
  private:
   std::mutex mutex_;
-  std::vector<CrcSegment> segments_;
+  std::map<std::uint64_t, CrcSegment> segments_;  // By where they begin. No two touch.
 };
 
 }  // namespace statedict::detail

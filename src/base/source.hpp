@@ -25,6 +25,9 @@ class Source {
   [[nodiscard]] virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
   /// Whether reads will mostly wait for a disk. Asking costs a few system calls.
   [[nodiscard]] virtual bool is_cold() const { return false; }
+  /// Whether a read that goes back costs far more than one that goes on, as in compressed bytes.
+  [[nodiscard]] virtual bool is_sequential() const { return false; }
+
   /// Throws if a file was written to since it was opened.
   virtual void check_unchanged() const {}
 };

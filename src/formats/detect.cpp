@@ -14,10 +14,10 @@ namespace {
 
 constexpr std::uint64_t kHeadBytes = 1024;
 
-class MeteredSource final : public DerivedSource {
+class MeteredSource final : public NestedSource {
  public:
   MeteredSource(const SourcePtr& source, std::weak_ptr<OpenContext*> context)
-      : DerivedSource(source, source->size()), context_(std::move(context)) {}
+      : NestedSource(source, source->size()), context_(std::move(context)) {}
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     constexpr std::uint64_t kLeastCost = 512;  // Finding the place is work too.

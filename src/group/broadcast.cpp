@@ -11,7 +11,9 @@
 #include "load/load.hpp"
 #include "model/describe.hpp"
 #include "snapshot/outline.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/views.hpp"
+#include "transfer/read.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {
@@ -49,28 +51,47 @@ void pipeline(CollectiveErrors& errors, int root, std::uint64_t bytes, const Ste
   if (!sends && start > 0) step(start - kPieceBytes, piece_at(start - kPieceBytes));
 }
 
-void gather(const Packing& packing, std::uint64_t start, std::span<std::byte> piece) {
-  Transfer transfer({.threads = 1});  // The other CPUs have ranks of their own.
-  const std::vector<Packing::Part>& parts = packing.parts();
-  auto next = std::ranges::upper_bound(parts, start, {}, &Packing::Part::offset) - 1;
-  for (; next != parts.end() && next->offset < start + piece.size(); ++next) {
-    const LazyTensor& tensor = *next->tensor;
-    const Overlap part = overlap(tensor.dtype, next->offset, tensor.nbytes(), start, piece.size());
-    if (part.count == 0) continue;
-    auto values = std::make_shared<LazyTensor>(
-        slice(reshape(tensor, {tensor.numel()}), 0, part.first, part.first + part.count));
-    transfer.copy(next->name, std::move(values),
-                  {&piece[part.position], tensor.dtype, {part.count}});
+// Copies the packing out, piece after piece.
+class Gatherer {
+ public:
+  explicit Gatherer(const Packing& packing) : parts_(packing.parts()) {}
+
+  void fill(std::uint64_t start, std::span<std::byte> piece) {
+    Transfer transfer(options_);
+    auto next = std::ranges::upper_bound(parts_, start, {}, &Packing::Part::offset) - 1;
+    for (; next != parts_.end() && next->offset < start + piece.size(); ++next) {
+      const LazyTensor& tensor = *next->tensor;
+      const Overlap part =
+          overlap(tensor.dtype, next->offset, tensor.nbytes(), start, piece.size());
+      if (part.count == 0) continue;
+      if (part.first == 0) {
+        current_ = part.count < tensor.numel()
+                       ? ready_for_chunks(next->name, next->tensor, options_)
+                       : next->tensor;
+      }
+      auto values = std::make_shared<LazyTensor>(
+          slice(reshape(*current_, {tensor.numel()}), 0, part.first, part.first + part.count));
+      transfer.copy(next->name, std::move(values),
+                    {&piece[part.position], tensor.dtype, {part.count}});
+    }
+    transfer.run();
   }
-  transfer.run();
-}
+
+ private:
+  // The other CPUs have ranks of their own.
+  const TransferOptions options_{.threads = 1};
+
+  const std::vector<Packing::Part>& parts_;
+  TensorPtr current_;  // The tensor that the last piece ended in.
+};
 
 void send(CollectiveErrors& errors, const Field& model, int root) {
   const Packing packing(as_plain_data(describe(model)));
   // A damaged file must show before any rank's weights change.
   Transfer checks;
   for (const Packing::Part& part : packing.parts()) {
-    if (!file_of(*part.tensor).empty()) checks.check(part.name, part.tensor);
+    if (file_behind(*part.tensor) != nullptr || computes_whole(*part.tensor))
+      checks.check(part.name, part.tensor);
   }
   checks.run();
 
@@ -79,8 +100,9 @@ void send(CollectiveErrors& errors, const Field& model, int root) {
            [&](std::uint64_t start, std::span<std::byte> piece) {
              outline.copy(reinterpret_cast<char*>(piece.data()), piece.size(), start);
            });
+  Gatherer gatherer(packing);
   pipeline(errors, root, errors.value_of(root, packing.bytes()),
-           [&](std::uint64_t start, std::span<std::byte> piece) { gather(packing, start, piece); });
+           std::bind_front(&Gatherer::fill, &gatherer));
 }
 
 LoadReport receive(CollectiveErrors& errors, const Field& model, int root) {

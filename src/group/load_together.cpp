@@ -7,6 +7,7 @@
 #include "group/collective_errors.hpp"
 #include "load/load.hpp"
 #include "rules/rules.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
@@ -38,9 +39,11 @@ std::vector<Sliced> sliced_storages(const Match& match) {
       const Storage& storage = *piece.storage;
       const std::uint64_t bytes =
           numel(assignment.tensor->extents_of(piece)) * element_size(piece.dtype);
-      if (storage.checksum() && bytes < storage.size() && seen.insert(&storage).second) {
-        sliced.push_back({piece.storage, assignment.name});
-      }
+      if (bytes >= storage.size()) continue;
+      for_each_origin(piece.storage, [&](const StoragePtr& origin) {
+        if (origin->checksum() && seen.insert(origin.get()).second)
+          sliced.push_back({origin, assignment.name});
+      });
     }
   }
   return sliced;

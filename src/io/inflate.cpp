@@ -170,9 +170,11 @@ class Seeker {
   std::vector<CursorPtr> recent_;
 };
 
-class InflatedSource final : public DerivedSource {
+class InflatedSource final : public NestedSource {
  public:
-  using DerivedSource::DerivedSource;
+  using NestedSource::NestedSource;
+
+  [[nodiscard]] bool is_sequential() const override { return size() > kLargestStateless; }
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     check_range(*this, offset, out.size());

@@ -28,13 +28,14 @@ std::string read_string(const Source& source, std::uint64_t offset, std::size_t 
 void check_range(const Source& source, std::uint64_t offset, std::uint64_t size);
 
 /// A source whose bytes come from another, under whose name it goes.
-class DerivedSource : public Source {
+class NestedSource : public Source {
  public:
-  DerivedSource(SourcePtr parent, std::uint64_t size) : parent_(std::move(parent)), size_(size) {}
+  NestedSource(SourcePtr parent, std::uint64_t size) : parent_(std::move(parent)), size_(size) {}
 
   [[nodiscard]] const std::string& name() const final { return parent_->name(); }
   [[nodiscard]] std::uint64_t size() const final { return size_; }
   [[nodiscard]] bool is_cold() const final { return parent_->is_cold(); }
+  [[nodiscard]] bool is_sequential() const override { return parent_->is_sequential(); }
   void check_unchanged() const final { parent_->check_unchanged(); }
 
  protected:
@@ -46,9 +47,9 @@ class DerivedSource : public Source {
 };
 
 /// A run of another source's bytes. A subclass says where it starts, and checks that it fits.
-class SliceSource : public DerivedSource {
+class SliceSource : public NestedSource {
  public:
-  using DerivedSource::DerivedSource;
+  using NestedSource::NestedSource;
 
   void read(std::uint64_t offset, std::span<std::byte> out) const final;
   [[nodiscard]] const std::byte* address() const final;

@@ -27,16 +27,17 @@ void skip_excluded(Match& match, const LoadOptions& options) {
   });
 }
 
-LoadPlan attempt(const Field& model, Items items, const LoadOptions& options,
-                 std::size_t prefix_length = 0) {
+LoadPlan plan_from(const Field& model, Items items, const LoadOptions& options,
+                   RuleResults& results, std::size_t prefix_length = 0) {
   LoadPlan result{.items = std::move(items)};
   apply_selection(result.items, selection_of(options));
   const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
     return match(model, so_far, &type).owners;
   };
-  result.idle_rules = apply_transforms(
-      result.items, options.transforms,
-      {.find_owners = find_owners, .transfer = {options.verify_checksums, options.threads}});
+  result.idle_rules = apply_transforms(result.items, options.transforms,
+                                       {.results = results,
+                                        .find_owners = find_owners,
+                                        .transfer = {options.verify_checksums, options.threads}});
   if (options.precision) {
     apply_precision(result.items, *options.precision, std::not_fn(is_step_counter));
   }
@@ -46,10 +47,11 @@ LoadPlan attempt(const Field& model, Items items, const LoadOptions& options,
   return result;
 }
 
-class Search {
+class RootSearch {
  public:
-  Search(const Field& model, const Names& names, const LoadOptions& options)
-      : model_(model), names_(names), options_(options) {}
+  RootSearch(const Field& model, const Names& names, const LoadOptions& options,
+             RuleResults& results)
+      : model_(model), names_(names), options_(options), results_(results) {}
 
   std::optional<LoadPlan> run() {
     // Skipping roots with too few values keeps the search linear. A transform may add names.
@@ -100,7 +102,7 @@ class Search {
     LoadPlan candidate;
     try {
       if (unwrapped) expect_distinct_names(items);
-      candidate = attempt(model_, items, options_, branch.prefix_length());
+      candidate = plan_from(model_, items, options_, results_, branch.prefix_length());
     } catch (const Error& error) {
       // A rule that does not suit this root only rules the root out.
       if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;
@@ -142,20 +144,22 @@ class Search {
   const Field& model_;
   const Names& names_;
   const LoadOptions& options_;
+  RuleResults& results_;
   std::vector<LoadPlan> found_;
 };
 
 }  // namespace
 
 LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options) {
-  LoadPlan direct = attempt(model, items_of(names.leaves), options);
+  RuleResults results;
+  LoadPlan direct = plan_from(model, items_of(names.leaves), options, results);
   const Match& result = direct.match;
   const bool fails = (!result.missing.empty() && !options.allow_partial) ||
                      (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
   const bool steered = options.top_level_key || !options.remap.empty() ||
                        selection_of(options).filters() || is_leaf(held_kind(*model.type));
   if (!fails || steered) return direct;
-  std::optional<LoadPlan> found = Search(model, names, options).run();
+  std::optional<LoadPlan> found = RootSearch(model, names, options, results).run();
   return found ? *std::move(found) : std::move(direct);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
@@ -42,11 +43,10 @@ DType sum_type(DType dtype) {
   return is_floating(dtype) && dtype != DType::float64 ? DType::float32 : dtype;
 }
 
-std::vector<std::int64_t> read_indices(const LazyTensor& tensor, ReadContext& context) {
-  std::vector<std::int64_t> indices(tensor.numel());
-  context.read_into(tensor, 0, tensor.numel(), DType::int64, indices.data());
-  return indices;
-}
+// The places of a sparse tensor's parts among the kernel's inputs.
+constexpr std::size_t kValues = 0;
+constexpr std::size_t kIndices = 1;
+constexpr std::size_t kStarts = 2;
 
 std::int64_t checked_index(std::int64_t index, std::int64_t extent) {
   if (index >= 0 && index < extent) return index;
@@ -56,24 +56,21 @@ std::int64_t checked_index(std::int64_t index, std::int64_t extent) {
 // Adds the values, in their order, to zeros.
 class Scatter {
  public:
-  Scatter(const LazyTensor& values, DType dtype, Extents shape, void* out, ReadContext& context)
+  Scatter(KernelInputs& in, DType dtype, void* out)
       : size_(element_size(dtype)),
         add_(adder(dtype)),
-        values_(values.numel() * size_),
-        out_(static_cast<std::byte*>(out)) {
-    context.read_into(values, 0, values.numel(), dtype, values_.data());
-    std::memset(out, 0, numel(shape) * size_);
-  }
+        values_(static_cast<const std::byte*>(in.read(kValues, 0, in[kValues].numel(), dtype))),
+        out_(static_cast<std::byte*>(out)) {}
 
   // All three count elements.
   void add(std::int64_t from, std::int64_t to, std::int64_t count) {
-    add_(out_ + to * size_, values_.data() + from * size_, count * size_);
+    add_(out_ + to * size_, values_ + from * size_, count * size_);
   }
 
  private:
   std::size_t size_;
   Add add_;
-  std::vector<std::byte> values_;
+  const std::byte* values_;
   std::byte* out_;
 };
 
@@ -85,8 +82,8 @@ bool fits_coordinates(const SparseTensor& sparse) {
   return values == sparse.values->shape;
 }
 
-void scatter_coordinates(const SparseTensor& sparse, Scatter& scatter, ReadContext& context) {
-  const std::vector<std::int64_t> indices = read_indices(*sparse.indices, context);
+void scatter_coordinates(const SparseTensor& sparse, Scatter& scatter, KernelInputs& in) {
+  const auto indices = in.read_all<std::int64_t>(kIndices);
   const std::int64_t axes = sparse.indices->shape[0];
   const std::int64_t count = sparse.indices->shape[1];
   const std::int64_t run = numel(Extents(sparse.shape).subspan(axes));
@@ -135,14 +132,14 @@ std::optional<Blocks> blocks_of(const SparseTensor& sparse) {
 }
 
 void scatter_blocks(const SparseTensor& sparse, const Blocks& blocks, Scatter& scatter,
-                    ReadContext& context) {
-  const std::vector<std::int64_t> starts = read_indices(*sparse.starts, context);
-  const std::vector<std::int64_t> indices = read_indices(*sparse.indices, context);
+                    KernelInputs& in) {
+  const auto starts = in.read_all<std::int64_t>(kStarts);
+  const auto indices = in.read_all<std::int64_t>(kIndices);
   const std::int64_t lines = sparse.starts->shape.back() - 1;
   const std::int64_t run =
       blocks.width * numel(Extents(sparse.shape).subspan(blocks.batch_axes + 2));
   for (std::int64_t matrix = 0; matrix < std::ssize(starts) / (lines + 1); ++matrix) {
-    const auto own = std::span(starts).subspan(matrix * (lines + 1), lines + 1);
+    const auto own = starts.subspan(matrix * (lines + 1), lines + 1);
     if (own.front() != 0 || own.back() != blocks.count || !std::ranges::is_sorted(own)) {
       fail(ErrorKind::corrupt, "its compressed sparse indices do not rise from 0 to {}",
            blocks.count);
@@ -195,12 +192,19 @@ LazyTensor densify(const SparseTensor& sparse) {
                     to_string(sparse.indices->dtype), shape_text(sparse.indices->shape),
                     shape_text(sparse.values->shape), shape_text(sparse.shape)));
   }
-  const auto fill = [sparse, blocks](void* out, ReadContext& context) {
-    Scatter scatter(*sparse.values, sum_type(sparse.values->dtype), sparse.shape, out, context);
-    blocks ? scatter_blocks(sparse, *blocks, scatter, context)
-           : scatter_coordinates(sparse, scatter, context);
+  const auto kernel = [sparse, blocks](KernelInputs& in, std::int64_t, std::int64_t, void* out) {
+    Scatter scatter(in, sum_type(sparse.values->dtype), out);
+    blocks ? scatter_blocks(sparse, *blocks, scatter, in)
+           : scatter_coordinates(sparse, scatter, in);
   };
-  return cast(computed_tensor(sum_type(dtype), sparse.shape, fill), dtype);
+  Derivation derivation{.recipe = fmt::format("densify {} {} {}", shape_text(sparse.shape),
+                                              sparse.by_column, sparse.blocked),
+                        .inputs = {sparse.values, sparse.indices},
+                        .kernel = kernel,
+                        .granule = kWhole,
+                        .may_refuse = true};
+  if (sparse.starts) derivation.inputs.push_back(sparse.starts);
+  return cast(derived_tensor(sum_type(dtype), sparse.shape, std::move(derivation)), dtype);
 }
 
 }  // namespace statedict::detail

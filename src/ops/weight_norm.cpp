@@ -1,21 +1,50 @@
 #include "ops/weight_norm.hpp"
 
 #include <cmath>
-#include <vector>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "ops/channels.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
+
+namespace {
+
+// Each group's magnitude over the norm of its direction. It passes through the direction in steps.
+TensorPtr scales_of(const TensorPtr& magnitude, const TensorPtr& direction, std::int64_t inner) {
+  const auto kernel = [inner](KernelInputs& in, std::int64_t, std::int64_t groups, void* out) {
+    constexpr std::int64_t kStep = 1 << 15;
+    auto* const sums = static_cast<double*>(out);
+    auto* const values = static_cast<double*>(in.borrow(kStep * sizeof(double)));
+    for (std::int64_t first = 0; first < in[1].numel(); first += kStep) {
+      const std::int64_t count = std::min(kStep, in[1].numel() - first);
+      in.read_into(1, first, count, DType::float64, values);
+      for_each_run(first, count, inner, groups,
+                   [&](std::int64_t group, std::int64_t begin, std::int64_t end) {
+                     double sum = sums[group];
+                     for (std::int64_t i = begin; i < end; ++i) sum += values[i] * values[i];
+                     sums[group] = sum;
+                   });
+    }
+    const std::span<const double> magnitudes = in.read_all<double>(0);
+    for (std::int64_t i = 0; i < groups; ++i) sums[i] = magnitudes[i] / std::sqrt(sums[i]);
+  };
+  return std::make_shared<LazyTensor>(
+      derived_tensor(DType::float64, {magnitude->numel()},
+                     {"weight norm's scales", {magnitude, direction}, kernel, kWhole}));
+}
+
+}  // namespace
 
 LazyTensor folded_weight_norm(const TensorPtr& magnitude, const TensorPtr& direction) {
   for (const TensorPtr& tensor : {magnitude, direction}) ReadBudget().admit({}, *tensor);
   const Dims& shape = direction->shape;
   const std::int64_t groups = magnitude->numel();
   // Element i belongs to group i / inner % groups.
-  std::int64_t inner = 1;
+  std::int64_t inner = std::max<std::int64_t>(direction->numel(), 1);
   bool fits = groups == 1;
   for (std::size_t axis = 0; axis < shape.size() && magnitude->shape.size() == shape.size();
        ++axis) {
@@ -29,18 +58,18 @@ LazyTensor folded_weight_norm(const TensorPtr& magnitude, const TensorPtr& direc
          shape_text(magnitude->shape), to_string(direction->dtype), shape_text(shape));
   }
 
-  LazyTensor weight = computed_tensor(DType::float64, shape, [=](void* out, ReadContext& context) {
-    const std::int64_t count = direction->numel();
+  const auto scale = [=](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
     auto* const values = static_cast<double*>(out);
-    std::vector<double> scales(groups);
-    std::vector<double> squares(groups);
-    context.read_into(*direction, 0, count, DType::float64, values);
-    context.read_into(*magnitude, 0, groups, DType::float64, scales.data());
-    for (std::int64_t i = 0; i < count; ++i) squares[i / inner % groups] += values[i] * values[i];
-    for (std::int64_t i = 0; i < groups; ++i) scales[i] /= std::sqrt(squares[i]);
-    for (std::int64_t i = 0; i < count; ++i) values[i] *= scales[i / inner % groups];
-  });
-  return cast(weight, direction->dtype);
+    in.read_into(0, first, count, DType::float64, values);
+    const std::span<const double> scales = in.read_all<double>(1);
+    for_each_run(first, count, inner, groups,
+                 [&](std::int64_t group, std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t i = begin; i < end; ++i) values[i] *= scales[group];
+                 });
+  };
+  const TensorPtr scales = scales_of(magnitude, direction, inner);
+  return cast(derived_tensor(DType::float64, shape, {"weight norm", {direction, scales}, scale}),
+              direction->dtype);
 }
 
 }  // namespace statedict::detail

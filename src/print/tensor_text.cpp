@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "base/text.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"
@@ -183,8 +184,8 @@ std::string heading(DType dtype, const Shape& shape) {
 
 std::string tensor_text(std::string_view name, const LazyTensor& tensor,
                         const PrintOptions& options) {
-  // To show any part of a computed tensor costs as much as all of it.
-  if (tensor.failure || tensor.reads_whole()) ReadBudget().admit(name, tensor);
+  // To show any part of a sparse tensor costs as much as all of it.
+  if (tensor.failure || computes_whole(tensor)) ReadBudget().admit(name, tensor);
   std::string text = heading(tensor.dtype, tensor.shape);
   if (tensor.numel() == 0) return text + "[]";
   std::vector<Window> windows = choose_windows(tensor.shape, options.all);

@@ -177,7 +177,7 @@ class Pass {
       // What is filtered out only needs its new names.
       std::vector<LazyTensor> tensors;
       if (selected && rule_.function)
-        tensors = rule_.function(item.name, inputs, context_.transfer);
+        tensors = context_.results.of(rule_, item.name, inputs, context_.transfer);
       for (std::size_t i = 0; i < names.outputs.size(); ++i) {
         Item& output = outputs.emplace_back(item);
         output.rename(names.outputs[i]);
@@ -200,6 +200,36 @@ class Pass {
 };
 
 }  // namespace
+
+std::vector<LazyTensor> RuleResults::of(const Rule& rule, std::string_view name,
+                                        std::span<const TensorPtr> inputs,
+                                        const TransferOptions& options) {
+  if (!rule.is_eager) return rule.function(name, inputs, options);
+  const auto is_empty = [](const TensorPtr& tensor) {
+    return tensor->pieces.empty() && !tensor->failure;
+  };
+  const auto are_same = [&](const TensorPtr& a, const TensorPtr& b) {
+    return are_tied(*a, *b) ||
+           (is_empty(a) && is_empty(b) && a->dtype == b->dtype && a->shape == b->shape);
+  };
+  std::pair<const Rule*, std::size_t> key(&rule, 0);
+  for (const TensorPtr& input : inputs)
+    key.second = key.second * 31 + (is_empty(input) ? 0 : tie_hash(*input));
+
+  auto [found, end] = known_.equal_range(key);
+  while (found != end && !std::ranges::equal(found->second.inputs, inputs, are_same)) ++found;
+  if (found == end) {
+    Known known{{inputs.begin(), inputs.end()}};
+    try {
+      known.results = rule.function(name, inputs, options);
+    } catch (const Error& error) {
+      known.error = error;
+    }
+    found = known_.emplace(key, std::move(known));
+  }
+  if (const std::optional<Error>& error = found->second.error) throw Error(*error);
+  return found->second.results;
+}
 
 std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
                                           const RuleContext& context) {

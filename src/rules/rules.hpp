@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <typeinfo>
@@ -29,6 +30,8 @@ struct Rule {
   std::vector<std::string> others = {};
   std::vector<std::string> outputs = {};
   Type type = Type::ordinary;
+  /// It runs the user's code at once, so its results are remembered; see `RuleResults`.
+  bool is_eager = false;
 
   [[nodiscard]] const std::string& text() const { return selector.text_; }
   [[nodiscard]] const std::type_info* owner() const { return selector.owner_; }
@@ -37,7 +40,26 @@ struct Rule {
   static const Rule& of(const Transform& transform) { return *transform.rule_; }
 };
 
+/// What eager rules have made during one operation. A rule runs once for tensors that are tied, and
+/// for one that it meets again while the root is searched.
+class RuleResults {
+ public:
+  /// The results of `rule.function`, or what it threw.
+  std::vector<LazyTensor> of(const Rule& rule, std::string_view name,
+                             std::span<const TensorPtr> inputs, const TransferOptions& options);
+
+ private:
+  struct Known {
+    std::vector<TensorPtr> inputs;
+    std::vector<LazyTensor> results = {};
+    std::optional<Error> error = {};
+  };
+
+  std::multimap<std::pair<const Rule*, std::size_t>, Known> known_;  // By the hash of the inputs.
+};
+
 struct RuleContext {
+  RuleResults& results;
   /// Finds the model's structs of a type, given the items so far.
   std::function<Owners(const std::type_info&, const Items&)> find_owners = {};
   /// Whether the items come from the model, rather than go to it.

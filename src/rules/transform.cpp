@@ -122,13 +122,13 @@ Transform fold_weight_norm(Selector weights) {
 }
 
 Transform apply(Selector tensors, std::function<Tensor(Tensor)> function) {
+  const auto run = [function = std::move(function)](std::string_view name, Inputs inputs,
+                                                    const TransferOptions& options) {
+    Tensor input = detail::read_tensor(name, inputs[0], inputs[0]->dtype, options);
+    return std::vector{detail::lazy_tensor(TensorView(function(std::move(input))))};
+  };
   return Rule::wrap(
-      {"apply", std::move(tensors),
-       [function = std::move(function)](std::string_view name, Inputs inputs,
-                                        const TransferOptions& options) {
-         Tensor input = detail::read_tensor(name, inputs[0], inputs[0]->dtype, options);
-         return std::vector{detail::lazy_tensor(TensorView(function(std::move(input))))};
-       }});
+      {.verb = "apply", .selector = std::move(tensors), .function = run, .is_eager = true});
 }
 
 }  // namespace transform

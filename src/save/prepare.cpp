@@ -42,8 +42,10 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
   const auto find_owners = [&](const std::type_info& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
-  const std::vector<std::string> idle = apply_transforms(
-      items, options.transforms, {find_owners, true, {options.verify_checksums, options.threads}});
+  RuleResults results;
+  const std::vector<std::string> idle =
+      apply_transforms(items, options.transforms,
+                       {results, find_owners, true, {options.verify_checksums, options.threads}});
   if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
   if (!owners.empty() && !owners[0].untyped.empty()) {
     notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +

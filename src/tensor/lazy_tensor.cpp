@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/derived.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -84,13 +85,19 @@ LazyTensor lazy_tensor(const TensorView& view) {
 }
 
 bool are_tied(const LazyTensor& a, const LazyTensor& b) {
-  return !a.pieces.empty() && a.dtype == b.dtype && a.shape == b.shape && a.pieces == b.pieces;
+  const auto are_alike = [](const Piece& x, const Piece& y) {
+    return x.offset == y.offset && x.dtype == y.dtype && x.encoding == y.encoding &&
+           x.strides == y.strides && x.origin == y.origin && x.extents == y.extents &&
+           have_same_values(*x.storage, *y.storage);
+  };
+  return !a.pieces.empty() && a.dtype == b.dtype && a.shape == b.shape &&
+         std::ranges::equal(a.pieces, b.pieces, are_alike);
 }
 
 std::size_t tie_hash(const LazyTensor& tensor) {
   if (tensor.pieces.empty()) return std::hash<const void*>{}(&tensor);
   const Piece& first = tensor.pieces[0];
-  std::size_t hash = std::hash<StoragePtr>{}(first.storage) * 31 + first.offset;
+  std::size_t hash = values_hash(*first.storage) * 31 + first.offset;
   for (const std::int64_t extent : tensor.shape) hash = hash * 31 + extent;
   for (const std::int64_t stride : first.strides) hash = hash * 31 + stride;
   return hash;
@@ -98,7 +105,7 @@ std::size_t tie_hash(const LazyTensor& tensor) {
 
 std::string file_of(const LazyTensor& tensor) {
   if (tensor.failed_in) return *tensor.failed_in;
-  const Source* source = tensor.pieces.empty() ? nullptr : tensor.pieces[0].storage->source();
+  const Source* source = file_behind(tensor);
   return source == nullptr ? std::string() : source->name();
 }
 

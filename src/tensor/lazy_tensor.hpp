@@ -35,8 +35,6 @@ struct Piece {
   Dims strides = {};         ///< In elements.
   Shape origin = {};         ///< Where the box starts. Empty if it is the whole tensor.
   Shape extents = {};        ///< Empty if it is the whole tensor.
-
-  bool operator==(const Piece&) const = default;
 };
 
 struct LazyTensor {
@@ -56,9 +54,9 @@ struct LazyTensor {
   [[nodiscard]] std::uint64_t nbytes() const {
     return static_cast<std::uint64_t>(numel()) * element_size(dtype);
   }
-  /// Whether a storage of it can only be computed whole.
-  [[nodiscard]] bool reads_whole() const {
-    return std::ranges::any_of(pieces, [](const Piece& one) { return one.storage->reads_whole(); });
+  /// Whether its elements lie one after another in one storage.
+  [[nodiscard]] bool is_one_run() const {
+    return pieces.size() == 1 && is_row_major(shape, pieces[0].strides);
   }
   [[nodiscard]] bool is_stored() const {
     return std::ranges::all_of(pieces, [](const Piece& one) { return one.storage->is_stored(); });
@@ -85,7 +83,8 @@ LazyTensor lazy_tensor(const Buffer& buffer);
 /// Describes the view's values, and keeps them alive.
 LazyTensor lazy_tensor(const TensorView& view);
 
-/// Whether two tensors are the same view of the same storages.
+/// Whether two tensors are the same view of the same storages, or of storages that are derived in
+/// the same way from tied tensors.
 bool are_tied(const LazyTensor& a, const LazyTensor& b);
 /// Equal for tied tensors.
 std::size_t tie_hash(const LazyTensor& tensor);

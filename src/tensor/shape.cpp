@@ -1,6 +1,7 @@
 #include "tensor/shape.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -28,6 +29,15 @@ Dims row_major_strides(Extents shape) {
     stride *= std::max<std::int64_t>(shape[axis], 1);
   }
   return strides;
+}
+
+Shape memory_order(Extents strides) {
+  Shape order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+    return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
+  });
+  return order;
 }
 
 bool is_row_major(Extents shape, Extents strides) {

@@ -64,6 +64,9 @@ inline std::optional<std::int64_t> checked_numel(Extents shape) {
 std::optional<std::int64_t> checked_span(Extents shape, Extents strides);
 
 Dims row_major_strides(Extents shape);
+/// The axes by falling stride.
+Shape memory_order(Extents strides);
+
 /// Strides of axes of extent 1 don't count, and an empty tensor is row-major.
 bool is_row_major(Extents shape, Extents strides);
 

@@ -1,5 +1,5 @@
-// The run of bytes behind one or more tensors: a record of a file, live memory, or values computed
-// from other tensors. Only transfer/ reads one.
+// The run of bytes behind one or more tensors: a record of a file, live memory, or values derived
+// from other tensors (see derived.hpp). Only transfer/ reads one.
 #pragma once
 
 #include <atomic>
@@ -11,11 +11,13 @@
 #include <string>
 #include <utility>
 
+#include "base/scratch.hpp"
 #include "base/source.hpp"
 #include "statedict/buffer.hpp"
 
 namespace statedict::detail {
 
+class DerivedStorage;
 struct LazyTensor;
 
 /// What transfer lends to a storage while reading it. Inputs that are read through it get their
@@ -25,6 +27,14 @@ class ReadContext {
   /// Writes the row-major elements [first, first + count) of `tensor`, converted, to `out`.
   virtual void read_into(const LazyTensor& tensor, std::int64_t first, std::int64_t count,
                          DType dtype, void* out) = 0;
+  /// The same elements where they lie, if that is in host memory, aligned and as `dtype`. Else
+  /// null.
+  virtual const std::byte* find_in_memory(const LazyTensor& tensor, std::int64_t first,
+                                          std::int64_t count, DType dtype) = 0;
+
+  /// This thread's temporary buffers.
+  virtual ScratchPool& pool() = 0;
+
   /// This thread's staging buffer for `device`.
   virtual std::span<std::byte> staging(Device& device) = 0;
 
@@ -44,8 +54,9 @@ class Storage {
 
   /// Fills all of `out`, or throws. The range covers whole elements and lies within `size()`.
   virtual void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const = 0;
-  /// True if only the whole can be computed. `read` is then asked for nothing less.
-  [[nodiscard]] virtual bool reads_whole() const { return false; }
+  /// Null unless its values are computed from other tensors.
+  [[nodiscard]] virtual const DerivedStorage* as_derived() const { return nullptr; }
+
   /// The first byte, if all of them lie in host memory already. It need not be aligned.
   [[nodiscard]] virtual const std::byte* address() const { return nullptr; }
   /// The first byte, mapped if need be, sharing ownership. Null if it cannot be mapped.
@@ -53,13 +64,11 @@ class Storage {
   /// The file that it lies in, if any.
   [[nodiscard]] virtual const Source* source() const { return nullptr; }
 
-  /// Whether its bytes lie in a file or in host memory, rather than being computed or on a device.
+  /// Whether its bytes lie in a file or in host memory, rather than being derived or on a device.
   [[nodiscard]] bool is_stored() const { return source() != nullptr || address() != nullptr; }
 
   /// The CRC-32 that all the bytes must have, if the file gives one.
   [[nodiscard]] virtual std::optional<std::uint32_t> checksum() const { return std::nullopt; }
-  /// Whether reading it checks every byte, by its own checksum or by those of its inputs.
-  [[nodiscard]] virtual bool is_checked() const { return checksum().has_value(); }
   /// The likely cause of a wrong checksum.
   [[nodiscard]] virtual std::string checksum_failure_cause() const { return "the file is damaged"; }
 
@@ -71,6 +80,12 @@ class Storage {
   std::uint64_t size_;
   mutable std::atomic<bool> verified_{false};
 };
+
+/// Whether the storage lies in compressed bytes.
+inline bool is_sequential(const Storage& storage) {
+  const Source* const source = storage.source();
+  return source != nullptr && source->is_sequential();
+}
 
 using StoragePtr = std::shared_ptr<const Storage>;
 

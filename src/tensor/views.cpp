@@ -6,40 +6,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 
 namespace statedict::detail {
 namespace {
-
-// The row-major bytes of another tensor, produced piecemeal.
-class FlattenedStorage final : public Storage {
- public:
-  explicit FlattenedStorage(LazyTensor tensor)
-      : Storage(tensor.nbytes()), tensor_(std::move(tensor)) {}
-
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
-    const std::size_t size = element_size(tensor_.dtype);
-    context.read_into(tensor_, static_cast<std::int64_t>(offset / size),
-                      static_cast<std::int64_t>(out.size() / size), tensor_.dtype, out.data());
-  }
-
- private:
-  LazyTensor tensor_;
-};
-
-class ComputedStorage final : public Storage {
- public:
-  ComputedStorage(std::uint64_t size, std::function<void(void*, ReadContext&)> fill)
-      : Storage(size), fill_(std::move(fill)) {}
-
-  void read(std::uint64_t, std::span<std::byte> out, ReadContext& context) const override {
-    fill_(out.data(), context);
-  }
-  [[nodiscard]] bool reads_whole() const override { return true; }
-
- private:
-  std::function<void(void*, ReadContext&)> fill_;
-};
 
 void expect_readable(const LazyTensor& tensor) {
   if (tensor.failure) throw Error(*tensor.failure);
@@ -47,10 +18,8 @@ void expect_readable(const LazyTensor& tensor) {
 
 // The same values in `shape`, as one row-major piece of the tensor's own dtype.
 LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
-  LazyTensor result =
-      dense_tensor(std::make_shared<FlattenedStorage>(tensor), tensor.dtype, std::move(shape));
-  result.expansion_limit = tensor.expansion_limit;
-  return result;
+  return derived_tensor(tensor.dtype, std::move(shape),
+                        {"flatten", {std::make_shared<LazyTensor>(tensor)}});
 }
 
 Shape reordered(const Shape& values, Extents order) {
@@ -160,7 +129,7 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
          shape_text(asked));
   }
   if (shape == tensor.shape) return tensor;
-  if (tensor.pieces.size() != 1 || !is_row_major(tensor.shape, tensor.pieces[0].strides)) {
+  if (!tensor.is_one_run()) {
     return flattened(tensor, std::move(shape));
   }
   LazyTensor result = tensor;
@@ -216,14 +185,6 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype) {
   LazyTensor result = rounded ? flattened(tensor, tensor.shape) : tensor;
   result.dtype = dtype;
   return result;
-}
-
-LazyTensor computed_tensor(DType dtype, Dims shape,
-                           std::function<void(void* out, ReadContext& context)> fill) {
-  const std::uint64_t bytes =
-      static_cast<std::uint64_t>(checked_numel(shape).value_or(0)) * element_size(dtype);
-  return dense_tensor(std::make_shared<ComputedStorage>(bytes, std::move(fill)), dtype,
-                      std::move(shape));
 }
 
 }  // namespace statedict::detail

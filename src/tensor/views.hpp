@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 
 #include "tensor/lazy_tensor.hpp"
@@ -28,10 +27,6 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype);
 /// Adds `part` as the box of `whole` that starts at `origin`. The caller has checked that it fits,
 /// and sees to it that the boxes cover `whole` exactly once.
 void place(LazyTensor& whole, const LazyTensor& part, Extents origin);
-
-/// A row-major tensor whose values `fill` writes, all at once, whenever it is read.
-LazyTensor computed_tensor(DType dtype, Dims shape,
-                           std::function<void(void* out, ReadContext& context)> fill);
 
 /// `axis` as an index into `tensor.shape`.
 std::size_t resolve_axis(const LazyTensor& tensor, std::int64_t axis);

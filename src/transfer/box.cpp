@@ -69,13 +69,6 @@ void simplify(Axes& axes) {
   axes.resize(kept);
 }
 
-Shape memory_order(Extents strides) {
-  Shape order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater<>{}, [&](std::int64_t axis) { return strides[axis]; });
-  return order;
-}
-
 std::int64_t element_count(std::span<const Axis> axes) {
   std::int64_t count = 1;
   for (const Axis& axis : axes) count *= axis.extent;

@@ -31,9 +31,6 @@ inline bool is_run(std::span<const Axis> axes) {
   return axes.empty() || (axes.size() == 1 && axes[0].from == 1 && axes[0].to == 1);
 }
 
-/// The axes by falling stride.
-Shape memory_order(Extents strides);
-
 std::int64_t element_count(std::span<const Axis> axes);
 /// Source elements from the first to the last that the copy touches, both included.
 std::int64_t source_span(std::span<const Axis> axes);

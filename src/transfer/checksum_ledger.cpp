@@ -63,8 +63,10 @@ std::vector<ChecksumLedger::Record> ChecksumLedger::gaps(std::uint64_t most) {
   std::vector<Record> gaps;
   std::uint64_t covered = 0;
   const auto skip_to = [&](const Record& record, std::uint64_t end) {
+    // Threads cannot share compressed bytes out.
+    const std::uint64_t step = is_sequential(*record.storage) ? end - covered : most;
     for (; covered < end; covered = gaps.back().segment.end) {
-      gaps.push_back({record.storage, {covered, std::min(end, covered + most)}, record.tensor});
+      gaps.push_back({record.storage, {covered, std::min(end, covered + step)}, record.tensor});
     }
   };
   for (std::size_t i = 0; i < records_.size(); ++i) {

@@ -17,6 +17,7 @@ struct Losses {
   /// unspecified.
   std::uint64_t inexact = 0;
 
+  bool operator==(const Losses&) const = default;
   Losses& operator+=(const Losses& other) {
     overflowed += other.overflowed;
     inexact += other.inexact;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <optional>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -51,7 +51,8 @@ class Schedule {
 }  // namespace
 
 void run_parallel(std::size_t tasks, unsigned threads,
-                  const std::function<void(unsigned thread, std::size_t task)>& run) {
+                  const std::function<void(unsigned thread, std::size_t task)>& run,
+                  const std::function<void()>& while_waiting) {
   if (threads <= 1 || tasks <= 1) {
     for (std::size_t task = 0; task < tasks; ++task) run(0, task);
     return;
@@ -70,14 +71,30 @@ void run_parallel(std::size_t tasks, unsigned threads,
       if (!failed.exchange(true)) error = std::current_exception();
     }
   };
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::size_t finished = 0;
   std::vector<std::thread> helpers;
-  helpers.reserve(threads - 1);
   try {
-    for (unsigned thread = 1; thread < threads; ++thread) helpers.emplace_back(work, thread);
-  } catch (const std::system_error&) {
-    // Out of threads: those that did start take over the other stretches.
+    helpers.reserve(threads - 1);
+    for (unsigned thread = 1; thread < threads; ++thread) {
+      helpers.emplace_back([&, thread] {
+        work(thread);
+        const std::lock_guard lock(mutex);
+        ++finished;
+        changed.notify_one();
+      });
+    }
+  } catch (const std::exception&) {
+    // Out of threads or of memory for one: those that did start take over the other stretches.
   }
   work(0);
+  const auto all_finish_soon = [&] {
+    std::unique_lock lock(mutex);
+    return changed.wait_for(lock, std::chrono::milliseconds(100),
+                            [&] { return finished == helpers.size(); });
+  };
+  while (while_waiting && !all_finish_soon()) while_waiting();
   for (std::thread& helper : helpers) helper.join();
   if (error) std::rethrow_exception(error);
 }

@@ -2,6 +2,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/spool.hpp"
+#include "transfer/holds.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict {
@@ -35,6 +37,21 @@ Tensor read_tensor(std::string_view name, const TensorPtr& tensor, DType dtype,
   Tensor result = Internal::uninitialized(dtype, tensor->shape);
   copy_exactly(name, tensor, buffer_of(result), std::move(options));
   return result;
+}
+
+TensorPtr ready_for_chunks(std::string_view name, const TensorPtr& tensor,
+                           TransferOptions options) {
+  HoldFinder finder;
+  finder.read_by_chunks(tensor);
+  if (finder.holds().empty()) return tensor;
+  const auto spool = std::make_shared<Spool>(tensor->nbytes());
+  const std::size_t size = element_size(tensor->dtype);
+  Transfer transfer(std::move(options));
+  transfer.stream(name, tensor, tensor->dtype,
+                  [&](const Chunk& chunk) { spool->write(chunk.first * size, chunk.bytes); });
+  transfer.run();
+  return std::make_shared<LazyTensor>(dense_tensor(
+      std::make_shared<SourceStorage>(spool, 0, spool->size()), tensor->dtype, tensor->shape));
 }
 
 std::optional<TensorView> map_tensor(const LazyTensor& tensor) {

@@ -16,6 +16,11 @@ Buffer buffer_of(Tensor& tensor);
 Tensor read_tensor(std::string_view name, const TensorPtr& tensor, DType dtype,
                    TransferOptions options = {});
 
+/// For a caller that reads a tensor in row-major chunks, with a transfer for each. If each would
+/// have to hold values (see holds.hpp), the tensor is read once now, into memory or a temporary
+/// file.
+TensorPtr ready_for_chunks(std::string_view name, const TensorPtr& tensor, TransferOptions options);
+
 /// A view of the stored bytes, if they are the tensor's values as they lie. It checks no checksum.
 std::optional<TensorView> map_tensor(const LazyTensor& tensor);
 

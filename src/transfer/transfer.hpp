@@ -58,8 +58,8 @@ class Transfer {
   Job stream_pair(std::string_view name, TensorPtr a, TensorPtr b,
                   std::function<void(const Chunk& a, const Chunk& b)> consume);
   /// Finds whatever would make `copy` fail because of the bytes, and moves none: it checks
-  /// checksums and computes what is computed. Its cost follows the stored size, not the expanded
-  /// one.
+  /// checksums, and runs the kernels that may refuse their inputs. Its cost follows the stored
+  /// size, not the expanded one.
   Job check(std::string_view name, TensorPtr source);
   /// Like `check`, but reads every byte of the storages even if they have no checksum.
   Job verify(std::string_view name, TensorPtr source);

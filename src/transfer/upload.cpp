@@ -8,12 +8,12 @@
 namespace statedict::detail {
 
 Upload::Upload(const LazyTensor& source, Buffer destination)
-    : destination_(std::move(destination)) {
+    : reads_device_(reads_a_device(source)), destination_(std::move(destination)) {
   const Shape order = memory_order(destination_.strides);
-  source_ = permute(source, order);
-  const Shape strides = row_major_strides(source_.shape);
+  source_ = std::make_shared<LazyTensor>(permute(source, order));
+  const Shape strides = row_major_strides(source_->shape);
   for (std::size_t i = 0; i < order.size(); ++i) {
-    axes_.push_back({source_.shape[i], strides[i], destination_.strides[order[i]]});
+    axes_.push_back({source_->shape[i], strides[i], destination_.strides[order[i]]});
   }
   simplify(axes_);
   if (!axes_.empty() && axes_.back().to == 1) run_ = axes_.back().extent;
@@ -23,10 +23,9 @@ void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const 
   Device& device = *destination_.device;
   const std::size_t size = element_size(destination_.dtype);
   // A source on the same device passes through the staging buffer too, so it cannot be read there.
-  const bool from_file = source_.is_stored();
   Scratch scratch(worker.pool());
-  std::byte* const host = from_file ? worker.staging(device).data() : scratch.data();
-  worker.read_into(source_, first, count, destination_.dtype, host);
+  std::byte* const host = reads_device_ ? scratch.data() : worker.staging(device).data();
+  worker.read_into(*source_, first, count, destination_.dtype, host);
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t at = first + done;
     const std::int64_t length = std::min(count - done, run_ - at % run_);

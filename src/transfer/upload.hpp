@@ -17,9 +17,13 @@ class Upload {
   /// staging buffer.
   void send(Worker& worker, std::int64_t first, std::int64_t count) const;
 
+  /// What `send` reads, in row-major chunks.
+  [[nodiscard]] const TensorPtr& source() const { return source_; }
+
  private:
+  bool reads_device_;
   Buffer destination_;
-  LazyTensor source_;     // With its axes in the order of the device's memory.
+  TensorPtr source_;      // With its axes in the order of the device's memory.
   Axes axes_;             // From `source_`, row-major, to the device.
   std::int64_t run_ = 1;  // Elements that lie next to each other on the device.
 };

@@ -4,12 +4,11 @@
 #include <cstring>
 
 #include "tensor/device.hpp"
+#include "transfer/tiles.hpp"
 
 namespace statedict::detail {
 namespace {
 
-// A contiguous run is read in steps that are still in the L2 cache for the CRC or the conversion.
-constexpr std::size_t kRunBytes = std::size_t{256} << 10;
 // Reading across a gap this long costs about as much as a second system call.
 constexpr std::int64_t kGapBytes = 4096;
 
@@ -67,12 +66,6 @@ Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destina
       .value();
 }
 
-void Worker::begin(std::size_t job, std::string_view name) {
-  if (job != job_) computed_.clear();
-  job_ = job;
-  name_ = name;
-}
-
 void Worker::move(const Move& move) {
   if (is_run(move.axes)) return move_run(move, element_count(move.axes));
   const std::int64_t room = static_cast<std::int64_t>(kScratchBytes) / widest(move);
@@ -118,8 +111,10 @@ void Worker::move_run(const Move& move, std::size_t total) {
 void Worker::move_tile(const Move& move) {
   const Piece& piece = *move.piece;
   const std::size_t size = element_size(piece.dtype);
-  if (const std::byte* base = resident(*piece.storage); base != nullptr && is_verbatim(move)) {
-    ledger_.note(*piece.storage, 0, {}, name_);
+  const Storage& storage = stand_in(*piece.storage);
+  if (const std::byte* base = storage.address(); base != nullptr && is_verbatim(move)) {
+    ledger_.note(storage, 0, {}, name_);
+    count_handled(element_count(move.axes) * size);
     return copy_strided(move.axes, base + move.offset, move.out, size);
   }
   Axes packing = move.axes;
@@ -182,34 +177,52 @@ void Worker::convert_values(const Move& move, const std::byte* in, std::size_t c
   losses_ += convert(in, dtype, out, move.dtype, count);
 }
 
-void Worker::read_into(const LazyTensor& tensor, std::int64_t first, std::int64_t count,
+void Worker::read_into(const LazyTensor& wanted, std::int64_t first, std::int64_t count,
                        DType dtype, void* out) {
-  if (tensor.failure) throw Error(*tensor.failure);
+  if (wanted.failure) throw Error(*wanted.failure);
   if (count == 0) return;
+  const LazyTensor& tensor = stand_in(wanted);
   auto* next = static_cast<std::byte*>(out);
-  const Piece& only = tensor.pieces[0];
-  if (is_one_run(tensor)) {
+  if (tensor.is_one_run()) {
+    const Piece& only = tensor.pieces[0];
     const std::uint64_t offset = only.offset + first * element_size(only.dtype);
     return move_run({&only, tensor.dtype, dtype, {}, offset, next}, count);
   }
-  const Dims strides = row_major_strides(tensor.shape);
   for_each_box(tensor.shape, first, count, [&](Extents origin, Extents extents) {
-    for (const Piece& piece : tensor.pieces) {
-      if (const auto part = clip(tensor, piece, origin, extents, dtype, strides, next)) move(*part);
-    }
+    read_box(tensor, origin, extents, dtype, next);
     next += numel(extents) * element_size(dtype);
   });
 }
 
+void Worker::read_box(const LazyTensor& tensor, Extents origin, Extents extents, DType dtype,
+                      std::byte* out) {
+  const Dims strides = row_major_strides(extents);
+  for (const Piece& piece : tensor.pieces) {
+    if (const auto part = clip(tensor, piece, origin, extents, dtype, strides, out)) move(*part);
+  }
+}
+
+const std::byte* Worker::find_in_memory(const LazyTensor& wanted, std::int64_t first,
+                                        std::int64_t count, DType dtype) {
+  const LazyTensor& tensor = stand_in(wanted);
+  if (!tensor.is_one_run()) return nullptr;
+  const Piece& only = tensor.pieces[0];
+  if (!keeps_bits(only, tensor.dtype, dtype) || !only.encoding.plain()) return nullptr;
+  const Storage& storage = stand_in(*only.storage);
+  const std::byte* const base = storage.address();
+  const std::size_t size = element_size(dtype);
+  if (base == nullptr || (reinterpret_cast<std::uintptr_t>(base) + only.offset) % size != 0)
+    return nullptr;
+  const std::uint64_t offset = only.offset + first * size;
+  ledger_.note(storage, offset, {base + offset, count * size}, name_);
+  count_handled(count * size);
+  return base + offset;
+}
+
 std::span<const std::byte> Worker::read(const LazyTensor& tensor, std::int64_t first,
                                         std::int64_t count, DType dtype, Scratch& scratch) {
-  const std::size_t size = element_size(dtype);
-  const std::size_t bytes = count * size;
-  const Piece& only = tensor.pieces[0];
-  if (is_one_run(tensor) && keeps_bits(only, tensor.dtype, dtype) && only.encoding.plain() &&
-      (reinterpret_cast<std::uintptr_t>(resident(*only.storage)) + only.offset) % size == 0) {
-    return {look(*only.storage, only.offset + first * size, bytes, scratch), bytes};
-  }
+  const std::size_t bytes = count * element_size(dtype);
+  if (const std::byte* found = find_in_memory(tensor, first, count, dtype)) return {found, bytes};
   read_into(tensor, first, count, dtype, scratch.data());
   return {scratch.data(), bytes};
 }
@@ -228,6 +241,7 @@ std::uint32_t Worker::checksum(const Storage& storage, std::uint64_t begin, std:
     const std::span bytes(scratch.data(), std::min<std::uint64_t>(kRunBytes, end - begin));
     storage.read(begin, bytes, *this);
     crc = crc32_of(bytes, crc);
+    count_handled(bytes.size());
   }
   return crc;
 }
@@ -241,33 +255,47 @@ std::span<std::byte> Worker::staging(Device& device) {
   return {static_cast<std::byte*>(found->second.get()), kScratchBytes};
 }
 
-const std::byte* Worker::resident(const Storage& storage) {
+std::byte* Worker::tile() {
+  if (!tile_) tile_ = allocate(kTileBytes);
+  return tile_.get();
+}
+
+const Storage& Worker::stand_in(const Storage& storage) {
   const Source* const source = storage.source();
   if (source != nullptr && (sources_.empty() || sources_.back() != source)) {
     sources_.push_back(source);
   }
-  if (!storage.reads_whole()) return storage.address();
-  for (const auto& [held, memory] : computed_) {
-    if (held == &storage) return memory.get();
-  }
-  Memory memory = allocate(storage.size());
-  storage.read(0, {memory.get(), storage.size()}, *this);
-  return computed_.emplace_back(&storage, std::move(memory)).second.get();
+  if (held_.storages.empty()) return storage;
+  const auto found = held_.storages.find(&storage);
+  return found == held_.storages.end() ? storage : *found->second;
 }
 
-void Worker::fetch(const Storage& storage, std::uint64_t offset, std::span<std::byte> out) {
-  if (const std::byte* base = resident(storage)) {
-    std::memcpy(out.data(), base + offset, out.size());
-  } else {
-    storage.read(offset, out, *this);
-  }
+const LazyTensor& Worker::stand_in(const LazyTensor& tensor) const {
+  if (held_.tensors.empty()) return tensor;
+  const auto found = held_.tensors.find(&tensor);
+  return found == held_.tensors.end() ? tensor : found->second;
+}
+
+void Worker::count_handled(std::size_t bytes) {
+  // More than an ordinary task has, and still a small part of a second when it is inflated.
+  constexpr std::uint64_t kBytesBetweenPulses = std::uint64_t{16} << 20;
+  since_pulse_ += bytes;
+  if (since_pulse_ > kBytesBetweenPulses) pulse_(std::exchange(since_pulse_, 0));
+}
+
+void Worker::fetch(const Storage& wanted, std::uint64_t offset, std::span<std::byte> out) {
+  const Storage& storage = stand_in(wanted);
+  storage.read(offset, out, *this);
   ledger_.note(storage, offset, out, name_);
+  count_handled(out.size());
 }
 
-const std::byte* Worker::look(const Storage& storage, std::uint64_t offset, std::size_t bytes,
+const std::byte* Worker::look(const Storage& wanted, std::uint64_t offset, std::size_t bytes,
                               Scratch& scratch) {
-  if (const std::byte* base = resident(storage)) {
+  const Storage& storage = stand_in(wanted);
+  if (const std::byte* base = storage.address()) {
     ledger_.note(storage, offset, {base + offset, bytes}, name_);
+    count_handled(bytes);
     return base + offset;
   }
   fetch(storage, offset, {scratch.data(), bytes});

@@ -9,11 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/scratch.hpp"
 #include "tensor/lazy_tensor.hpp"
 #include "transfer/box.hpp"
 #include "transfer/checksum_ledger.hpp"
+#include "transfer/holds.hpp"
 #include "transfer/kernels.hpp"
-#include "transfer/scratch.hpp"
 
 namespace statedict::detail {
 
@@ -34,10 +35,8 @@ struct Move {
 /// whole cache lines.
 inline constexpr std::int64_t kBand = 64;
 
-/// Whether the tensor's elements lie one after another in one storage.
-inline bool is_one_run(const LazyTensor& tensor) {
-  return tensor.pieces.size() == 1 && is_row_major(tensor.shape, tensor.pieces[0].strides);
-}
+/// A contiguous run is read in steps that are still in the L2 cache for the CRC or the conversion.
+inline constexpr std::size_t kRunBytes = std::size_t{256} << 10;
 
 /// The move of the whole of `piece` to its place in a host buffer that has strides.
 Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destination);
@@ -45,16 +44,31 @@ Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destina
 // Neighbours in a list must not share a cache line.
 class alignas(64) Worker final : public ReadContext {
  public:
-  explicit Worker(bool verify_checksums) : ledger_(verify_checksums) {}
+  /// Told of bytes handled during a long task. It may throw to end the task.
+  using Pulse = std::function<void(std::uint64_t bytes)>;
 
-  /// Starts on a task of `job`, whose tensor has that name.
-  void begin(std::size_t job, std::string_view name);
+  Worker(bool verify_checksums, const Held& held, Pulse pulse)
+      : ledger_(verify_checksums), held_(held), pulse_(std::move(pulse)) {}
+
+  /// Starts on a task for the tensor of that name.
+  void begin(std::string_view name) {
+    name_ = name;
+    since_pulse_ = 0;
+  }
+
   /// What conversions lost since the last call.
   Losses take_losses() { return std::exchange(losses_, {}); }
 
   void move(const Move& move);
   void read_into(const LazyTensor& tensor, std::int64_t first, std::int64_t count, DType dtype,
                  void* out) override;
+  const std::byte* find_in_memory(const LazyTensor& tensor, std::int64_t first, std::int64_t count,
+                                  DType dtype) override;
+
+  /// Writes a box of the tensor to `out`, in row-major order.
+  void read_box(const LazyTensor& tensor, Extents origin, Extents extents, DType dtype,
+                std::byte* out);
+
   /// Like `read_into`, but it points into the storage where it can, and else into `scratch`.
   std::span<const std::byte> read(const LazyTensor& tensor, std::int64_t first, std::int64_t count,
                                   DType dtype, Scratch& scratch);
@@ -64,7 +78,9 @@ class alignas(64) Worker final : public ReadContext {
   std::uint32_t checksum(const Storage& storage, std::uint64_t begin, std::uint64_t end);
   std::span<std::byte> staging(Device& device) override;
 
-  ScratchPool& pool() { return pool_; }
+  ScratchPool& pool() override { return pool_; }
+  /// `kTileBytes` of memory.
+  std::byte* tile();
   ChecksumLedger& ledger() { return ledger_; }
   /// The files that it has read from, perhaps with repeats.
   [[nodiscard]] const std::vector<const Source*>& sources() const { return sources_; }
@@ -76,19 +92,23 @@ class alignas(64) Worker final : public ReadContext {
               std::byte* out, std::size_t element_bytes);
   void convert_values(const Move& move, const std::byte* in, std::size_t count, std::byte* out);
 
-  /// The storage's first byte if it lies in memory, where one that reads whole is put for this job.
-  const std::byte* resident(const Storage& storage);
+  /// What to read in place of the argument: itself, unless it is being held.
+  const Storage& stand_in(const Storage& storage);
+  [[nodiscard]] const LazyTensor& stand_in(const LazyTensor& tensor) const;
+  void count_handled(std::size_t bytes);
   void fetch(const Storage& storage, std::uint64_t offset, std::span<std::byte> out);
   const std::byte* look(const Storage& storage, std::uint64_t offset, std::size_t bytes,
                         Scratch& scratch);
 
   ChecksumLedger ledger_;
+  const Held& held_;
+  Pulse pulse_;
+  std::uint64_t since_pulse_ = 0;
   ScratchPool pool_;
   Losses losses_;
-  std::size_t job_ = 0;
   std::string_view name_;
   std::vector<const Source*> sources_;
-  std::vector<std::pair<const Storage*, Memory>> computed_;
+  Memory tile_;
   std::vector<std::pair<const Device*, std::shared_ptr<void>>> staging_;
 };
 

@@ -50,9 +50,9 @@ void expect_random_reads(const Source& source, const std::string& text, std::siz
   }
 }
 
-class CountingSource final : public DerivedSource {
+class CountingSource final : public NestedSource {
  public:
-  using DerivedSource::DerivedSource;
+  using NestedSource::NestedSource;
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     bytes += out.size();
     parent().read(offset, out);

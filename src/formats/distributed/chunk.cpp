@@ -1,67 +1,28 @@
 #include "formats/distributed/chunk.hpp"
 
-#include <mutex>
-
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/derived.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
 
-class ChunkStorage final : public Storage {
- public:
-  ChunkStorage(SourcePtr item, DType dtype, Shape shape, const OpenContext& context)
-      : Storage(static_cast<std::uint64_t>(checked_numel(shape).value_or(0)) * element_size(dtype)),
-        item_(std::move(item)),
-        shape_(std::move(shape)),
-        limits_(context.tree.limits),
-        dtype_(dtype),
-        verify_checksums_(context.verify_checksums) {}
-
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& reader) const override {
-    const std::size_t size = element_size(dtype_);
-    reader.read_into(tensor(), static_cast<std::int64_t>(offset / size),
-                     static_cast<std::int64_t>(out.size() / size), dtype_, out.data());
+TensorPtr open_chunk(const SourcePtr& item, DType dtype, const Shape& shape, const Limits& limits,
+                     bool verify_checksums) {
+  Tree tree;
+  tree.limits = limits;
+  OpenContext context{tree, verify_checksums, item->size()};
+  const Value& root = *read_item(item, context);
+  const auto* node = root.get<TensorValue>();
+  if (node != nullptr && node->tensor->failure) throw Error(*node->tensor->failure);
+  if (node == nullptr || node->tensor->dtype != dtype || node->tensor->shape != shape) {
+    fail(ErrorKind::corrupt,
+         "a chunk should be {} {}, and is {}; are the files from different saves?",
+         to_string(dtype), shape_text(shape), repr(root, 80));
   }
-  [[nodiscard]] bool is_checked() const override {
-    return tensor().pieces[0].storage->is_checked();
-  }
-
- private:
-  const LazyTensor& tensor() const {
-    const std::lock_guard lock(mutex_);
-    try {
-      if (!tensor_) tensor_ = open();
-    } catch (const Error& error) {
-      rethrow_in(item_->name(), error);
-    }
-    return *tensor_;
-  }
-
-  TensorPtr open() const {
-    Tree tree;
-    tree.limits = limits_;
-    OpenContext context{tree, verify_checksums_, item_->size()};
-    const Value& root = *read_item(item_, context);
-    const auto* node = root.get<TensorValue>();
-    if (node != nullptr && node->tensor->failure) throw Error(*node->tensor->failure);
-    if (node == nullptr || node->tensor->dtype != dtype_ || node->tensor->shape != shape_) {
-      fail(ErrorKind::corrupt,
-           "a chunk should be {} {}, and is {}; are the files from different saves?",
-           to_string(dtype_), shape_text(shape_), repr(root, 80));
-    }
-    return node->tensor;
-  }
-
-  SourcePtr item_;
-  Shape shape_;
-  Limits limits_;
-  DType dtype_;
-  bool verify_checksums_;
-  mutable std::mutex mutex_;
-  mutable TensorPtr tensor_;
-};
+  return node->tensor;
+}
 
 }  // namespace
 
@@ -73,8 +34,15 @@ const Value* read_item(const SourcePtr& item, OpenContext& context) {
 }
 
 LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const OpenContext& context) {
-  return dense_tensor(std::make_shared<ChunkStorage>(std::move(item), dtype, shape, context), dtype,
-                      shape);
+  const auto open = [=, limits = context.tree.limits, verify = context.verify_checksums] {
+    try {
+      return open_chunk(item, dtype, shape, limits, verify);
+    } catch (const Error& error) {
+      rethrow_in(item->name(), error);
+    }
+  };
+  return derived_tensor(dtype, shape,
+                        {.recipe = {}, .inputs = {}, .open_input = open, .file = std::move(item)});
 }
 
 }  // namespace statedict::detail

@@ -1,97 +1,15 @@
-#include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
+#include "ops/affine.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
-
-// The values of 2 or 4 bits that a run of bytes holds, one to a byte. The lowest bits come first.
-class UnpackedStorage final : public Storage {
- public:
-  UnpackedStorage(LazyTensor bytes, std::uint64_t count, unsigned bits)
-      : Storage(count), bytes_(std::move(bytes)), bits_(bits) {}
-
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
-    if (out.empty()) return;
-    const std::uint64_t per_byte = 8 / bits_;
-    const std::uint64_t first = offset / per_byte;
-    std::vector<std::byte> packed((offset + out.size() - 1) / per_byte - first + 1);
-    context.read_into(bytes_, static_cast<std::int64_t>(first), std::ssize(packed), DType::uint8,
-                      packed.data());
-    for (std::uint64_t i = offset; std::byte & value : out) {
-      value = (packed[i / per_byte - first] >> (i % per_byte * bits_)) &
-              static_cast<std::byte>((1U << bits_) - 1);
-      ++i;
-    }
-  }
-
- private:
-  LazyTensor bytes_;
-  unsigned bits_;
-};
-
-struct Quantization {
-  TensorPtr integers;
-  TensorPtr scales = {};  // One for each channel, like the zero points.
-  TensorPtr zero_points = {};
-  std::int64_t run = 1;  // Elements in a row that share a channel.
-  bool per_channel = false;
-};
-
-class DequantizedStorage final : public Storage {
- public:
-  explicit DequantizedStorage(Quantization parts)
-      : Storage(static_cast<std::uint64_t>(parts.integers->numel()) * sizeof(float)),
-        parts_(std::move(parts)) {}
-
-  void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override {
-    const auto first = static_cast<std::int64_t>(offset / sizeof(float));
-    const auto count = static_cast<std::int64_t>(out.size() / sizeof(float));
-    if (count == 0) return;
-    std::vector<std::int32_t> integers(count);
-    context.read_into(*parts_.integers, first, count, DType::int32, integers.data());
-    const std::int64_t first_run = first / parts_.run;
-    const std::int64_t runs = (first + count - 1) / parts_.run - first_run + 1;
-    const std::vector<double> scales = channels(*parts_.scales, first_run, runs, context);
-    const std::vector<double> zeros = channels(*parts_.zero_points, first_run, runs, context);
-    for (std::int64_t run = 0, i = 0; run < runs; ++run) {
-      const std::size_t channel = static_cast<std::size_t>(run) % scales.size();
-      const std::int64_t end = std::min(count, (first_run + run + 1) * parts_.run - first);
-      for (; i < end; ++i) {
-        const float value = dequantize(integers[i], scales[channel], zeros[channel]);
-        std::memcpy(out.data() + i * sizeof value, &value, sizeof value);
-      }
-    }
-  }
-
- private:
-  // Rounds where PyTorch's kernels do, so that the result is theirs bit for bit.
-  [[nodiscard]] float dequantize(std::int32_t integer, double scale, double zero) const {
-    const float shifted = static_cast<float>(integer) - static_cast<float>(zero);
-    return parts_.per_channel ? static_cast<float>(shifted * scale)
-                              : shifted * static_cast<float>(scale);
-  }
-
-  // The values for `count` runs from the `first` on, or for as many as it takes them to repeat.
-  static std::vector<double> channels(const LazyTensor& all, std::int64_t first, std::int64_t count,
-                                      ReadContext& context) {
-    std::vector<double> values(std::min(count, all.numel()));
-    const std::int64_t start = first % all.numel();
-    const std::int64_t head = std::min(std::ssize(values), all.numel() - start);
-    context.read_into(all, start, head, DType::float64, values.data());
-    context.read_into(all, 0, std::ssize(values) - head, DType::float64, values.data() + head);
-    return values;
-  }
-
-  Quantization parts_;
-};
 
 LazyTensor stored_integers(const StorageId& storage, StorageView view, Lowering& lowering) {
   const std::string_view type = storage.type->name;
@@ -105,8 +23,7 @@ LazyTensor stored_integers(const StorageId& storage, StorageView view, Lowering&
   }
   LazyTensor bytes = lowering.view(storage, {view.dtype, 0, {(*count * bits + 7) / 8}, {1}});
   if (bytes.failure) return bytes;
-  return dense_tensor(std::make_shared<UnpackedStorage>(std::move(bytes), *count, bits), view.dtype,
-                      view.shape);
+  return unpack_bits(std::make_shared<LazyTensor>(std::move(bytes)), bits, view.shape);
 }
 
 // A number, a list of numbers or a tensor of them; null unless it has `count`.
@@ -140,8 +57,8 @@ std::optional<Value> lower_quantized(const Object& call, Lowering& lowering) {
   Tree& tree = lowering.tree();
   const Value* const integers = tree.add(
       stored_integers(*storage, {storage->type->dtype, *offset, *shape, *strides}, lowering));
-  Quantization parts{.integers = as_tensor(*integers),
-                     .per_channel = scheme->name.starts_with("torch.per_channel_affine")};
+  AffineParts parts{.integers = as_tensor(*integers),
+                    .per_channel = scheme->name.starts_with("torch.per_channel_affine")};
   if (const auto& failure = parts.integers->failure)
     return refuse(failure->kind(), failure->what());
   if (!parts.per_channel && scheme->name != "torch.per_tensor_affine") {
@@ -169,9 +86,7 @@ std::optional<Value> lower_quantized(const Object& call, Lowering& lowering) {
         fmt::format("it needs {} and as many zero points, and has {} and {}",
                     count_text(channels, "scale"), repr(*fields[1], 80), repr(*fields[2], 80)));
   }
-  return lowering.node(
-      dense_tensor(std::make_shared<DequantizedStorage>(std::move(parts)), DType::float32, *shape),
-      tree.add(std::move(named)));
+  return lowering.node(dequantize_affine(parts), tree.add(std::move(named)));
 }
 
 }  // namespace statedict::detail

@@ -1,4 +1,4 @@
-// One thread's temporary buffers. They are lent out rather than fixed, because reading a computed
+// One thread's temporary buffers. They are lent out rather than fixed, because reading a derived
 // storage re-enters the code that asked for it.
 #pragma once
 
