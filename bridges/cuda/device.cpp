@@ -5,6 +5,7 @@
 #include <string>
 
 #include "statedict/cuda.hpp"
+#include "statedict/detail/threads.hpp"
 
 namespace statedict::cuda {
 namespace {
@@ -25,7 +26,8 @@ class CurrentGpu {
   CurrentGpu(const CurrentGpu&) = delete;
   CurrentGpu& operator=(const CurrentGpu&) = delete;
   ~CurrentGpu() {
-    if (before_ != index_) cudaSetDevice(before_);
+    // A new thread starts on GPU 0, and going back to it would create a context there.
+    if (before_ != index_ && !detail::is_helper_thread()) cudaSetDevice(before_);
   }
 
  private:

@@ -130,9 +130,9 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle 
   const TransferOptions transfer{member<bool>(given, "verify_checksums"), options.threads,
                                  options.progress};
   Checkpoint selected;
-  Tensors tensors = without_gil([&] {
+  TreeTensors tensors = without_gil([&] {
     selected = select(source, selection_of(options));
-    return read_tensors(*Internal::subtree(selected).root, options.precision, transfer);
+    return read_tree(*Internal::subtree(selected).root, options.precision, transfer);
   });
   return nb::make_tuple(to_python(selected, tensors, framework), list_text(tensors.overflowed));
 }

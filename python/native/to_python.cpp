@@ -21,7 +21,7 @@ constexpr int kMostKeyParts = 4096;
 
 class Converter {
  public:
-  Converter(const Subtree& subtree, Tensors& tensors, nb::handle framework)
+  Converter(const Subtree& subtree, TreeTensors& tensors, nb::handle framework)
       : subtree_(subtree),
         tensors_(tensors),
         framework_(framework),
@@ -68,7 +68,7 @@ class Converter {
     return object(value, *value.get<Object>());
   }
 
-  nb::object tensor(const View& view) {
+  nb::object tensor(const TensorPlace& view) {
     const DType dtype = view.tensor->dtype;
     nb::object& type = dtypes_[static_cast<std::size_t>(dtype)];
     if (!type.is_valid()) {
@@ -153,7 +153,7 @@ class Converter {
   }
 
   const Subtree& subtree_;
-  Tensors& tensors_;
+  TreeTensors& tensors_;
   nb::handle framework_;
   std::vector<nb::object> flats_;
   nb::object flat_ = framework_.attr("flat");
@@ -167,7 +167,7 @@ class Converter {
 
 }  // namespace
 
-nb::object to_python(const Checkpoint& checkpoint, Tensors& tensors, nb::handle framework) {
+nb::object to_python(const Checkpoint& checkpoint, TreeTensors& tensors, nb::handle framework) {
   const Subtree& subtree = Internal::subtree(checkpoint);
   return Converter(subtree, tensors, framework).convert(*subtree.root);
 }

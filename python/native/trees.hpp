@@ -5,8 +5,8 @@
 
 #include <vector>
 
+#include "load/read_tree.hpp"
 #include "statedict/checkpoint.hpp"
-#include "tensors.hpp"
 
 namespace statedict::python {
 
@@ -18,7 +18,8 @@ struct Block {
 };
 
 /// Takes the blocks of `tensors` over. `framework` is one of statedict/_frameworks.py.
-nb::object to_python(const Checkpoint& checkpoint, Tensors& tensors, nb::handle framework);
+nb::object to_python(const Checkpoint& checkpoint, detail::TreeTensors& tensors,
+                     nb::handle framework);
 
 /// A checkpoint whose tensors lie in Python's memory. It is valid while `owners` holds them.
 Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners);

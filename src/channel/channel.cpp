@@ -74,8 +74,9 @@ std::optional<std::uint64_t> Subscriber::apply(const Field& model, const LoadOpt
   const detail::Publication latest = exchange_->take();
   bool kept = static_cast<bool>(options.where);  // It may keep the entries that it is shown.
   try {
-    detail::load(model, latest.weights, options,
-                 [&](const detail::Match& match) { kept = kept || match.keeps_source(); });
+    detail::PreparedLoad load(model, latest.weights, options);
+    kept = kept || load.match().keeps_source();
+    load.execute();
   } catch (const Error& error) {
     rethrow_in(fmt::format("version {}", latest.version), error);
   }

@@ -113,16 +113,17 @@ LoadReport receive(CollectiveErrors& errors, const Field& model, int root) {
   BroadcastReceiver receiver;
   const Checkpoint coming = read_outline(outline, fmt::format("the model of rank {}", root),
                                          std::bind_front(&BroadcastReceiver::expect, &receiver));
+  const LoadOptions options;
+  PreparedLoad load(model, coming, options);
   bool written = false;
   try {
-    LoadReport report = load(model, coming, {}, [&](Match& match) {
-      receiver.route(match);
-      pipeline(errors, root, errors.value_of(root, 0),
-               [&](std::uint64_t start, std::span<std::byte> piece) {
-                 written = receiver.writes_fields();
-                 receiver.deliver(start, piece);
-               });
-    });
+    receiver.route(load);
+    pipeline(errors, root, errors.value_of(root, 0),
+             [&](std::uint64_t start, std::span<std::byte> piece) {
+               written = receiver.writes_fields();
+               receiver.deliver(start, piece);
+             });
+    LoadReport report = load.execute();
     report.overflowed.insert(receiver.overflowed().begin(), receiver.overflowed().end());
     return report;
   } catch (const Error& error) {

@@ -18,7 +18,7 @@ namespace statedict::detail {
 class BroadcastReceiver::Arrival final : public Storage {
  public:
   // A field, with its axes in the order in which the elements arrive.
-  struct Target {
+  struct FieldPart {
     std::string name;
     Buffer buffer;
   };
@@ -33,7 +33,7 @@ class BroadcastReceiver::Arrival final : public Storage {
 
   DType dtype;
   std::size_t unserved = 0;  // Its names in the checkpoint that no target stands for.
-  std::vector<Target> targets;
+  std::vector<FieldPart> targets;
   std::shared_ptr<std::byte> kept;
 };
 
@@ -47,8 +47,7 @@ bool may_be_refused(const Match& match) {
     if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
     const LazyTensor& tensor = *assignment.tensor;
     if (assignment.twin != nullptr && !agree_unread(assignment, *assignment.twin)) return true;
-    const FieldType& type = *assignment.field.type;
-    if (type.buffer == nullptr || (assignment.empty && type.dynamic)) continue;
+    if (assignment.takes_dtype) continue;
     if (needs_range_check(tensor.dtype, assignment.buffer.dtype)) {
       if (tensor.pieces[0].storage->address() == nullptr) return true;
       read_tensor(assignment.name, assignment.tensor, assignment.buffer.dtype);
@@ -60,8 +59,7 @@ bool may_be_refused(const Match& match) {
 // The field with its axes in the order of its tensor's storage, if it takes just that storage.
 std::optional<Buffer> in_arriving_order(const Assignment& assignment) {
   const LazyTensor& tensor = *assignment.tensor;
-  const FieldType& type = *assignment.field.type;
-  if (type.buffer == nullptr || type.scatter != nullptr || assignment.empty) return std::nullopt;
+  if (assignment.target != Target::in_place) return std::nullopt;
   const Piece& piece = tensor.pieces[0];
   const Shape order = memory_order(piece.strides);
   const LazyTensor arriving = permute(tensor, order);
@@ -95,11 +93,12 @@ LazyTensor BroadcastReceiver::expect(DType dtype, Dims shape, std::uint64_t offs
   return dense_tensor(arrival, dtype, std::move(shape));
 }
 
-void BroadcastReceiver::route(Match& match) {
+void BroadcastReceiver::route(PreparedLoad& load) {
+  const Match& match = load.match();
   std::unordered_map<const Storage*, Arrival*> known;
   for (const auto& [offset, arrival] : arrivals_) known.emplace(arrival.get(), arrival.get());
-  for (Assignment& assignment :
-       may_be_refused(match) ? std::span<Assignment>() : std::span(match.assignments)) {
+  for (const Assignment& assignment :
+       may_be_refused(match) ? std::span<const Assignment>() : std::span(match.assignments)) {
     if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
     const auto found = known.find(assignment.tensor->pieces[0].storage.get());
     std::optional<Buffer> buffer =
@@ -109,7 +108,8 @@ void BroadcastReceiver::route(Match& match) {
     if (assignment.twin == nullptr)
       arrival.targets.push_back({assignment.name, *std::move(buffer)});
     --arrival.unserved;
-    assignment.written = writes_fields_ = true;
+    load.leave_to_caller(assignment);
+    writes_fields_ = true;
   }
   for (const auto& [offset, arrival] : arrivals_) {
     if (arrival->unserved > 0) arrival->kept = allocate(arrival->size());
@@ -129,7 +129,7 @@ void BroadcastReceiver::deliver(std::uint64_t start, std::span<const std::byte> 
     if (arrival.kept && part.count > 0) {
       std::memcpy(arrival.kept.get() + part.first * size, &piece[part.position], part.count * size);
     }
-    for (const Arrival::Target& target : arrival.targets) {
+    for (const Arrival::FieldPart& target : arrival.targets) {
       std::uint64_t position = part.position;
       for_each_box(
           target.buffer.shape, part.first, part.count, [&](Extents origin, Extents extents) {

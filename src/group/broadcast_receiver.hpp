@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "load/match.hpp"
+#include "load/load.hpp"
 
 namespace statedict::detail {
 
@@ -31,8 +31,8 @@ class BroadcastReceiver {
   /// A `Locator`. The tensor can be read once every piece has arrived, unless `route` took it.
   LazyTensor expect(DType dtype, Dims shape, std::uint64_t offset);
 
-  /// Decides where each tensor goes, and marks the assignments that it will write itself.
-  void route(Match& match);
+  /// Decides where each tensor goes, and tells the load which fields it will write itself.
+  void route(PreparedLoad& load);
   /// Takes the bytes from `start` on. Pieces come in order.
   void deliver(std::uint64_t start, std::span<const std::byte> piece);
 

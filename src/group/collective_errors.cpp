@@ -60,6 +60,7 @@ std::optional<Error> CollectiveErrors::vote(const Error* own, std::uint64_t valu
   ended_ = true;
   const auto rank = static_cast<int>(failed - votes_.begin());
   message.resize(failed->value);
+  group_.finish_broadcast();  // The ranks that did not fail may be in the middle of one.
   group_.start_broadcast(message.data(), message.size(), rank);
   group_.finish_broadcast();
   return Error(static_cast<ErrorKind>(failed->failure),

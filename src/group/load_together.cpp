@@ -115,9 +115,14 @@ LoadReport load_together(Group& group, const Field& model, const std::function<C
   CollectiveErrors errors(group);
   LoadReport report;
   errors.run([&] {
-    report = load(model, open(), options, [&](const Match& match) {
-      verify_together(errors, sliced_storages(match), options.threads);
-    });
+    const Checkpoint source = open();
+    PreparedLoad load(model, source, options);
+    try {
+      verify_together(errors, sliced_storages(load.match()), options.threads);
+    } catch (const Error& error) {
+      load.fail(error);
+    }
+    report = load.execute();
   });
   return report;
 }

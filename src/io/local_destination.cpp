@@ -1,7 +1,8 @@
 // Files are staged without any lock, so saves to one name wait for each other only while they
 // commit. A commit holds the name's lock, and changes the checkpoint in one rename: of the lone
 // file, or of the index. A lone file hides an index, so whichever is obsolete is removed
-// afterwards.
+// afterwards. Until then the lock file stays, even after an error: it tells readers to take the
+// file.
 #include "io/local_destination.hpp"
 
 #include <algorithm>
@@ -45,8 +46,7 @@ class LocalDestination final : public Destination {
     if (sharded) expect_replaceable(path_of(names_.indexes[0]));
     // The room that a killed save takes up may be the room that this one needs.
     if (may_have_leftovers(path_of(names_.file))) {
-      LockFile lock(commit_lock_of(path_of(names_.file)), options_.while_waiting);
-      lock.keep_if_found();
+      const LockFile lock = take_lock();
       remove_leftovers(folder_, names_);
     }
     expect_free_names();
@@ -64,22 +64,24 @@ class LocalDestination final : public Destination {
 
   Committed commit_file() override {
     staged_.front().give_name();
-    const LockFile lock(commit_lock_of(path_of(names_.file)), options_.while_waiting);
+    LockFile lock = take_lock();
     expect_free_names();
     const FileNames old = old_shards();
     staged_.front().commit(path_of(names_.file), options_.overwrite);
+    lock.keep(!old.empty());
     sync();
     if (!old.empty()) {
       // The index goes last: after a kill, it still tells the next save which shards to remove.
       remove_all(old);
       remove_all(names_.indexes);
+      lock.keep(false);
       sync();
     }
     return {{names_.file}, {notes_.begin(), notes_.end()}};
   }
 
   Committed commit_shards(const ShardSet& shards) override {
-    const LockFile lock(commit_lock_of(path_of(names_.file)), options_.while_waiting);
+    LockFile lock = take_lock();
     expect_free_names();
     const FileNames usual = shards.names(0);
     FileNames names = usual;
@@ -93,9 +95,11 @@ class LocalDestination final : public Destination {
     const auto usual_index = names != usual ? stage_index(shards.index_text(usual)) : nullptr;
     publish(names, *stage_index(shards.index_text(names)));
     try {
+      lock.keep(true);
       sync();
       remove_all({names_.indexes.begin() + 1, names_.indexes.end()});
       remove_file(path_of(names_.file));
+      lock.keep(false);
       if (usual_index && take_over(usual, names, *usual_index)) names = usual;
     } catch (...) {
       journal_->abandon();  // The next save removes the shards that are no longer needed.
@@ -113,6 +117,10 @@ class LocalDestination final : public Destination {
 
  private:
   [[nodiscard]] fs::path path_of(const std::string& name) const { return folder_ / name; }
+
+  [[nodiscard]] LockFile take_lock() const {
+    return {commit_lock_of(path_of(names_.file)), options_.while_waiting};
+  }
 
   void sync() const {
     if (options_.durable) sync_folder(folder_);

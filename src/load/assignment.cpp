@@ -13,10 +13,9 @@ namespace statedict::detail {
 namespace {
 
 Accepted accepted_by(const Assignment& assignment) {
-  const FieldType& type = *assignment.field.type;
-  if (type.buffer == nullptr || (assignment.empty && type.dynamic)) return std::nullopt;
+  if (assignment.takes_dtype || assignment.target == Target::text) return std::nullopt;
   Dims shape = assignment.buffer.shape;
-  if (assignment.empty) std::ranges::replace(shape, 0, kAnyExtent);
+  if (assignment.takes_shape) std::ranges::replace(shape, 0, kAnyExtent);
   return shape;
 }
 
@@ -36,8 +35,8 @@ std::string shape_cure(const Assignment& assignment, const Shape& wanted, const 
     }
     if (std::ranges::is_permutation(wanted, found)) return "; declare the field as permuted(...)?";
   }
-  const bool could_hold = assignment.empty ? wanted.size() != found.size()
-                                           : checked_numel(wanted) == checked_numel(found);
+  const bool could_hold = assignment.takes_shape ? wanted.size() != found.size()
+                                                 : checked_numel(wanted) == checked_numel(found);
   return could_hold ? "; declare the field as shaped(...)?" : "";
 }
 
@@ -59,10 +58,16 @@ Assignment unassigned(std::string name, Field field) {
   } catch (const Error& error) {
     rethrow_in(printable(assignment.name), error);
   }
-  assignment.empty = type.resize != nullptr && type.create != nullptr &&
-                     std::ranges::count(assignment.buffer.shape, 0) > 0;
-  // Such a field's shape says nothing, and a large map has many.
-  if (assignment.empty && type.dynamic) assignment.buffer.shape = Shape();
+  assignment.takes_shape = type.resize != nullptr && type.create != nullptr &&
+                           std::ranges::count(assignment.buffer.shape, 0) > 0;
+  assignment.takes_dtype = type.kind == FieldKind::view || (assignment.takes_shape && type.dynamic);
+  assignment.target = type.kind == FieldKind::text   ? Target::text
+                      : type.kind == FieldKind::view ? Target::view
+                      : type.scatter != nullptr      ? Target::scattered
+                      : assignment.takes_shape       ? Target::resized
+                                                     : Target::in_place;
+  // The shape of a field that takes any says nothing, and a large map has many such fields.
+  if (assignment.takes_dtype) assignment.buffer.shape = Shape();
   return assignment;
 }
 
@@ -75,7 +80,7 @@ Missing missing(Assignment assignment) {
 void assign(Assignment& assignment, const Item& item) {
   const FieldType& type = *assignment.field.type;
   const Value& value = *item.leaf->value;
-  if (type.kind == FieldKind::text) return assign_text(assignment, value);
+  if (assignment.target == Target::text) return assign_text(assignment, value);
   assignment.tensor = item.tensor ? item.tensor : as_tensor(value);
   if (!assignment.tensor) {
     fail(ErrorKind::mismatch, "the model has a {}, the file {}",

@@ -1,15 +1,13 @@
 #include "load/execute.hpp"
 
 #include <algorithm>
-#include <list>
 
-#include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/long_list.hpp"
 #include "base/slabs.hpp"
 #include "base/text.hpp"
 #include "load/report.hpp"
-#include "load/ties.hpp"
+#include "load/shared_fields.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/read.hpp"
 #include "tree/subtree.hpp"
@@ -20,36 +18,13 @@ namespace {
 // How one assignment is carried out.
 struct Step {
   Assignment* assignment;
+  const TensorPtr* values;                  // What is written: its tensor, unless overridden.
   DType dtype = DType::float32;             // The destination's.
   std::shared_ptr<void> aside = {};         // What replaces the field, unless it is written itself.
-  std::shared_ptr<Tensor> values = {};      // For a field that cannot be written to directly.
+  std::shared_ptr<Tensor> copy = {};        // For a field that cannot be written to directly.
   std::optional<Transfer::Job> first = {};  // The job of each pass that converts the values.
   std::optional<Transfer::Job> second = {};
-  bool rejected = false;
-};
-
-// Whether the field takes its tensor's dtype.
-bool keeps_dtype(const Assignment& assignment) {
-  const FieldType& type = *assignment.field.type;
-  return type.kind == FieldKind::view || (assignment.empty && type.dynamic);
-}
-
-// Two fields in the same memory, whose tensors must then be equal.
-struct Tie {
-  explicit Tie(const Assignment* second) : assignment(second) {}
-
-  [[nodiscard]] bool holds() {
-    const LazyTensor& own = *assignment->tensor;
-    const LazyTensor& other = *assignment->twin->tensor;
-    // What the field takes from the file must not depend on which of the two comes last.
-    if (keeps_dtype(*assignment) && own.dtype != other.dtype) return false;
-    if ((keeps_dtype(*assignment) || assignment->empty) && own.shape != other.shape) return false;
-    return crc.value() == twin_crc.value();
-  }
-
-  const Assignment* assignment;
-  CrcCollector crc;
-  CrcCollector twin_crc;
+  bool rejected = false;  // Its values do not fit the field's integer type.
 };
 
 // An expanded tensor would keep one of the values that land on each of its elements.
@@ -63,101 +38,123 @@ void expect_distinct_elements(const Assignment& assignment) {
 }
 
 bool is_new_tensor(const Assignment& assignment) {
-  return assignment.empty &&
-         assignment.field.type->identify(assignment.field.object) == typeid(Tensor);
+  const Field& field = assignment.field;
+  return assignment.takes_shape && field.type->identify(field.object) == typeid(Tensor);
 }
 
-class Filler {
+class Execution {
  public:
-  Filler(Match& match, const LoadOptions& options, LoadReport& report)
+  Execution(Match& match, const LoadOptions& options, LoadReport& report)
       : match_(match),
         options_(options),
         report_(report),
         first_({options.verify_checksums, options.threads, progress(false)}),
         second_({false, options.threads, progress(true)}) {}
 
-  void run(const Checkpoint& root) {
+  void run(std::span<const Override> overrides, const Checkpoint& root) {
+    admit();
+    std::vector<std::function<void()>> states;
+    for (const StateField& state : match_.states) {
+      states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
+    }
+    prepare_all(overrides);
+    first_.run();
+    judge();
+
+    // From here on the model changes.
+    write_in_place();
+    for (Step& step : steps_) commit(step);
+    for (const auto& apply : states) apply();
+    for (const Growth& growth : match_.growths) {
+      growth.field.type->move(growth.field.object, growth.aside.get());
+    }
+    report_other_fields();
+  }
+
+ private:
+  // Refuses unreadable and overlarge tensors before anything is allocated.
+  void admit() {
     ReadBudget budget;
     for (const Assignment& assignment : match_.assignments) {
       if (!assignment.tensor) continue;
       budget.admit(assignment.name, *assignment.tensor);
       if (is_new_tensor(assignment)) slabs_.expect(assignment.tensor->nbytes());
     }
-    std::vector<std::function<void()>> states;
-    for (const StateField& state : match_.states) {
-      states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
-    }
+  }
+
+  void prepare_all(std::span<const Override> overrides) {
     const std::size_t count = match_.assignments.size();
     steps_.reserve(count);
     report_.applied.reserve(count);
     first_.reserve(count);
-    for (Assignment& assignment : match_.assignments) {
-      prepare(steps_.emplace_back(Step{&assignment}));
-      compare_with_twin(steps_.back());
-    }
-    first_.run();
-    judge();
-    write_sized();
-
-    for (Step& step : steps_) commit(step);
-    for (const auto& apply : states) apply();
-    for (const Growth& growth : match_.growths) {
-      growth.field.type->move(growth.field.object, growth.aside.get());
-    }
-    for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
-    for (auto& [name, twin] : match_.tied) {
-      if (steps_[static_cast<std::size_t>(twin - match_.assignments.data())].rejected) {
-        report_.errors.push_back(name + ": it shares its memory with " + twin->name);
-      } else {
-        report_.applied.push_back(std::move(name));
-      }
+    for (std::size_t i = 0; i < count; ++i) {
+      Assignment& assignment = match_.assignments[i];
+      const Override* const changed = overrides.empty() ? nullptr : &overrides[i];
+      Step& step = steps_.emplace_back(
+          Step{&assignment, changed && changed->values ? &changed->values : &assignment.tensor});
+      if (assignment.target == Target::text || (changed && changed->is_written)) continue;
+      prepare(step);
+      twins_.add(assignment, step.dtype, first_);
     }
   }
 
- private:
+  // Queues the step's part of the first pass.
   void prepare(Step& step) {
     const Assignment& assignment = *step.assignment;
-    const FieldType& type = *assignment.field.type;
-    if (type.kind == FieldKind::text || assignment.written) return;
-    const LazyTensor& tensor = *assignment.tensor;
-    step.dtype = keeps_dtype(assignment) ? tensor.dtype : assignment.buffer.dtype;
-    Buffer resized;
-
-    if (type.kind == FieldKind::view) {
-      if (std::optional<TensorView> mapped = map_tensor(tensor)) {
-        step.aside = std::make_shared<TensorView>(*std::move(mapped));
-        first_.check(assignment.name, assignment.tensor);
+    step.dtype = assignment.takes_dtype ? (*step.values)->dtype : assignment.buffer.dtype;
+    switch (assignment.target) {
+      case Target::text:
         return;
-      }
-    } else if (assignment.empty) {
-      // A field that may be rejected over its range must stay as it is.
-      if (!assignment.is_aside || !options_.validate || type.inherit != nullptr)
-        step.aside = type.create();
-      void* const target = step.aside ? step.aside.get() : assignment.field.object;
-      try {
-        if (type.inherit != nullptr) type.inherit(step.aside.get(), assignment.field.object);
-        if (is_new_tensor(assignment)) {
-          as<Tensor>(target) = Internal::uninitialized(step.dtype, tensor.shape, &slabs_);
-        } else {
-          type.resize(target, step.dtype, tensor.shape);
-        }
-        resized = type.buffer(target);
-        step.dtype = resized.dtype;
-      } catch (const Error& error) {
-        rethrow_in(printable(assignment.name), error);
-      }
-    }
-    if (type.kind == FieldKind::view || type.scatter != nullptr) {
-      step.values = std::make_shared<Tensor>(Internal::uninitialized(step.dtype, tensor.shape));
-      step.first = first_.copy(assignment.name, assignment.tensor, buffer_of(*step.values));
-    } else if (assignment.empty) {
-      step.first = first_.copy(assignment.name, assignment.tensor, std::move(resized));
-    } else {
-      prepare_sized(step);
+      case Target::view:
+        return prepare_view(step);
+      case Target::resized:
+        step.first = first_.copy(assignment.name, *step.values, resize(step));
+        return;
+      case Target::scattered:
+        if (assignment.takes_shape) resize(step);
+        return prepare_copy(step);
+      case Target::in_place:
+        return prepare_in_place(step);
     }
   }
 
-  void prepare_sized(Step& step) {
+  void prepare_view(Step& step) {
+    std::optional<TensorView> mapped = map_tensor(**step.values);
+    if (!mapped) return prepare_copy(step);
+    step.aside = std::make_shared<TensorView>(*std::move(mapped));
+    first_.check(step.assignment->name, *step.values);
+  }
+
+  void prepare_copy(Step& step) {
+    step.copy =
+        std::make_shared<Tensor>(Internal::uninitialized(step.dtype, (*step.values)->shape));
+    step.first = first_.copy(step.assignment->name, *step.values, buffer_of(*step.copy));
+  }
+
+  // Sizes an empty field, or what will replace it, and returns where its values go.
+  Buffer resize(Step& step) {
+    const Assignment& assignment = *step.assignment;
+    const FieldType& type = *assignment.field.type;
+    // A field that may be rejected over its range must stay as it is.
+    if (!assignment.is_aside || !options_.validate || type.inherit != nullptr)
+      step.aside = type.create();
+    void* const target = step.aside ? step.aside.get() : assignment.field.object;
+    try {
+      if (type.inherit != nullptr) type.inherit(step.aside.get(), assignment.field.object);
+      if (is_new_tensor(assignment)) {
+        as<Tensor>(target) = Internal::uninitialized(step.dtype, (*step.values)->shape, &slabs_);
+      } else {
+        type.resize(target, step.dtype, (*step.values)->shape);
+      }
+      Buffer resized = type.buffer(target);
+      step.dtype = resized.dtype;
+      return resized;
+    } catch (const Error& error) {
+      rethrow_in(printable(assignment.name), error);
+    }
+  }
+
+  void prepare_in_place(Step& step) {
     const Assignment& assignment = *step.assignment;
     const LazyTensor& tensor = *assignment.tensor;
     if (tensor.pieces.empty()) return;
@@ -172,38 +169,14 @@ class Filler {
       first_.check(assignment.name, assignment.tensor);
     }
     if (assignment.twin != nullptr) return;
-    if (sized_.empty()) sized_.reserve(steps_.capacity());
-    sized_.push_back(&step);
-    sized_bytes_ += tensor.numel() * element_size(step.dtype);
-  }
-
-  void compare_with_twin(const Step& step) {
-    const Assignment& assignment = *step.assignment;
-    if (assignment.twin == nullptr || assignment.written ||
-        agree_unread(assignment, *assignment.twin))
-      return;
-    Tie& tie = ties_.emplace_back(&assignment);
-    collect(*assignment.twin, step.dtype, tie.twin_crc);
-    collect(assignment, step.dtype, tie.crc);
-  }
-
-  void collect(const Assignment& assignment, DType dtype, CrcCollector& crc) {
-    const std::size_t size = element_size(dtype);
-    first_.stream(assignment.name, in_memory_order(assignment), dtype,
-                  [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
+    if (in_place_.empty()) in_place_.reserve(steps_.capacity());
+    in_place_.push_back(&step);
+    in_place_bytes_ += tensor.numel() * element_size(step.dtype);
   }
 
   // Finds the problems that only the bytes could show.
   void judge() {
-    std::vector<Problem> problems;
-    for (Tie& tie : ties_) {
-      if (tie.holds()) continue;
-      problems.push_back(
-          {tie.assignment->name,
-           fmt::format(
-               "it shares its memory with {}, but their values differ in the file; exclude one",
-               printable(tie.assignment->twin->name))});
-    }
+    std::vector<Problem> problems = twins_.problems();
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
       const std::uint64_t count = step.first ? first_.losses(*step.first).inexact : 0;
@@ -221,17 +194,16 @@ class Filler {
       report_.errors.push_back(problem.name + ": " + problem.text);
   }
 
-  void write_sized() {
-    second_.reserve(sized_.size());
+  void write_in_place() {
+    second_.reserve(in_place_.size());
     for (const Step& step : steps_) {
       const Field& field = step.assignment->field;
       if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
     }
-    for (Step* step : sized_) {
+    for (Step* step : in_place_) {
       Assignment& assignment = *step->assignment;
       if (step->rejected) continue;
-      const TensorPtr& tensor = assignment.substitute ? assignment.substitute : assignment.tensor;
-      step->second = second_.copy(assignment.name, tensor, std::move(assignment.buffer));
+      step->second = second_.copy(assignment.name, *step->values, std::move(assignment.buffer));
     }
     constexpr std::string_view kPartial = "the model is partly written";
     try {
@@ -248,14 +220,14 @@ class Filler {
     Assignment& assignment = *step.assignment;
     const FieldType& type = *assignment.field.type;
     void* const object = assignment.field.object;
-    if (type.kind == FieldKind::text) {
+    if (assignment.target == Target::text) {
       as<std::string>(object) = *assignment.text;
-    } else if (type.kind == FieldKind::view) {
+    } else if (assignment.target == Target::view) {
       as<TensorView>(object) =
-          step.values ? TensorView(std::move(*step.values)) : as<TensorView>(step.aside.get());
+          step.copy ? TensorView(std::move(*step.copy)) : as<TensorView>(step.aside.get());
     } else {
       if (step.aside) type.move(object, step.aside.get());
-      if (step.values) type.scatter(object, step.values->data());
+      if (step.copy) type.scatter(object, step.copy->data());
     }
     const Losses losses = step.second  ? second_.losses(*step.second)
                           : step.first ? first_.losses(*step.first)
@@ -264,18 +236,29 @@ class Filler {
     report_.applied.push_back(std::move(assignment.name));
   }
 
+  void report_other_fields() {
+    for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
+    for (auto& [name, twin] : match_.tied) {
+      if (steps_[static_cast<std::size_t>(twin - match_.assignments.data())].rejected) {
+        report_.errors.push_back(name + ": it shares its memory with " + twin->name);
+      } else {
+        report_.applied.push_back(std::move(name));
+      }
+    }
+  }
+
   // Reports the two passes as one.
   Progress progress(bool second) {
     if (!options_.progress) return {};
     return [this, second](std::uint64_t done, std::uint64_t total) {
       if (!second) {
         first_bytes_ = total;
-        return options_.progress(done, total + sized_bytes_);
+        return options_.progress(done, total + in_place_bytes_);
       }
-      if (cancelled_ || sized_bytes_ == 0) return;
+      if (cancelled_ || in_place_bytes_ == 0) return;
       try {
-        options_.progress(first_bytes_ + (done == total ? sized_bytes_ : done),
-                          first_bytes_ + sized_bytes_);
+        options_.progress(first_bytes_ + (done == total ? in_place_bytes_ : done),
+                          first_bytes_ + in_place_bytes_);
       } catch (...) {
         cancelled_ = true;  // Too late: stopping now would leave the model half written.
       }
@@ -289,17 +272,18 @@ class Filler {
   Transfer second_;
   Slabs slabs_;
   LongList<Step> steps_;
-  std::vector<Step*> sized_;
-  std::list<Tie> ties_;
+  std::vector<Step*> in_place_;
+  TwinChecks twins_;
   std::uint64_t first_bytes_ = 0;
-  std::uint64_t sized_bytes_ = 0;
+  std::uint64_t in_place_bytes_ = 0;
   bool cancelled_ = false;
 };
 
 }  // namespace
 
-void fill(Match& match, const Checkpoint& root, const LoadOptions& options, LoadReport& report) {
-  Filler(match, options, report).run(root);
+void execute(Match& match, std::span<const Override> overrides, const Checkpoint& root,
+             const LoadOptions& options, LoadReport& report) {
+  Execution(match, options, report).run(overrides, root);
 }
 
 }  // namespace statedict::detail

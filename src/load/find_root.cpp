@@ -9,7 +9,6 @@
 #include "rules/pattern.hpp"
 #include "rules/rules.hpp"
 #include "rules/select.hpp"
-#include "save/prepare.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -39,7 +38,7 @@ LoadPlan plan_from(const Field& model, Items items, const LoadOptions& options,
                                         .find_owners = find_owners,
                                         .transfer = {options.verify_checksums, options.threads}});
   if (options.precision) {
-    apply_precision(result.items, *options.precision, std::not_fn(is_step_counter));
+    apply_precision(result.items, *options.precision);
   }
   result.match = match(model, result.items);
   locate_states(result.match, prefix_length, !options.remap.empty());

@@ -9,29 +9,52 @@
 
 namespace statedict::detail {
 
-LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options) {
-  return load(model, source, options, nullptr);
+PreparedLoad::PreparedLoad(const Field& model, const Checkpoint& source, const LoadOptions& options)
+    : model_(model), source_(source), options_(options), root_(source) {
+  try {
+    root_ = source[options.top_level_key.value_or("")];
+    plan_ = plan_load(model, Internal::subtree(root_).names(), options);
+    report_ = review(plan_, options);
+  } catch (const Error& error) {
+    fail(error);
+  }
 }
 
-LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options,
-                const std::function<void(Match&)>& adjust) {
+void PreparedLoad::write_instead(const Assignment& assignment, TensorPtr values) {
+  override_of(assignment).values = std::move(values);
+}
+
+void PreparedLoad::leave_to_caller(const Assignment& assignment) {
+  override_of(assignment).is_written = true;
+}
+
+Override& PreparedLoad::override_of(const Assignment& assignment) {
+  overrides_.resize(match().assignments.size());
+  return overrides_[&assignment - match().assignments.data()];
+}
+
+LoadReport PreparedLoad::execute() {
+  const Subtree& subtree = Internal::subtree(root_);
+  const Checkpoint found = plan_.root == nullptr
+                               ? root_
+                               : Internal::checkpoint(subtree.tree, plan_.root->value,
+                                                      join_name(subtree.path, plan_.root->name));
   try {
-    Checkpoint root = source[options.top_level_key.value_or("")];
-    const Subtree& subtree = Internal::subtree(root);
-    LoadPlan plan = plan_load(model, subtree.names(), options);
-    LoadReport report = review(plan, options);
-    if (plan.root != nullptr) {
-      root = Internal::checkpoint(subtree.tree, plan.root->value,
-                                  join_name(subtree.path, plan.root->name));
-    }
-    if (adjust) adjust(plan.match);
-    fill(plan.match, root, options, report);
-    return report;
+    detail::execute(plan_.match, overrides_, found, options_, report_);
   } catch (const Error& error) {
-    rethrow_in(fmt::format("cannot load {} into {}", Internal::subtree(source).description(),
-                           type_name(model.type->identify(model.object))),
-               error);
+    fail(error);
   }
+  return std::move(report_);
+}
+
+void PreparedLoad::fail(const Error& error) const {
+  rethrow_in(fmt::format("cannot load {} into {}", Internal::subtree(source_).description(),
+                         type_name(model_.type->identify(model_.object))),
+             error);
+}
+
+LoadReport load(const Field& model, const Checkpoint& source, const LoadOptions& options) {
+  return PreparedLoad(model, source, options).execute();
 }
 
 }  // namespace statedict::detail

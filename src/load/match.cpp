@@ -51,7 +51,8 @@ class Matcher {
     const FieldKind kind = field.type->kind;
     if (is_leaf(kind)) return visit_leaf(std::move(name), std::move(field));
     if (kind == FieldKind::state) return visit_state(std::move(name), std::move(field));
-    const Item* const own = has_plain_values_ ? find(name) : nullptr;  // Only such a one counts.
+    // An item with a container's own name matters only if it is None or a list of numbers.
+    const Item* const own = has_plain_values_ ? find(name) : nullptr;
     const bool is_list = kind == FieldKind::list || kind == FieldKind::tuple;
     if (is_list && own != nullptr && own->selected && is_number_list(*own->leaf->value)) {
       spell_out(name, *own);
@@ -261,9 +262,7 @@ class Matcher {
 }  // namespace
 
 bool Match::keeps_source() const {
-  const auto is_view = [](const Assignment& one) {
-    return one.field.type->kind == FieldKind::view;
-  };
+  const auto is_view = [](const Assignment& one) { return one.target == Target::view; };
   return !states.empty() || std::ranges::any_of(assignments, is_view);
 }
 

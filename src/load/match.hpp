@@ -7,28 +7,13 @@
 #include <utility>
 #include <vector>
 
+#include "load/assignment.hpp"
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
 #include "rules/items.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {
-
-/// A field that holds one value, and what goes into it.
-struct Assignment {
-  std::string name;
-  Field field;
-  TensorPtr tensor;  ///< In the field's layout. Null for text.
-  const std::string* text = nullptr;
-  Buffer buffer = {};     ///< The field's as it is now, if it has one.
-  bool empty = false;     ///< The field takes its shape from the file.
-  bool is_aside = false;  ///< It is an element of a `Growth`, and not yet part of the model.
-  bool written = false;   ///< The sized field has its values already.
-  /// If set, a sized field is written with this, once `tensor` has passed its checks.
-  TensorPtr substitute = {};
-  /// The first assignment of the same memory, if that is another.
-  const Assignment* twin = nullptr;
-};
 
 /// A container or optional that replaces a field, once everything in it is filled.
 struct Growth {
@@ -40,22 +25,6 @@ struct Growth {
 struct StateField : NamedField {
   std::vector<const Item*> items;  ///< The selected ones at or below its name; at least one.
   std::string original = {};       ///< The subtree's name before any renaming; see states.hpp.
-};
-
-/// The memory that a field stands for. It is the same in whatever order a field lists the elements.
-struct Footprint {
-  const void* address = nullptr;
-  const void* space = nullptr;
-  DType dtype = DType::float32;
-  Axes axes = {};
-
-  bool operator==(const Footprint&) const = default;
-};
-
-struct Missing {
-  std::string name;
-  Accepted shape = {};       ///< As a file would hold it.
-  Footprint footprint = {};  ///< A state has none.
 };
 
 struct Problem {

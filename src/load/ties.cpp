@@ -12,7 +12,7 @@ namespace {
 
 // Any other field, such as an empty one, is known only by its object.
 bool has_memory(const Assignment& assignment) {
-  return !assignment.empty && assignment.buffer.data != nullptr;
+  return !assignment.takes_shape && assignment.buffer.data != nullptr;
 }
 
 const void* address_of(const Assignment& assignment) {

@@ -102,8 +102,8 @@ LoadReport OptimizerState::place_fields(std::string_view slot, const Field& fiel
     const Names& names = subtree.names();
     LoadPlan plan = plan_load(hold(destination), names, {.top_level_key = ""});
     report = review(plan, {});
-    fill(plan.match, values,
-         {.verify_checksums = options.verify_checksums, .threads = options.threads}, report);
+    execute(plan.match, {}, values,
+            {.verify_checksums = options.verify_checksums, .threads = options.threads}, report);
   } else if (const std::vector<std::string> known = slots(); !known.empty()) {
     fail(ErrorKind::not_found, "the state has no slot '{}', only {}; is it another optimizer's?",
          printable(slot), list_text(known));

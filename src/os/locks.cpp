@@ -62,7 +62,7 @@ LockFile::LockFile(std::filesystem::path path, const std::function<void()>& whil
   constexpr std::chrono::microseconds kLongestPause(20'000);
   std::chrono::microseconds pause(100);
   while (true) {
-    file_ = open_lock_file(path_, found_);
+    file_ = open_lock_file(path_, keep_);
     if (!file_.is_open()) continue;
     if (flock(file_.descriptor(), LOCK_EX | LOCK_NB) == 0) {
       // The last holder removes the file before it lets go, and a lock on that one means nothing.

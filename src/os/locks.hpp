@@ -29,13 +29,13 @@ class LockFile {
   LockFile& operator=(const LockFile&) = delete;
   ~LockFile();
 
-  /// If the file was there already, leaves it there: it tells readers of a killed holder.
-  void keep_if_found() { keep_ = found_; }
+  /// Whether to leave the file there at the end, as a kill would. At first it is left only if it
+  /// was found there.
+  void keep(bool kept) { keep_ = kept; }
 
  private:
   std::filesystem::path path_;
   File file_;
-  bool found_ = false;
   bool keep_ = false;
 };
 

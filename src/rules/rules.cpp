@@ -199,6 +199,12 @@ class Pass {
   std::unordered_set<const Item*> consumed_;
 };
 
+// Step 1001 is 1000 in bfloat16, and step 70000 is infinite in float16.
+bool is_step_counter(const Item& item) {
+  const std::string_view last = item.name.substr(item.name.find_last_of("._") + 1);
+  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
+}
+
 }  // namespace
 
 std::vector<LazyTensor> RuleResults::of(const Rule& rule, std::string_view name,
@@ -258,15 +264,15 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
   return idle;
 }
 
-void apply_precision(Items& items, DType precision,
-                     const std::function<bool(const Item&)>& wanted) {
+void apply_precision(Items& items, DType precision, std::span<const Pattern> spared) {
   if (!is_floating(precision)) {
     fail(ErrorKind::invalid_argument, "the precision must be a floating-point type, not {}",
          to_string(precision));
   }
   for (Item& item : items) {
+    const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
     if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
-        wanted(item)) {
+        !is_step_counter(item) && std::ranges::none_of(spared, matches)) {
       item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
     }
   }

@@ -10,6 +10,7 @@
 
 #include "model/fields.hpp"
 #include "rules/items.hpp"
+#include "rules/pattern.hpp"
 #include "statedict/transform.hpp"
 #include "transfer/transfer.hpp"
 
@@ -72,7 +73,7 @@ struct RuleContext {
 std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
                                           const RuleContext& context);
 
-/// Rounds the floating-point tensors that `wanted` accepts to `precision`.
-void apply_precision(Items& items, DType precision, const std::function<bool(const Item&)>& wanted);
+/// Rounds the floating-point tensors to `precision`, except step counters and the `spared` names.
+void apply_precision(Items& items, DType precision, std::span<const Pattern> spared = {});
 
 }  // namespace statedict::detail

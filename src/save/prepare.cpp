@@ -53,11 +53,7 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
   }
 
   const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
-  if (!options.precision) return;
-  apply_precision(items, *options.precision, [&](const Item& item) {
-    const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
-    return !is_step_counter(item) && std::ranges::none_of(spared, matches);
-  });
+  if (options.precision) apply_precision(items, *options.precision, spared);
 }
 
 // A dtype is the one reference that is kept: every PyTorch accepts it, and it can't be called.
@@ -102,11 +98,6 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
 }
 
 }  // namespace
-
-bool is_step_counter(const Item& item) {
-  const std::string_view last = item.name.substr(item.name.find_last_of("._") + 1);
-  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
-}
 
 std::vector<Owners> owners_for(const Field& model, const SaveOptions& options) {
   std::vector<Owners> all;

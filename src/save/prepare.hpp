@@ -10,9 +10,6 @@
 
 namespace statedict::detail {
 
-/// A precision spares these: step 1001 is 1000 in bfloat16, and step 70000 infinite in float16.
-bool is_step_counter(const Item& item);
-
 /// The structs of each type that the transforms select by, named as below `top_level_key`.
 std::vector<Owners> owners_for(const Field& model, const SaveOptions& options);
 

@@ -12,17 +12,19 @@ Packing::Packing(Checkpoint source) : source_(std::move(source)) {
   const std::span<const Leaf> leaves = Internal::subtree(source_).names().leaves;
   parts_.reserve(leaves.size());
   indices_.reserve(leaves.size());
-  ReadBudget budget;
   for (const Leaf& leaf : leaves) {
-    const auto* node = leaf.value->get<TensorValue>();
-    if (node == nullptr) continue;
-    const TensorPtr& tensor = node->tensor;
-    if (!indices_.try_emplace(tensor.get(), parts_.size()).second) continue;
-    budget.admit(leaf.name, *tensor);
-    parts_.push_back({leaf.name, tensor, bytes_});
-    bytes_ = round_up(bytes_ + tensor->nbytes(), kCacheLine);
-    if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
+    if (const auto* node = leaf.value->get<TensorValue>()) add(leaf.name, node->tensor);
   }
+}
+
+std::uint64_t Packing::add(std::string_view name, const TensorPtr& tensor) {
+  const auto [known, is_new] = indices_.try_emplace(tensor.get(), parts_.size());
+  if (!is_new) return parts_[known->second].offset;
+  budget_.admit(name, *tensor);
+  parts_.push_back({name, tensor, bytes_});
+  bytes_ = round_up(bytes_ + tensor->nbytes(), kCacheLine);
+  if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
+  return parts_.back().offset;
 }
 
 std::size_t Packing::index_of(const LazyTensor& tensor) const {
@@ -48,15 +50,24 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   tree->limits = subtree.tree->limits;
   tree->metadata = subtree.tree->metadata;
 
-  const Packing packing(source);
+  Packing packing(source);
+  const Clone copy = clone(*subtree.root, *tree);
+  // Some have no name, such as a module's other buffers. Only those can be unreadable by now.
+  std::vector<std::uint64_t> offsets;
+  offsets.reserve(copy.tensors.size());
+  for (const TensorValue* node : copy.tensors) {
+    offsets.push_back(node->tensor->failure ? 0
+                                            : packing.add("a tensor without a name", node->tensor));
+  }
   const std::shared_ptr<std::byte> block = allocator(packing.bytes());
   packing.copy_to(block.get());
   const StoragePtr storage = memory_storage(block, packing.bytes());
-  const Value* const root = clone(*subtree.root, *tree, [&](const TensorPtr& tensor) {
-    const std::uint64_t offset = packing.parts()[packing.index_of(*tensor)].offset;
-    return tree->share(dense_tensor(storage, tensor->dtype, tensor->shape, offset));
-  });
-  return Internal::checkpoint(tree, root);
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    const LazyTensor& old = *copy.tensors[i]->tensor;
+    copy.tensors[i]->tensor = tree->share(
+        old.failure ? LazyTensor(old) : dense_tensor(storage, old.dtype, old.shape, offsets[i]));
+  }
+  return Internal::checkpoint(tree, copy.root);
 }
 
 }  // namespace statedict::detail

@@ -24,6 +24,9 @@ class Packing {
   /// Throws for a tensor that is unreadable or past the expansion limit.
   explicit Packing(Checkpoint source);
 
+  /// Returns the tensor's offset, after adding it unless one that it is tied to is there.
+  std::uint64_t add(std::string_view name, const TensorPtr& tensor);
+
   [[nodiscard]] const Checkpoint& source() const { return source_; }
   /// By rising offset.
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
@@ -38,6 +41,7 @@ class Packing {
   Checkpoint source_;
   std::vector<Part> parts_;
   TieTable<std::size_t> indices_;
+  ReadBudget budget_;
   std::uint64_t bytes_ = 0;
 };
 

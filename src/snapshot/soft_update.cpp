@@ -11,23 +11,22 @@
 namespace statedict::detail {
 namespace {
 
-// Whether the field is written where it lies, rather than built aside and moved in.
-bool is_in_place(const FieldType& type) { return type.buffer != nullptr && !type.gather; }
-
 TensorPtr present_values(const Assignment& assignment) {
   const Field& field = assignment.field;
-  if (is_in_place(*field.type)) return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer));
+  if (assignment.target == Target::in_place)
+    return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer));
   return as_tensor(*Internal::subtree(describe({field.object, field.type})).root);
 }
 
-void blend_fields(Match& match, double tau) {
+void blend_fields(PreparedLoad& load, double tau) {
+  const Match& match = load.match();
   if (!match.states.empty()) {
     const NamedField& state = match.states[0];
     fail(ErrorKind::invalid_argument, "the field '{}' is a {}, which cannot be averaged",
          printable(state.name), type_name(state.field.type->identify(state.field.object)));
   }
-  for (Assignment& assignment : match.assignments) {
-    if (!assignment.tensor || assignment.tensor->failure || assignment.empty) continue;
+  for (const Assignment& assignment : match.assignments) {
+    if (!assignment.tensor || assignment.tensor->failure || assignment.takes_shape) continue;
     const TensorPtr target = present_values(assignment);
     if (target->pieces.empty() || !(is_floating(target->dtype) || is_complex(target->dtype))) {
       continue;
@@ -39,8 +38,8 @@ void blend_fields(Match& match, double tau) {
            printable(assignment.name), to_string(target->dtype), shape_text(target->shape),
            to_string(assignment.tensor->dtype), shape_text(assignment.tensor->shape));
     }
-    (is_in_place(*assignment.field.type) ? assignment.substitute : assignment.tensor) =
-        std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau));
+    load.write_instead(assignment,
+                       std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau)));
   }
 }
 
@@ -51,9 +50,14 @@ LoadReport soft_update(const Field& target, const Field& source, double tau,
   if (!(tau >= 0 && tau <= 1)) {
     fail(ErrorKind::invalid_argument, "the tau of a soft update must be from 0 to 1, not {}", tau);
   }
-  return load(target, describe(source), options, [tau](Match& match) {
-    if (tau < 1) blend_fields(match, tau);
-  });
+  const Checkpoint weights = describe(source);
+  PreparedLoad load(target, weights, options);
+  try {
+    if (tau < 1) blend_fields(load, tau);
+  } catch (const Error& error) {
+    load.fail(error);
+  }
+  return load.execute();
 }
 
 }  // namespace statedict::detail

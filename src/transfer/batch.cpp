@@ -1,5 +1,7 @@
 #include "transfer/batch.hpp"
 
+#include "tensor/device.hpp"
+
 namespace statedict::detail {
 namespace {
 
@@ -38,6 +40,7 @@ void Batch::hold(const HoldFinder& finder, Transfer::Job job) {
     while (std::ssize(levels_) < hold.level) levels_.emplace_back();
     TaskList& tasks = levels_[hold.level - 1];
     tasks.start_job(job, finder.is_sequential() || (hold.storage && is_sequential(*hold.storage)));
+    if (hold.storage && is_on_device(*hold.storage)) tasks.use_device();
     add_tasks(place, tasks);
   }
 }

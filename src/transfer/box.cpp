@@ -1,18 +1,30 @@
 #include "transfer/box.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "transfer/kernels.hpp"
 
 namespace statedict::detail {
 namespace {
 
-template <std::size_t Bytes>
-void copy_each(const Axis& axis, const std::byte* from, std::byte* to) {
-  for (std::int64_t i = 0; i < axis.extent; ++i) {
-    std::memcpy(to + i * axis.to * Bytes, from + i * axis.from * Bytes, Bytes);
+// Calls `use` with the size of an element as a constant.
+template <class Use>
+void with_size(std::size_t size, const Use& use) {
+  switch (size) {
+    case 1:
+      return use(std::integral_constant<std::size_t, 1>());
+    case 2:
+      return use(std::integral_constant<std::size_t, 2>());
+    case 4:
+      return use(std::integral_constant<std::size_t, 4>());
+    case 8:
+      return use(std::integral_constant<std::size_t, 8>());
+    default:
+      return use(std::integral_constant<std::size_t, 16>());
   }
 }
 
@@ -21,18 +33,11 @@ void copy_axis(const Axis& axis, const std::byte* from, std::byte* to, std::size
     std::memcpy(to, from, axis.extent * size);
     return;
   }
-  switch (size) {
-    case 1:
-      return copy_each<1>(axis, from, to);
-    case 2:
-      return copy_each<2>(axis, from, to);
-    case 4:
-      return copy_each<4>(axis, from, to);
-    case 8:
-      return copy_each<8>(axis, from, to);
-    default:
-      return copy_each<16>(axis, from, to);
-  }
+  with_size(size, [=](auto bytes) {
+    for (std::int64_t i = 0; i < axis.extent; ++i) {
+      std::memcpy(to + i * axis.to * bytes, from + i * axis.from * bytes, bytes);
+    }
+  });
 }
 
 void copy_nested(std::span<const Axis> axes, const std::byte* from, std::byte* to,
@@ -45,6 +50,71 @@ void copy_nested(std::span<const Axis> axes, const std::byte* from, std::byte* t
   for (std::int64_t i = 0; i < outer.extent; ++i) {
     copy_nested(axes.subspan(1), from + i * outer.from * size, to + i * outer.to * size, size);
   }
+}
+
+// A few elements that are neighbours on both sides move as one wider element.
+void widen_elements(Axes& axes, std::size_t& size) {
+  constexpr std::size_t kWidest = 16;
+  const Axis run = axes.back();
+  const std::size_t bytes = run.extent * size;
+  const auto is_aligned = [&](const Axis& axis) {
+    return axis.from % run.extent == 0 && axis.to % run.extent == 0;
+  };
+  if (axes.size() < 2 || !is_run({&run, 1}) || bytes > kWidest || !std::has_single_bit(bytes) ||
+      !std::all_of(axes.begin(), axes.end() - 1, is_aligned)) {
+    return;
+  }
+  axes.pop_back();
+  for (Axis& axis : axes) axis = {axis.extent, axis.from / run.extent, axis.to / run.extent};
+  size = bytes;
+}
+
+// Where the innermost axes are all short, looping over them costs far more than their elements do.
+// So the offsets within a block of them are listed once, and the list serves every block.
+class Block {
+ public:
+  // Takes the short axes that are innermost on either side out of `axes`.
+  explicit Block(Axes& axes) {
+    constexpr std::int64_t kMostElements = 2048;
+    for (bool by_source = true, took = true; !axes.empty(); by_source = !by_source) {
+      const auto next = std::ranges::min_element(axes, {}, by_source ? &Axis::from : &Axis::to);
+      const bool fits = next->extent * std::ssize(offsets_) <= kMostElements;
+      if (!std::exchange(took, fits) && !fits) break;
+      if (!fits) continue;
+      const std::size_t known = offsets_.size();
+      for (std::int64_t step = 1; step < next->extent; ++step) {
+        for (std::size_t i = 0; i < known; ++i) {
+          offsets_.emplace_back(offsets_[i].first + step * next->from,
+                                offsets_[i].second + step * next->to);
+        }
+      }
+      axes.erase(next);
+    }
+    std::ranges::sort(offsets_, {}, &Offsets::second);
+  }
+
+  template <std::size_t Bytes>
+  void copy(std::span<const Axis> outer, const std::byte* from, std::byte* to) const {
+    if (outer.empty()) {
+      for (const auto& [source, place] : offsets_)
+        std::memcpy(to + place * Bytes, from + source * Bytes, Bytes);
+      return;
+    }
+    for (std::int64_t i = 0; i < outer[0].extent; ++i) {
+      copy<Bytes>(outer.subspan(1), from + i * outer[0].from * Bytes, to + i * outer[0].to * Bytes);
+    }
+  }
+
+ private:
+  using Offsets = std::pair<std::int64_t, std::int64_t>;
+  std::vector<Offsets> offsets_ = {{0, 0}};
+};
+
+bool has_only_short_loops(std::span<const Axis> axes) {
+  constexpr std::int64_t kShortLoop = 128;
+  constexpr std::int64_t kWorthAList = 1 << 15;
+  return axes.size() > 2 && element_count(axes.last(2)) <= kShortLoop &&
+         element_count(axes) >= kWorthAList;
 }
 
 }  // namespace
@@ -84,10 +154,13 @@ std::int64_t source_span(std::span<const Axis> axes) {
 void copy_strided(Axes axes, const std::byte* from, std::byte* to, std::size_t element_bytes) {
   simplify(axes);
   if (axes.empty()) axes.push_back({1, 1, 1});
+  widen_elements(axes, element_bytes);
   // The destination's innermost axis goes next to the source's, where the two form a transpose.
   const auto inner = std::ranges::find(axes, 1, &Axis::to);
   if (inner < axes.end() - 1) std::rotate(inner, inner + 1, axes.end() - 1);
-  copy_nested(axes, from, to, element_bytes);
+  if (!has_only_short_loops(axes)) return copy_nested(axes, from, to, element_bytes);
+  const Block block(axes);
+  with_size(element_bytes, [&](auto size) { block.copy<size>(axes, from, to); });
 }
 
 void for_each_box(Extents shape, std::int64_t first, std::int64_t count,

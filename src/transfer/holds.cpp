@@ -1,6 +1,7 @@
 #include "transfer/holds.hpp"
 
 #include "base/fail.hpp"
+#include "tensor/device.hpp"
 #include "transfer/tiles.hpp"
 #include "transfer/worker.hpp"
 
@@ -20,6 +21,7 @@ void HoldFinder::read_by_boxes(const LazyTensor& tensor, Extents strides) {
 }
 
 void HoldFinder::read_by_tiles(const LazyTensor& tensor) {
+  uses_tiles_ = true;
   limit_ = tensor.expansion_limit;
   visit_pieces(tensor, std::nullopt, 1);
 }
@@ -72,9 +74,10 @@ int HoldFinder::visit_storage(const StoragePtr& storage, bool in_order, double s
   const bool is_worth_holding = !in_order && share >= kLeastShare;
   const DerivedStorage* const derived = storage->as_derived();
   if (derived == nullptr) {
-    if (!detail::is_sequential(*storage)) return 0;
-    if (is_worth_holding) return add({storage, nullptr, 1});
-    is_sequential_ = true;
+    const bool is_compressed = detail::is_sequential(*storage);
+    if (is_worth_holding && (is_compressed || is_on_device(*storage)))
+      return add({storage, nullptr, 1});
+    is_sequential_ = is_sequential_ || is_compressed;
     return 0;
   }
 

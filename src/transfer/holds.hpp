@@ -2,7 +2,7 @@
 // holds them while its threads share them, and lets them go before it holds the next:
 //
 // - a derived storage that can only be computed whole;
-// - a compressed or coarsely derived storage that is read out of its order;
+// - a storage that is read out of its order, and is compressed, on a device or coarsely derived;
 // - a scattered tensor that a kernel or a device needs in row-major chunks.
 #pragma once
 
@@ -47,6 +47,8 @@ class HoldFinder {
   /// Whether the job goes through compressed bytes, which threads cannot share out.
   [[nodiscard]] bool is_sequential() const { return is_sequential_; }
 
+  [[nodiscard]] bool uses_tiles() const { return uses_tiles_; }
+
  private:
   // Each returns the highest level that reading a `share` of its argument needs, or 0.
   int visit_pieces(const LazyTensor& tensor, std::optional<Extents> strides, double share);
@@ -59,6 +61,7 @@ class HoldFinder {
   std::unordered_map<const void*, int> levels_;
   std::uint64_t limit_ = 0;
   bool is_sequential_ = false;
+  bool uses_tiles_ = false;
 };
 
 /// What is being held, by what it stands in for. It does not change while threads read it.

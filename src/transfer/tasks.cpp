@@ -1,6 +1,7 @@
 #include "transfer/tasks.hpp"
 
 #include <array>
+#include <mutex>
 
 #include "transfer/tiles.hpp"
 
@@ -9,7 +10,7 @@ namespace {
 
 constexpr std::int64_t kDeviceTaskBytes = 2 * kScratchBytes;
 constexpr unsigned kMostStreamingThreads = 8;
-constexpr unsigned kMostTilingThreads = 4;
+constexpr unsigned kMostTilingThreads = 2;
 
 std::int64_t elements_in(std::size_t bytes, DType dtype) {
   return static_cast<std::int64_t>(bytes / element_size(dtype));
@@ -80,12 +81,15 @@ void TaskList::add_tiles(std::vector<StreamedTensor> tensors, DType widest, Cons
   std::ranges::transform(tensors, all.begin(), &StreamedTensor::tensor);
   const std::size_t room = kTileBytes / tensors.size();
   const Tiling tiling(all, elements_in(room, widest));
+  // A lone stream mostly goes to a file, whose lock two threads' short writes would fight over.
+  const auto turn = tensors.size() == 1 ? std::make_shared<std::mutex>() : nullptr;
   const auto stream_tile = [=, tensors = std::move(tensors), consume = std::move(consume)](
                                Worker& worker, const Tiling::Tile& tile) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       worker.read_box(*tensors[i].tensor, tile.origin, tile.extents, tensors[i].dtype,
                       worker.tile() + i * room);
     }
+    const auto lock = turn ? std::unique_lock(*turn) : std::unique_lock<std::mutex>();
     tiling.for_each_run(
         tile, elements_in(kScratchBytes, widest),
         [&](std::int64_t first, std::int64_t position, std::int64_t count) {

@@ -7,8 +7,9 @@ namespace {
 
 // A shorter read of a file costs more in its system call than in its bytes.
 constexpr double kShortestRead = 4096;
-// Writing a run costs several times as much as reading it, so tiles are longer in row-major order.
-constexpr double kCostOfWriting = 4;
+// Writing a run costs a file system far more than reading it, so tiles are longer in row-major
+// order.
+constexpr double kCostOfWriting = 8;
 
 // One order of a tensor's elements: a storage's, or the row-major one.
 struct Order {

@@ -9,8 +9,8 @@
 
 namespace statedict::detail {
 
-/// What a thread holds of one tile.
-inline constexpr std::size_t kTileBytes = std::size_t{8} << 20;
+/// What a thread holds of one tile. In smaller ones, system calls outweigh the bytes.
+inline constexpr std::size_t kTileBytes = std::size_t{24} << 20;
 
 /// Whether row-major chunks of that size would take only short runs from a storage.
 bool is_scattered(const LazyTensor& tensor, std::size_t chunk_bytes);

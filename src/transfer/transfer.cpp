@@ -112,7 +112,7 @@ class Transfer::State {
   void run() {
     open_inputs();
     plan_jobs();
-    std::uint64_t shown = tasks_.bytes();
+    std::uint64_t shown = tasks_.bytes() + tiles_.bytes();
     std::uint64_t held = 0;
     for (Batch& batch : batches_) {
       shown += batch.jobs().bytes();
@@ -120,6 +120,7 @@ class Transfer::State {
     }
     workers_.expect(shown + held, shown);
     run_tasks(tasks_);
+    run_tasks(tiles_);
     for (Batch& batch : batches_)
       batch.run(held_, [this](const TaskList& list) { run_tasks(list); });
     workers_.settle(sources_);
@@ -185,7 +186,7 @@ class Transfer::State {
       for_job(planned.job, [&] {
         HoldFinder finder;
         planned.add_tasks = planned.plan(finder);
-        TaskList* tasks = &tasks_;
+        TaskList* tasks = finder.uses_tiles() ? &tiles_ : &tasks_;
         if (!finder.holds().empty()) {
           if (batches_.empty() || !batches_.back().has_room_for(finder.holds()))
             batches_.emplace_back();
@@ -256,6 +257,7 @@ class Transfer::State {
   LongList<JobState> jobs_;
   std::size_t expected_jobs_ = 0;
   TaskList tasks_;
+  TaskList tiles_;  // Apart, since fewer threads may work on them.
   std::vector<PlannedJob> plans_;
   std::vector<std::pair<const DerivedStorage*, Job>> unopened_;
   std::list<Batch> batches_;

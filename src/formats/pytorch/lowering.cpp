@@ -9,6 +9,7 @@
 #include "formats/pytorch/shortcut.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
+#include "tree/references.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -114,23 +115,15 @@ Value Lowering::storage_node(const StorageId& id) {
 }
 
 Value Lowering::copy(const Value& value) const {
-  const auto charge = [&](const auto&... parts) {
-    charge_copy(tree_, (std::span(parts).size_bytes() + ...));
-  };
-  const auto copy_data = [&]<class T>(const T& data) -> Value {
-    if constexpr (std::is_same_v<T, std::unique_ptr<Object>>) {
-      charge(data->class_name, data->arguments, data->keywords, data->elements, data->items);
-      return {std::make_unique<Object>(*data)};
-    } else {
-      if constexpr (requires { data.items; }) charge(data.items);
-      if constexpr (std::is_same_v<T, std::string>) charge(data);
-      if constexpr (std::is_same_v<T, Bytes>) charge(data.data);
-      if constexpr (std::is_same_v<T, BigInteger>) charge(data.bytes);
-      if constexpr (std::is_same_v<T, Global>) charge(data.name);
-      return {data};
-    }
-  };
-  return std::visit(copy_data, value.data);
+  std::size_t bytes = 0;
+  for_each_reference(value, [&](const Value*, const Link&) { bytes += sizeof(void*); });
+  if (const auto* text = value.get<std::string>()) bytes += text->size();
+  if (const auto* data = value.get<Bytes>()) bytes += data->data.size();
+  if (const auto* big = value.get<BigInteger>()) bytes += big->bytes.size();
+  if (const auto* global = value.get<Global>()) bytes += global->name.size();
+  if (const auto* object = value.get<Object>()) bytes += object->class_name.size();
+  charge_copy(tree_, bytes);
+  return shallow_copy(value);
 }
 
 SourcePtr Lowering::payload(const Value& value) {

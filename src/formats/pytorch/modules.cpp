@@ -6,6 +6,7 @@
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "tree/names.hpp"
+#include "tree/references.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -42,22 +43,6 @@ const Value* attributes_of(const Object& object, Tree& tree) {
   return has_dict("_parameters") && has_dict("_buffers") ? state : nullptr;
 }
 
-template <class Visit>
-void for_each_child(const Value& value, const Visit& visit) {
-  const auto visit_values = [&](const Items& items) {
-    for (const Dict::Item& item : items) visit(item.second);
-  };
-  std::ranges::for_each(items_of(&value), visit);
-  if (const auto* dict = value.get<Dict>()) visit_values(dict->items);
-  if (const auto* object = value.get<Object>()) {
-    std::ranges::for_each(object->arguments, visit);
-    std::ranges::for_each(object->elements, visit);
-    visit_values(object->keywords);
-    visit_values(object->items);
-    if (object->state != nullptr) visit(object->state);
-  }
-}
-
 // The values at or below `pending` from which a tensor can be reached, through cycles too.
 std::unordered_set<const Value*> find_holders(std::vector<const Value*> pending) {
   std::unordered_set<const Value*> seen(pending.begin(), pending.end());
@@ -68,7 +53,8 @@ std::unordered_set<const Value*> find_holders(std::vector<const Value*> pending)
     const Value* const parent = pending.back();
     pending.pop_back();
     if (parent->is<TensorValue>()) found.push_back(parent);
-    for_each_child(*parent, [&](const Value* child) {
+    for_each_reference(*parent, [&](const Value* child, const Link& link) {
+      if (link.role == Link::Role::key || link.role == Link::Role::metadata) return;
       if (!is_container(*child) && !child->is<TensorValue>()) return;
       edges.emplace_back(child, parent);
       if (seen.insert(child).second) pending.push_back(child);

@@ -1,4 +1,4 @@
-#include "tensors.hpp"
+#include "load/read_tree.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -9,84 +9,62 @@
 #include "base/slabs.hpp"
 #include "base/text.hpp"
 #include "rules/rules.hpp"
-#include "save/prepare.hpp"
 #include "tensor/tie_table.hpp"
 #include "transfer/read.hpp"
 #include "tree/names.hpp"
+#include "tree/references.hpp"
 #include "tree/subtree.hpp"
 
-namespace statedict::python {
+namespace statedict::detail {
 namespace {
-
-using namespace detail;
 
 // Names serve only for messages here, so a file cannot make them long.
 constexpr std::size_t kLongestName = 400;
 
+std::string segment_of(const Link& link) {
+  if (link.role == Link::Role::element) return std::to_string(link.index);
+  if (link.role == Link::Role::key) return "(a key)";
+  if (link.role == Link::Role::metadata) return "_metadata";
+  if (link.key == nullptr) return {};
+  if (const auto* text = link.key->get<std::string>()) return text->substr(0, kLongestName);
+  return is_number(*link.key) ? key_text(*link.key) : "?";
+}
+
 // Unlike `entries()`, it visits each value once, keys too, and minds no two tensors of one name.
-class Finder {
- public:
-  std::vector<View*> run(const Value& root, Tensors& tensors) {
-    std::vector<View*> found;
-    add(&root, std::string(root.is<TensorValue>() ? kBareTensorName : ""), "");
-    for (; !pending_.empty(); pending_.pop_front()) {
-      const auto& [value, name] = pending_.front();
-      if (const auto* node = value->get<TensorValue>()) {
-        found.push_back(&(tensors.views[value] = {name, node->tensor}));
-      } else if (const auto* sequence = value->get<Sequence>()) {
-        add_all(sequence->items, name);
-      } else if (const auto* dict = value->get<detail::Dict>()) {
-        add_all(dict->items, name);
-        add(dict->metadata, name, "_metadata");
-      } else if (const auto* object = value->get<Object>()) {
-        add_all(object->arguments, name);
-        add_all(object->keywords, name);
-        add(object->state, name, "");
-        add_all(object->elements, name);
-        add_all(object->items, name);
-      }
+std::vector<TensorPlace*> find_tensors(const Value& root, TreeTensors& tensors) {
+  std::vector<TensorPlace*> found;
+  std::deque<std::pair<const Value*, std::string>> pending;
+  std::unordered_set<const Value*> seen = {&root};
+  pending.emplace_back(&root, root.is<TensorValue>() ? kBareTensorName : "");
+  for (; !pending.empty(); pending.pop_front()) {
+    const Value& value = *pending.front().first;
+    const std::string& parent = pending.front().second;
+    if (const auto* node = value.get<TensorValue>()) {
+      found.push_back(&(tensors.views[&value] = {parent, node->tensor}));
+      continue;
     }
-    return found;
+    for_each_reference(value, [&](const Value* child, const Link& link) {
+      if (link.role == Link::Role::unlisted) return;
+      if ((!is_container(*child) && !child->is<TensorValue>()) || !seen.insert(child).second)
+        return;
+      std::string name = join_name(parent, segment_of(link));
+      if (name.size() > kLongestName) name.replace(0, name.size() - kLongestName, "...");
+      pending.emplace_back(child, std::move(name));
+    });
   }
+  return found;
+}
 
- private:
-  void add(const Value* value, const std::string& parent, std::string_view segment) {
-    if (value == nullptr || (!is_container(*value) && !value->is<TensorValue>())) return;
-    if (!seen_.insert(value).second) return;
-    std::string name = join_name(parent, segment.substr(0, kLongestName));
-    if (name.size() > kLongestName) name.replace(0, name.size() - kLongestName, "...");
-    pending_.emplace_back(value, std::move(name));
-  }
-
-  void add_all(const std::vector<const Value*>& values, const std::string& parent) {
-    for (std::size_t i = 0; i < values.size(); ++i) add(values[i], parent, std::to_string(i));
-  }
-
-  void add_all(const std::vector<detail::Dict::Item>& items, const std::string& parent) {
-    for (const auto& [key, value] : items) {
-      add(key, parent, "(a key)");
-      if (const auto* text = key->get<std::string>()) {
-        add(value, parent, *text);
-      } else {
-        add(value, parent, is_number(*key) ? key_text(*key) : "?");
-      }
-    }
-  }
-
-  std::deque<std::pair<const Value*, std::string>> pending_;
-  std::unordered_set<const Value*> seen_;
-};
-
-void round_to(DType precision, std::span<View* const> views) {
+void round_to(DType precision, std::span<TensorPlace* const> views) {
   Items items;
-  for (const View* view : views) items.push_back({view->name, view->tensor, nullptr});
-  apply_precision(items, precision, [](const Item& item) { return !is_step_counter(item); });
+  for (const TensorPlace* view : views) items.push_back({view->name, view->tensor, nullptr});
+  apply_precision(items, precision);
   for (std::size_t i = 0; i < views.size(); ++i) views[i]->tensor = std::move(items[i].tensor);
 }
 
 // A tensor of one piece, as the stored elements [begin, end) that it reaches over.
 struct Reach {
-  View* view;
+  TensorPlace* view;
   const Piece* piece;
   std::uint64_t width;
   std::int64_t begin;
@@ -101,13 +79,13 @@ struct Reach {
   }
 };
 
-class Reader {
+class BlockReader {
  public:
-  explicit Reader(Tensors& tensors) : tensors_(tensors) {}
+  explicit BlockReader(TreeTensors& tensors) : tensors_(tensors) {}
 
-  void plan(std::span<View* const> views) {
+  void plan(std::span<TensorPlace* const> views) {
     std::vector<Reach> reaches;
-    for (View* const view : views) {
+    for (TensorPlace* const view : views) {
       const LazyTensor& tensor = *view->tensor;
       if (tensor.failure || tensor.pieces.size() != 1) {
         gather(*view);
@@ -163,7 +141,7 @@ class Reader {
   };
 
   // Gives the tensor a row-major block, which only the tensors that are tied to it share.
-  void gather(View& view) {
+  void gather(TensorPlace& view) {
     const LazyTensor& tensor = *view.tensor;
     if (!tensor.failure) view.strides = row_major_strides(tensor.shape);
     const auto [known, is_new] = gathered_.try_emplace(&tensor, blocks_.size());
@@ -187,22 +165,22 @@ class Reader {
     blocks_.push_back({first.view->name, std::make_shared<LazyTensor>(std::move(run))});
   }
 
-  Tensors& tensors_;
+  TreeTensors& tensors_;
   std::vector<Block> blocks_;
   TieTable<std::size_t> gathered_;
 };
 
 }  // namespace
 
-Tensors read_tensors(const Value& root, std::optional<DType> precision,
-                     const TransferOptions& options) {
-  Tensors tensors;
-  const std::vector<View*> views = Finder().run(root, tensors);
+TreeTensors read_tree(const Value& root, std::optional<DType> precision,
+                      const TransferOptions& options) {
+  TreeTensors tensors;
+  const std::vector<TensorPlace*> views = find_tensors(root, tensors);
   if (precision) round_to(*precision, views);
-  Reader reader(tensors);
+  BlockReader reader(tensors);
   reader.plan(views);
   reader.read(options);
   return tensors;
 }
 
-}  // namespace statedict::python
+}  // namespace statedict::detail

@@ -1,4 +1,4 @@
-// Reads all the tensors of a tree at once. It knows nothing of Python, and runs without the GIL.
+// Reads all the tensors of a tree at once, as `torch.load` does, for a caller that has no model.
 #pragma once
 
 #include <cstddef>
@@ -11,27 +11,27 @@
 #include "transfer/transfer.hpp"
 #include "tree/value.hpp"
 
-namespace statedict::python {
+namespace statedict::detail {
 
 /// Where a tensor's values lie, in elements.
-struct View {
+struct TensorPlace {
   std::string name;  ///< For messages.
-  detail::TensorPtr tensor;
+  TensorPtr tensor;
   std::size_t block = 0;
   std::int64_t offset = 0;
-  detail::Dims strides = {};
+  Dims strides = {};
   bool is_alone = false;  ///< No other tensor lies in its block.
 };
 
-struct Tensors {
+struct TreeTensors {
   /// Tensors that overlap in the file are views of one block, as they are after `torch.load`.
   std::vector<Tensor> blocks;
-  std::unordered_map<const detail::Value*, View> views;
+  std::unordered_map<const Value*, TensorPlace> views;
   std::vector<std::string> overflowed;  ///< The names of those with values beyond the precision.
 };
 
 /// Rounds floating-point tensors to `precision`, except for step counters.
-Tensors read_tensors(const detail::Value& root, std::optional<DType> precision,
-                     const detail::TransferOptions& options);
+TreeTensors read_tree(const Value& root, std::optional<DType> precision,
+                      const TransferOptions& options);
 
-}  // namespace statedict::python
+}  // namespace statedict::detail
