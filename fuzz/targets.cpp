@@ -13,6 +13,8 @@
 #include "formats/pytorch/script.hpp"
 #include "io/sources.hpp"
 #include "statedict/open.hpp"
+#include "statedict/save.hpp"
+#include "statedict/snapshot.hpp"
 #include "tree/names.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"
@@ -32,11 +34,20 @@ constexpr Limits kLimits = {.names = 10'000,
 constexpr std::size_t kMostTensors = 64;
 constexpr std::uint64_t kLargestTensor = 1 << 18;
 
+// A copy must own all that it refers to, and a save must cope with any tree.
+void copy_and_walk(Checkpoint& file) {
+  const std::vector<std::string> keys = file.keys();
+  file = snapshot(file);
+  const bool has_parts = file.kind() == Checkpoint::Kind::tensor;
+  if (!has_parts && file.keys() != keys) throw std::logic_error("a snapshot changed the keys");
+  static_cast<void>(to_bytes(file));
+}
+
 template <class Open>
 std::size_t exercise(const Open& open_it) {
   std::size_t read = 0;
   try {
-    const Checkpoint file = open_it();
+    Checkpoint file = open_it();
     const Value& root = *Internal::subtree(file).root;
     static_cast<void>(repr(root));
     static_cast<void>(name_values(root, kLimits, Leaves::all));
@@ -50,6 +61,7 @@ std::size_t exercise(const Open& open_it) {
         continue;
       }
     }
+    if (entries.size() == read) copy_and_walk(file);
   } catch (const Error&) {
     return read;
   }

@@ -220,5 +220,14 @@ TEST(SoftUpdate, RefusesWhatDoesNotFitAndChangesNothing) {
   EXPECT_THAT(floats(first), ElementsAre(0, 1));
 }
 
+TEST(Snapshot, OwnsTheAttributesThatAModuleDoesNotList) {
+  const auto path = fixture("variants/special/unlisted.pt");
+  const Checkpoint frozen = snapshot(open(path));
+  EXPECT_EQ(frozen.keys(), open(path).keys());
+  EXPECT_EQ(frozen["bias"].kind(), Checkpoint::Kind::none);
+  EXPECT_EQ(frozen["cache"].as<std::vector<int>>(), (std::vector{0, 1, 2}));
+  EXPECT_ERROR(frozen["absent"].as<Tensor>(), unsupported, "meta device");
+}
+
 }  // namespace
 }  // namespace statedict::test

@@ -1,5 +1,8 @@
 #include "statedict/cuda.hpp"
 
+#include <cstring>
+#include <thread>
+
 #include <gmock/gmock.h>
 
 #include "support/errors.hpp"
@@ -51,9 +54,13 @@ TEST_F(Cuda, LoadsSavesAndSnapshots) {
 }
 
 TEST_F(Cuda, FollowsTheWorkOnItsStream) {
-  for (int byte = 20; byte >= 0; --byte) {
-    ASSERT_EQ(cudaMemsetAsync(memory, byte, values.nbytes(), stream), cudaSuccess);
-  }
+  ASSERT_EQ(cudaMemsetAsync(memory, 0, values.nbytes(), stream), cudaSuccess);
+  ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+  // A copy that did not wait its turn would find the zeros.
+  const auto pause = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); };
+  ASSERT_EQ(cudaLaunchHostFunc(stream, pause, nullptr), cudaSuccess);
+  ASSERT_EQ(cudaMemsetAsync(memory, 0x3f, values.nbytes(), stream), cudaSuccess);
+  std::memset(values.data(), 0x3f, values.nbytes());
   EXPECT_TRUE(snapshot(field()).as<std::vector<float>>() == floats(values));
 }
 

@@ -294,7 +294,9 @@ TEST_F(Sharded, ReadsMoreShardsThanTheProcessMayOpen) {
     for (int i = 0; i < kShards; ++i) EXPECT_EQ(file[i].as<int>(), i);
     write_file(folder / "new", one_byte("99", 0));
     fs::rename(folder / "new", folder / "99");
-    EXPECT_ERROR(file[99].as<int>(), io, "changed after it was opened");
+    EXPECT_EQ(file[99].as<int>(), 99);  // As for a file whose descriptor is held.
+    write_file(folder / "98", one_byte("98 was here", 0));
+    EXPECT_ERROR(file[98].as<int>(), io, "changed after it was opened");
   });
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
 }

@@ -41,13 +41,16 @@ TEST(Fuzz, SeedsReachTheirTensors) {
 }
 
 TEST(Fuzz, FindingsStayFixed) {
+  std::size_t findings = 0;
   for (const Target& target : kTargets) {
-    std::error_code none_yet;
-    for (const fs::path& finding :
-         fs::directory_iterator(fs::path(STATEDICT_FINDINGS) / target.name, none_yet)) {
+    const fs::path folder = fs::path(STATEDICT_FINDINGS) / target.name;
+    if (!fs::exists(folder)) continue;
+    for (const fs::path& finding : fs::directory_iterator(folder)) {
       EXPECT_NO_THROW(replay(target, finding)) << finding;
+      ++findings;
     }
   }
+  EXPECT_GT(findings, 0);
 }
 
 }  // namespace

@@ -18,15 +18,15 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using Tensors = std::map<std::string, Tensor>;
 
-struct Linear {
+struct Affine {
   Tensor weight;
   Tensor bias;
-  STATEDICT_FIELDS(Linear, weight, bias)
+  STATEDICT_FIELDS(Affine, weight, bias)
 };
 
 struct Net {
-  Linear fc1{Tensor(DType::float32, {3, 2}), {}};
-  Linear head{{}, Tensor(DType::float32, {10})};
+  Affine fc1{Tensor(DType::float32, {3, 2}), {}};
+  Affine head{{}, Tensor(DType::float32, {10})};
   STATEDICT_FIELDS(Net, fc1, head)
 };
 
@@ -125,7 +125,7 @@ TEST(Load, FiltersSelectByAnyRuleAndExcludeWins) {
   EXPECT_THAT(report.missing, IsEmpty());
   EXPECT_ERROR(load(net, file, {.include = {"*.bias"}}), invalid_argument, "*.bias", "glob");
 
-  std::vector<Linear> layers;
+  std::vector<Affine> layers;
   const Checkpoint stack = checkpoint_of({{"0.weight", iota({1})},
                                           {"0.bias", iota({1})},
                                           {"2.weight", iota({1}, 2)},
@@ -226,7 +226,7 @@ struct Norm {
 struct Block {
   Dense fc;
   std::optional<Norm> norm;
-  Linear plain;
+  Affine plain;
   STATEDICT_FIELDS(Block, fc, norm, plain)
 };
 
@@ -293,7 +293,7 @@ TEST(Transforms, ARuleByTypeIsNeverSkippedInSilence) {
   EXPECT_THAT(report.notes, ElementsAre(HasSubstr("has no types: ema")));
 
   // A list that is shared with other models still serves beside a checkpoint.
-  Linear linear;
+  Affine linear;
   Checkpoint ema;
   load({{"model", linear}, {"ema", ema}}, both, {.transforms = {flip}});
   EXPECT_NO_THROW(static_cast<void>(to_bytes(

@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 #include <deque>
-#include <fstream>
 #include <random>
 
 #include "support/errors.hpp"
@@ -24,16 +23,6 @@ int rank = 0;
 int ranks = 0;
 
 bool is_last() { return rank == ranks - 1; }
-
-// The number after `key` in one of the kernel's files.
-std::int64_t kernel_figure(const char* file, std::string_view key) {
-  std::ifstream in(file);
-  std::int64_t number = -1;
-  for (std::string word; in >> word;) {
-    if (word == key) in >> number;
-  }
-  return number;
-}
 
 TEST(Broadcast, NoUpdateIsTornOrStale) {
   std::mt19937 random(1);
@@ -142,6 +131,33 @@ TEST(Broadcast, AFailureInMidStreamEndsItOnAllRanks) {
   }
 }
 
+// Each rank has a large piece under way when it hears of the failure.
+TEST(Broadcast, AFailureBesideAPendingPieceNeverHangs) {
+  for (int round = 0; round < 12; ++round) {
+    Tensor before(DType::float32, {1'100'000 + 350'000 * round}),
+        after(DType::float32, {3'000'000});
+    const auto device = std::make_shared<TestDevice>(4);
+    device->broken = rank == round % ranks;
+    const Buffer remote{device->pointer(), DType::float32, {1}, {}, device};
+    EXPECT_ERROR(mpi::broadcast({{"a", before}, {"b", remote}, {"c", after}}), device, "fell off");
+  }
+}
+
+TEST(Broadcast, DamageInADistributedCheckpointChangesNoRank) {
+  const TempFolder folder;
+  std::filesystem::copy(fixture("distributed/special/large"), folder.path());
+  std::vector<std::byte> bytes = read_file(folder / "__2_0.distcp");
+  bytes[bytes.size() / 2] ^= std::byte{1};
+  write_file(folder / "__2_0.distcp", bytes);
+  Tensor first(DType::float32, {3'000'000}), w(DType::float32, {300, 1000});
+  first.values<float>()[0] = static_cast<float>(rank);
+  Checkpoint damaged = open(folder.path())["w"];
+  Dict model{{"first", first}};
+  rank == 0 ? model.add("w", damaged) : model.add("w", w);
+  EXPECT_ERROR(mpi::broadcast(model), checksum, "__2_0.distcp");
+  EXPECT_EQ(first.values<float>()[0], rank);
+}
+
 TEST(Broadcast, GoesPast2GiBInBoundedMemory) {
   constexpr std::int64_t kCount = (std::int64_t{1} << 28) + 1001;
   if (std::getenv("STATEDICT_LARGE_TESTS") == nullptr) {
@@ -184,9 +200,9 @@ TEST_F(ShardedLoad, EachRankReadsOnlyItsOwnSlices) {
       write(folder / name);
       model.clear();
       options.verify_checksums = verify;
-      const std::int64_t before = kernel_figure("/proc/self/io", "rchar:");
+      const std::int64_t before = bytes_read_so_far();
       mpi::load(model, folder / name, options);
-      const std::int64_t read = kernel_figure("/proc/self/io", "rchar:") - before;
+      const std::int64_t read = bytes_read_so_far() - before;
       // Its slices, and as much again for its share of the checksums.
       EXPECT_LE(read, (verify ? 2 : 1) * 2 * matrix.nbytes() / ranks + 200'000) << name;
 

@@ -279,6 +279,10 @@ def test_what_a_cpp_model_saved():
         "state.0.step": run["state"][0]["step"]
     }
     assert_same(load_file(STORED / "run.safetensors"), flat)
+    for version in ("v1", "v2"):
+        shards = sorted((STORED.parent / version / "sharded_pt").glob("*.bin"))
+        parts = [torch.load(shard, mmap=True) for shard in shards]
+        assert_same({k: v for part in parts for k, v in part.items()}, dict(run["model"]))
 
 
 def test_a_file_is_replaced_only_with_force_and_never_lost(convert, statedict, tmp_path):

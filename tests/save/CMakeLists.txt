@@ -1,4 +1,2 @@
-statedict_add_test(save CORE faults_test.cpp save_test.cpp stored_test.cpp)
-set_source_files_properties(
-  save_test.cpp stored_test.cpp
-  PROPERTIES COMPILE_DEFINITIONS "STATEDICT_STORED=\"${PROJECT_SOURCE_DIR}/tests/stored\"")
+statedict_add_test(save CORE beside_others_test.cpp faults_test.cpp save_test.cpp stored_test.cpp)
+target_compile_definitions(test_save PRIVATE "STATEDICT_STORED=\"${PROJECT_SOURCE_DIR}/tests/stored\"")

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <set>
 
+#include "save/versions.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
@@ -55,6 +56,11 @@ int linkat(int from_folder, const char* from, int to_folder, const char* to, int
                    : static_cast<int>(syscall(SYS_linkat, from_folder, from, to_folder, to, flags));
 }
 
+int unlink(const char* name) noexcept {
+  if (fault == Fault::kill) strikes();
+  return static_cast<int>(syscall(SYS_unlinkat, AT_FDCWD, name, 0));
+}
+
 int link(const char* from, const char* to) noexcept {
   errno = EPERM;
   return fault == Fault::no_links ? -1 : linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
@@ -79,39 +85,18 @@ namespace {
 namespace fs = std::filesystem;
 using testing::ElementsAre;
 
-// Every value of version `n` lies between 100 n and 100 n + 99.
-Dict version(float n) {
-  return {{"a", iota({4}, 100 * n)}, {"b", iota({4}, 100 * n + 4)}, {"c", iota({4}, 100 * n + 8)}};
-}
-
-// The version that is there, or -1 for a mixture.
-int version_at(const fs::path& path) {
-  const Checkpoint file = open(path);
-  std::vector<float> values;
-  for (const Entry& entry : file.entries()) {
-    for (const float value : floats(entry.read())) values.push_back(value);
-  }
-  return values == floats(iota({12}, values.at(0))) ? static_cast<int>(values[0]) / 100 : -1;
-}
-
-std::set<std::string> names_in(const TempFolder& folder) {
-  std::set<std::string> names;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder.path())) {
-    names.insert(file.path().filename());
-  }
-  return names;
-}
-
 struct Change {
   const char* name;
   std::uint64_t old_shard_size;
   std::uint64_t new_shard_size;
 };
 
-constexpr std::array<Change, 7> kChanges = {{{"model.pt", 0, 0},
+constexpr std::array<Change, 9> kChanges = {{{"model.pt", 0, 0},
                                              {"model.safetensors", 0, 0},
                                              {"model.safetensors", 16, 16},
                                              {"model.bin", 16, 16},
+                                             {"model.pt", 16, 0},
+                                             {"model.pt", 0, 16},
                                              {"model.safetensors", 16, 32},
                                              {"model.safetensors", 0, 16},
                                              {"model.safetensors", 16, 0}}};
@@ -134,6 +119,16 @@ int struck_save(const fs::path& path, const Change& change, Fault kind, int call
   return status;
 }
 
+void expect_next_save_to_clean_up(const TempFolder& folder, const char* name,
+                                  std::uint64_t shard_size) {
+  const TempFolder fresh;
+  for (const TempFolder* each : {&folder, &fresh}) {
+    save(*each / name, version(3), {.max_shard_size = shard_size, .durable = false});
+  }
+  EXPECT_EQ(names_in(folder), names_in(fresh));
+  EXPECT_EQ(version_at(folder.path()), 3);
+}
+
 void strike_each_call(Fault kind) {
   for (const Change& change : kChanges) {
     std::set<int> seen;
@@ -154,6 +149,8 @@ void strike_each_call(Fault kind) {
                              : testing::AnyOfArray({1, 2}));
       seen.insert(found);
       littered += found == 1 && names_in(folder) != before ? 1 : 0;
+      EXPECT_EQ(version_at(folder.path()), found);
+      expect_next_save_to_clean_up(folder, change.name, call % 2 == 0 ? 0 : 32);
     }
     EXPECT_THAT(seen, ElementsAre(1, 2));
     // A single file leaves litter only if it is killed between being named and being renamed.
@@ -165,6 +162,22 @@ void strike_each_call(Fault kind) {
 
 TEST(Faults, AKillAtAnyCall) { strike_each_call(Fault::kill); }
 TEST(Faults, NoRoomAtAnyCall) { strike_each_call(Fault::no_room); }
+
+TEST(Faults, TheNextSaveRemovesHundredsOfHiddenShards) {
+  const TempFolder folder;
+  const pid_t child = fork();
+  if (child == 0) {
+    const auto kill = [](std::uint64_t done, std::uint64_t total) {
+      if (done > total * 3 / 4) raise(SIGKILL);
+    };
+    save(folder / "model.pt", std::vector<Tensor>(300, iota({1})),
+         {.max_shard_size = 4, .durable = false, .progress = kill});
+    _exit(0);
+  }
+  waitpid(child, nullptr, 0);
+  EXPECT_GT(names_in(folder).size(), 90);
+  expect_next_save_to_clean_up(folder, "model.pt", 0);
+}
 
 TEST(Faults, ShortAndInterruptedWrites) {
   const TempFolder folder;

@@ -302,12 +302,16 @@ TEST(Stored, FilesOfVersion1) {
     EXPECT_EQ(tensors_of(open(stored / name)), tensors_of(run)) << name;
   }
   EXPECT_EQ(tensors_of(open(stored / "run.npz")), tensors_of(run));
-  EXPECT_EQ(tensors_of(open(stored / "sharded_pt")), tensors_of(run["model"]));
+  for (const char* name : {"v1/sharded_pt", "v2/sharded_pt"}) {
+    EXPECT_EQ(tensors_of(open(stored.parent_path() / name)), tensors_of(run["model"])) << name;
+  }
   EXPECT_THAT(floats(load_tensor(stored / "tensor.npy")), ElementsAre(0, 3, 1, 4, 2, 5));
   // Python's libraries check the stored files, which so stand for what a model saves today.
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(now.path())) {
     if (!file.is_regular_file()) continue;
-    EXPECT_EQ(read_file(file), read_file(stored / fs::relative(file, now.path()))) << file;
+    const fs::path name = fs::relative(file, now.path());
+    const fs::path changed = STATEDICT_STORED "/v2" / name;
+    EXPECT_EQ(read_file(file), read_file(fs::exists(changed) ? changed : stored / name)) << file;
   }
 }
 

@@ -37,6 +37,15 @@ void write_file(const fs::path& path, std::string_view text) {
   if (!(out << text).flush()) throw std::runtime_error("cannot write " + path.string());
 }
 
+std::int64_t kernel_figure(const char* file, std::string_view key) {
+  std::ifstream in(file);
+  std::int64_t number = -1;
+  for (std::string word; in >> word;) {
+    if (word == key) in >> number;
+  }
+  return number;
+}
+
 TempFolder::TempFolder() {
   std::string name = fs::temp_directory_path() / "statedict-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);

@@ -16,6 +16,12 @@ std::vector<std::byte> read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
 void write_file(const std::filesystem::path& path, std::string_view text);
 
+/// The number after `key` in one of the kernel's files.
+std::int64_t kernel_figure(const char* file, std::string_view key);
+
+/// What this process has asked files for.
+inline std::int64_t bytes_read_so_far() { return kernel_figure("/proc/self/io", "rchar:"); }
+
 /// A new folder, removed with everything in it.
 class TempFolder {
  public:

@@ -18,7 +18,7 @@
 namespace statedict::detail {
 namespace {
 
-using Bytes = std::vector<std::byte>;
+using RawBytes = std::vector<std::byte>;
 constexpr std::byte kGuard{0xa5};
 
 // Runs each test on every SIMD target that this CPU has.
@@ -38,9 +38,9 @@ struct Conversion {
   DType from;
   DType to;
   Losses losses;
-  Bytes input;
-  Bytes expected;
-  Bytes skip;
+  RawBytes input;
+  RawBytes expected;
+  RawBytes skip;
 
   [[nodiscard]] std::size_t count() const { return input.size() / element_size(from); }
 };
@@ -91,7 +91,7 @@ testing::AssertionResult matches(const Conversion& c, const std::byte* result, s
 
 TEST_P(Kernels, ConvertsEveryPairAsPyTorchDoes) {
   for_each_conversion([](const Conversion& c) {
-    Bytes result(c.expected.size());
+    RawBytes result(c.expected.size());
     const Losses losses = convert(c.input.data(), c.from, result.data(), c.to, c.count());
     EXPECT_TRUE(matches(c, result.data(), 0, c.count()));
     EXPECT_EQ(losses.overflowed, c.losses.overflowed) << c.name;
@@ -107,10 +107,10 @@ TEST_P(Kernels, ConvertsOddCountsAtAnyAddress) {
       const std::size_t first = random() % (c.count() - count + 1);
       const std::size_t in_shift = random() % 3;
       const std::size_t out_shift = 8 + random() % 3;
-      Bytes input(in_shift + count * element_size(c.from));
+      RawBytes input(in_shift + count * element_size(c.from));
       std::copy_n(c.input.data() + first * element_size(c.from), input.size() - in_shift,
                   input.data() + in_shift);
-      Bytes result(out_shift + count * element_size(c.to) + 1, kGuard);
+      RawBytes result(out_shift + count * element_size(c.to) + 1, kGuard);
 
       const Losses losses =
           convert(input.data() + in_shift, c.from, &result[out_shift], c.to, count);
@@ -133,16 +133,16 @@ TEST_P(Kernels, ReadsAnyBoolByteAsTrue) {
   EXPECT_EQ(floats, (std::array<float, 4>{0, 1, 1, 1}));
 }
 
-struct Layout {
+struct Pitches {
   std::size_t rows, columns, in_stride, out_stride, out_shift;
 };
 
 // `out_shift` is the destination's distance in bytes from the start of a cache line.
-void expect_transposes(const Layout& l, std::size_t size, std::mt19937& random) {
-  Bytes input(1 + ((l.rows - 1) * l.in_stride + l.columns) * size);
+void expect_transposes(const Pitches& l, std::size_t size, std::mt19937& random) {
+  RawBytes input(1 + ((l.rows - 1) * l.in_stride + l.columns) * size);
   for (std::byte& byte : input) byte = static_cast<std::byte>(random());
-  Bytes result(l.columns * l.out_stride * size + 128, kGuard);
-  Bytes expected = result;
+  RawBytes result(l.columns * l.out_stride * size + 128, kGuard);
+  RawBytes expected = result;
   const std::size_t start = 64 - reinterpret_cast<std::uintptr_t>(result.data()) % 64 + l.out_shift;
   for (std::size_t r = 0; r < l.rows; ++r) {
     for (std::size_t c = 0; c < l.columns; ++c) {

@@ -14,56 +14,11 @@
 #include "support/test_device.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"
+#include "transfer/support.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
-
-// Like a file: it can be read, but has no address. Element i holds i.
-class Counting final : public Source {
- public:
-  explicit Counting(std::size_t count) : values(count) {
-    std::iota(values.begin(), values.end(), 0);
-  }
-  [[nodiscard]] const std::string& name() const override { return name_; }
-  [[nodiscard]] std::uint64_t size() const override { return values.size() * 4; }
-  void read(std::uint64_t offset, std::span<std::byte> out) const override {
-    if (!fits_within(offset, out.size(), size())) throw std::out_of_range("read past the end");
-    std::memcpy(out.data(), std::as_bytes(std::span(values)).data() + offset, out.size());
-    bytes_read += out.size();
-  }
-
-  std::vector<std::int32_t> values;
-  mutable std::atomic<std::uint64_t> bytes_read = 0;
-
- private:
-  std::string name_ = "counting.bin";
-};
-
-StoragePtr storage_of(const std::shared_ptr<Counting>& source) {
-  return std::make_shared<SourceStorage>(source, 0, source->size(),
-                                         crc32_of(std::as_bytes(std::span(source->values))));
-}
-
-TensorPtr shared(LazyTensor tensor) { return std::make_shared<LazyTensor>(std::move(tensor)); }
-
-// The offset of each element of a view, in row-major order.
-std::vector<std::int64_t> offsets(const Shape& shape, const Shape& strides,
-                                  std::int64_t first = 0) {
-  std::vector<std::int64_t> result = {first};
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    std::vector<std::int64_t> next;
-    for (const std::int64_t base : result) {
-      for (std::int64_t i = 0; i < shape[axis]; ++i) next.push_back(base + i * strides[axis]);
-    }
-    result = std::move(next);
-  }
-  return result;
-}
-
-std::vector<std::int64_t> values_of(LazyTensor tensor) {
-  return read_tensor("t", shared(std::move(tensor)), DType::int64).to_vector<std::int64_t>();
-}
 
 // Strides that give each element a place of its own, in a random order and with random gaps.
 Shape scattered_strides(const Shape& shape, std::mt19937& random) {
