@@ -38,6 +38,13 @@ function(statedict_compile_by_folder target)
   endforeach()
 endfunction()
 
+# The same for all of a target's sources, whose names in unnamed namespaces must then differ.
+function(statedict_compile_as_one target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD OR CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()
+
 # Adds each folder in `parent` that has a CMakeLists.txt, in alphabetical order.
 function(statedict_add_subdirectories parent)
   cmake_path(ABSOLUTE_PATH parent NORMALIZE)

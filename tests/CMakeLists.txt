@@ -1,22 +1,25 @@
 # Each fixtures/NAME.py writes files with the reference libraries into the folder that it is given.
+# Builds that lie side by side share them, and each has a link of its own.
 set(STATEDICT_FIXTURES "${PROJECT_BINARY_DIR}/fixtures")
 add_custom_target(fixtures)
 if(STATEDICT_PYTHON)
+  if(STATEDICT_SHARED_FIXTURES AND NOT IS_SYMLINK "${STATEDICT_FIXTURES}")
+    file(REMOVE_RECURSE "${STATEDICT_FIXTURES}")
+    file(CREATE_LINK "${STATEDICT_SHARED_FIXTURES}" "${STATEDICT_FIXTURES}" SYMBOLIC)
+  endif()
+  file(MAKE_DIRECTORY ${STATEDICT_SHARED_FIXTURES} "${STATEDICT_FIXTURES}")
   file(GLOB scripts CONFIGURE_DEPENDS fixtures/*.py)
   foreach(script IN LISTS scripts)
     cmake_path(GET script STEM name)
     set(folder "${STATEDICT_FIXTURES}/${name}")
     add_custom_command(
       OUTPUT "${folder}.done"
-      COMMAND "${CMAKE_COMMAND}" -E rm -rf "${folder}"
-      COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}"
-      COMMAND "${STATEDICT_PYTHON}" -P "${script}" "${folder}"
-      COMMAND "${CMAKE_COMMAND}" -E touch "${folder}.done"
+      COMMAND "${CMAKE_COMMAND}" "-DPYTHON=${STATEDICT_PYTHON}" "-DSCRIPT=${script}"
+              "-DFOLDER=${folder}" -P "${PROJECT_SOURCE_DIR}/cmake/MakeFixtures.cmake"
       DEPENDS "${script}")
     target_sources(fixtures PRIVATE "${folder}.done")
   endforeach()
-  set_source_files_properties(
-    support/files.cpp PROPERTIES COMPILE_DEFINITIONS "STATEDICT_FIXTURES=\"${STATEDICT_FIXTURES}\"")
+  set(fixtures_definition "STATEDICT_FIXTURES=\"${STATEDICT_FIXTURES}\"")
 else()
   message(NOTICE "statedict: no Python with PyTorch was found, so the tests that read its files "
                  "(tests/fixtures) are skipped; ./dev setup installs one")
@@ -25,6 +28,8 @@ endif()
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(statedict_test_support STATIC ${support_sources})
 statedict_configure_target(statedict_test_support)
+statedict_compile_as_one(statedict_test_support)
+target_compile_definitions(statedict_test_support PRIVATE ${fixtures_definition})
 add_dependencies(statedict_test_support fixtures)
 target_include_directories(statedict_test_support PUBLIC .)
 # Optimizing the tests themselves would triple their compile time and gain nothing.
@@ -46,6 +51,7 @@ function(statedict_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "CORE" "" "LIBRARIES")
   add_executable(test_${name} ${arg_UNPARSED_ARGUMENTS})
   statedict_configure_target(test_${name})
+  statedict_compile_as_one(test_${name})
   target_link_libraries(test_${name} PRIVATE statedict_test_support ${arg_LIBRARIES})
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")

@@ -99,11 +99,16 @@ shared() {
 fetched() {
   make_repository
   quietly cmake -S tests/package/consumer -B "$scratch/fetch" "-DSTATEDICT_URL=$url"
-  # The clone is built from a folder inside it, for ccache's sake.
+  # For ccache's sake, the library's objects are compiled from a folder two levels inside the clone.
   local clone=$scratch/fetch/_deps/statedict-src
-  CCACHE_BASEDIR=$clone consume "$clone/build/consumer" "${same_as_release[@]}" \
-    "-DSTATEDICT_URL=$url" "-DFETCHCONTENT_SOURCE_DIR_STATEDICT=$clone"
-  if find "$clone/build/consumer/_deps" -name '*.o' | grep -v '/statedict_objects\.dir/'; then
+  local objects=$clone/build/statedict-build launcher=$scratch/launcher
+  printf '#!/bin/sh\ncase "$*" in *statedict_objects*) cd "%s";; esac\nexec %s "$@"\n' \
+    "$objects" "$ccache" >"$launcher"
+  chmod +x "$launcher"
+  CCACHE_BASEDIR=$clone consume "$scratch/fetched" "${same_as_release[@]}" \
+    "-DCMAKE_CXX_COMPILER_LAUNCHER=$launcher" "-DSTATEDICT_URL=$url" \
+    "-DFETCHCONTENT_SOURCE_DIR_STATEDICT=$clone" "-DFETCHCONTENT_BASE_DIR=$clone/build"
+  if find "$objects" -name '*.o' | grep -v '/statedict_objects\.dir/'; then
     fail "more than the library was built"
   fi
 }
