@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(statedict_cli ${sources})
 statedict_configure_target(statedict_cli)
-statedict_compile_by_folder(statedict_cli ${sources})
+statedict_compile_together(statedict_cli commands ${sources})
 target_link_libraries(statedict_cli PRIVATE statedict_internal CLI11::CLI11)
 set_target_properties(
   statedict_cli PROPERTIES OUTPUT_NAME statedict RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

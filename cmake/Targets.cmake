@@ -19,26 +19,25 @@ function(statedict_configure_target target)
                COMPILE_WARNING_AS_ERROR ${STATEDICT_WERROR})
 endfunction()
 
-# Compiles the `sources` of each folder as one unit. Parsing the standard library's headers is most
-# of what a source costs, so this is several times as fast, for clang-tidy too. Names in unnamed
-# namespaces must therefore differ within a folder. -DCMAKE_UNITY_BUILD=OFF turns it off.
-function(statedict_compile_by_folder target)
+# Compiles the `sources` as one unit called `name`. Parsing the standard library's headers, and
+# instantiating its templates, is most of what a source costs, so this is several times as fast, for
+# clang-tidy too. Names in unnamed namespaces must therefore differ within a unit.
+# -DCMAKE_UNITY_BUILD=OFF turns it off.
+function(statedict_compile_together target name)
   if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
     return()
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
     # Highway includes a kernel's file again for each instruction set.
     file(STRINGS "${source}" includes_itself REGEX "^#define HWY_TARGET_INCLUDE")
     if(NOT includes_itself)
-      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${name})
     endif()
   endforeach()
 endfunction()
 
-# The same for all of a target's sources, whose names in unnamed namespaces must then differ.
+# The same for all of a target's sources.
 function(statedict_compile_as_one target)
   if(NOT DEFINED CMAKE_UNITY_BUILD OR CMAKE_UNITY_BUILD)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

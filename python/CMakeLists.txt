@@ -21,6 +21,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(statedict_python NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
 statedict_configure_target(statedict_python)
+statedict_compile_as_one(statedict_python)
 target_link_libraries(statedict_python PRIVATE statedict_internal)
 target_compile_definitions(statedict_python PRIVATE "STATEDICT_VERSION=\"${PROJECT_VERSION}\"")
 # Another extension in the process may have a statedict of its own.

@@ -3,7 +3,21 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 # Compiled once, for the library and for the programs that also use its internal headers.
 add_library(statedict_objects OBJECT ${sources})
 statedict_configure_target(statedict_objects)
-statedict_compile_by_folder(statedict_objects ${sources})
+# Each line is one unit. A folder that is in none has its files compiled one by one.
+foreach(unit IN ITEMS "base os io tensor tree"
+                      "transfer ops print"
+                      "pickle formats/pytorch formats/numpy"
+                      "formats formats/safetensors formats/distributed"
+                      "model rules load save"
+                      "snapshot channel group"
+                      compare
+                      optimizer)
+  string(REPLACE " " "|" folders "${unit}")
+  set(members ${sources})
+  list(FILTER members INCLUDE REGEX "/src/(${folders})/(kernels/)?[^/]*$")
+  string(REGEX MATCH "^[a-z]+" name "${unit}")
+  statedict_compile_together(statedict_objects ${name} ${members})
+endforeach()
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
 set_target_properties(

@@ -6,6 +6,7 @@ endif()
 
 add_library(statedict_torch tensors.cpp training.cpp)
 statedict_configure_target(statedict_torch)
+statedict_compile_as_one(statedict_torch)
 target_link_libraries(statedict_torch PUBLIC statedict::statedict torch)
 # conda's LibTorch needs, and at run time finds, a newer libstdc++ than the compiler links.
 target_link_options(statedict_torch INTERFACE "LINKER:--allow-shlib-undefined")

@@ -29,7 +29,7 @@ constexpr const char* kControlFile = "control";
 // A slot that this many publications in a row did not need gives its memory back.
 constexpr std::uint64_t kIdlePublications = 32;
 // Lets an outline grow a little without new pages.
-constexpr std::uint64_t kSlack = 4096;
+constexpr std::uint64_t kOutlineRoom = 4096;
 // Bounds the delay if a publisher dies after its flip and before it wakes the sleepers.
 constexpr std::chrono::nanoseconds kLongestSleep = std::chrono::milliseconds(200);
 
@@ -175,14 +175,14 @@ class SharedExchange final : public Exchange {
   }
 
   void resize(Control::Slot& slot, const Segment& file, std::uint64_t bytes) {
-    if (slot.capacity >= bytes && slot.capacity / 2 <= bytes + kSlack) return;
+    if (slot.capacity >= bytes && slot.capacity / 2 <= bytes + kOutlineRoom) return;
     slot.capacity = 0;
     file.clear();
-    if (!file.reserve(bytes + kSlack)) {
+    if (!file.reserve(bytes + kOutlineRoom)) {
       trim(0);
-      if (!file.reserve(bytes + kSlack)) fail_no_room(bytes);
+      if (!file.reserve(bytes + kOutlineRoom)) fail_no_room(bytes);
     }
-    slot.capacity = bytes + kSlack;
+    slot.capacity = bytes + kOutlineRoom;
   }
 
   void flip(std::uint64_t index, std::uint64_t version) {

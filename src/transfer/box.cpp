@@ -71,10 +71,10 @@ void widen_elements(Axes& axes, std::size_t& size) {
 
 // Where the innermost axes are all short, looping over them costs far more than their elements do.
 // So the offsets within a block of them are listed once, and the list serves every block.
-class Block {
+class OffsetList {
  public:
   // Takes the short axes that are innermost on either side out of `axes`.
-  explicit Block(Axes& axes) {
+  explicit OffsetList(Axes& axes) {
     constexpr std::int64_t kMostElements = 2048;
     for (bool by_source = true, took = true; !axes.empty(); by_source = !by_source) {
       const auto next = std::ranges::min_element(axes, {}, by_source ? &Axis::from : &Axis::to);
@@ -159,7 +159,7 @@ void copy_strided(Axes axes, const std::byte* from, std::byte* to, std::size_t e
   const auto inner = std::ranges::find(axes, 1, &Axis::to);
   if (inner < axes.end() - 1) std::rotate(inner, inner + 1, axes.end() - 1);
   if (!has_only_short_loops(axes)) return copy_nested(axes, from, to, element_bytes);
-  const Block block(axes);
+  const OffsetList block(axes);
   with_size(element_bytes, [&](auto size) { block.copy<size>(axes, from, to); });
 }
 
