@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "formats/pytorch/storage_types.hpp"
+#include "tree/plain.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -19,7 +20,6 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "collections.Counter",
     "collections.OrderedDict",
     "torch.Size",
-    "torch.Tensor",
     "torch._tensor._rebuild_from_type_v2",
     "torch._utils._rebuild_device_tensor_from_cpu_tensor",
     "torch._utils._rebuild_device_tensor_from_numpy",
@@ -35,20 +35,13 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "torch._utils._rebuild_wrapper_subclass",
     "torch.device",
     "torch.nn.parameter.Parameter",
-    "torch.per_channel_affine",
-    "torch.per_channel_affine_float_qparams",
-    "torch.per_tensor_affine",
-    "torch.qint32",
-    "torch.qint8",
-    "torch.quint2x4",
-    "torch.quint4x2",
-    "torch.quint8",
     "torch.serialization._get_layout",
     "torch.storage.UntypedStorage",
 });
 
 bool is_harmless(std::string_view name) {
   if (std::ranges::find(kHarmless, name) != kHarmless.end()) return true;
+  if (detail::is_torch_constant(name)) return true;
   const std::size_t dot = name.rfind('.');
   const std::string_view module = name.substr(0, dot);
   return (module == "torch" && parse_dtype(name.substr(dot + 1))) ||

@@ -11,6 +11,8 @@
 
 namespace statedict::cli {
 
+inline constexpr int kErrorStatus = 2;
+
 struct InspectArguments {
   std::string file = {};
   InputArguments input = {};

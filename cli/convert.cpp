@@ -12,7 +12,7 @@ namespace {
 using namespace detail;
 
 // More warnings of one kind would hide the others.
-constexpr std::size_t kMostOverflows = 10;
+constexpr std::size_t kMostWarnings = 10;
 
 Format parse_format(std::string_view name) {
   for (const FormatRow& row : format_table()) {
@@ -55,16 +55,16 @@ SaveOptions save_options(const ConvertArguments& arguments) {
   return options;
 }
 
-void warn(const SaveReport& report, std::string_view dtype) {
-  for (const std::string& note : report.notes) print_error("note: " + note);
+void warn(const std::map<std::string, std::uint64_t>& counts, std::string_view verb,
+          std::string_view dtype) {
   std::size_t shown = 0;
-  for (const auto& [name, count] : report.overflowed) {
-    if (shown++ == kMostOverflows) {
-      return print_error(fmt::format("warning: {} more tensors overflow",
-                                     report.overflowed.size() - kMostOverflows));
+  for (const auto& [name, count] : counts) {
+    if (shown++ == kMostWarnings) {
+      return print_error(
+          fmt::format("warning: {} more tensors {}", counts.size() - kMostWarnings, verb));
     }
-    print_error(fmt::format("warning: {} of {} overflow {}; --keep-dtype spares a tensor",
-                            count_text(count, "value"), printable(name), dtype));
+    print_error(fmt::format("warning: {} of {} {} {}; --keep-dtype spares a tensor",
+                            count_text(count, "value"), printable(name), verb, dtype));
   }
 }
 
@@ -81,7 +81,9 @@ int convert(const ConvertArguments& arguments) {
     options.progress = progress.callback();
     report = save(arguments.output, checkpoint, options);
   }
-  warn(report, arguments.dtype);
+  print_notes(report.notes);
+  warn(report.overflowed, "overflow", arguments.dtype);
+  warn(report.underflowed, "underflow", arguments.dtype);
   const std::size_t shards = report.files.size() - 1;
   print(fmt::format("wrote {}{}\n", printable(report.files.back().native()),
                     shards > 0 ? " and " + count_text(shards, "shard") : ""));

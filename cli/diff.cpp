@@ -5,14 +5,15 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "compare/compare.hpp"
 #include "json.hpp"
-#include "statedict/compare.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {
 
 constexpr int kDifferentStatus = 1;
+constexpr std::size_t kMostDifferences = 20;
 
 // In the order of the enumerations.
 constexpr std::array kKinds = {"none", "values", "shape", "type", "only_actual", "only_expected"};
@@ -50,27 +51,31 @@ void write_difference(Json& json, const Difference& difference) {
   json.end();
 }
 
-std::string json_text(const Comparison& result) {
+std::string json_text(const Comparison& result, std::span<const std::string> notes) {
   Json json;
   json.begin_object().key("equal").boolean(result.passed).key("values").begin_array();
   for (const Difference& difference : result.values) write_difference(json, difference);
+  json.end().key("notes").begin_array();
+  for (const std::string& note : notes) json.text(note);
   return json.end().end().str();
 }
 
-Comparison compare_inputs(const Checkpoint& actual, const Checkpoint& expected,
-                          const DiffArguments& arguments) {
+detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expected,
+                                const DiffArguments& arguments) {
   const InputArguments& input = arguments.input;
   ProgressBar progress("comparing");
-  return statedict::compare(actual, expected,
-                            {.rtol = arguments.rtol,
-                             .atol = arguments.atol,
-                             .equal_nan = !arguments.no_equal_nan,
-                             .top_level_key = arguments.expected_key ? std::nullopt : input.key,
-                             .include = input.include,
-                             .exclude = input.exclude,
-                             .remap = input.remap,
-                             .verify_checksums = !input.no_verify,
-                             .progress = progress.callback()});
+  return detail::find_differences(
+      detail::hold(actual), detail::hold(expected),
+      {.rtol = arguments.rtol,
+       .atol = arguments.atol,
+       .equal_nan = !arguments.no_equal_nan,
+       .top_level_key = arguments.expected_key ? std::nullopt : input.key,
+       .include = input.include,
+       .exclude = input.exclude,
+       .remap = input.remap,
+       .verify_checksums = !input.no_verify,
+       .progress = progress.callback()},
+      arguments.json);
 }
 
 }  // namespace
@@ -87,16 +92,22 @@ int diff(const DiffArguments& arguments) {
   const std::string actual_name = detail::Internal::subtree(actual).description();
   const std::string expected_name = detail::Internal::subtree(expected).description();
 
-  const Comparison result = compare_inputs(actual, expected, arguments);
+  auto [result, names, notes] = compare_inputs(actual, expected, arguments);
+  for (const Checkpoint& side : {actual, expected}) {
+    const detail::Tree& tree = *detail::Internal::subtree(side).tree;
+    for (const std::string& note : tree.notes) notes.push_back(tree.name + ": " + note);
+  }
+  if (!arguments.json) print_notes(notes);
   if (result.values.empty()) {
     const bool filtered = !input.include.empty() || !input.exclude.empty();
     detail::fail(ErrorKind::not_found, "{} and {} have nothing to compare{}", actual_name,
                  expected_name, filtered ? "; the filters leave no name" : "");
   }
   if (arguments.json) {
-    print(json_text(result));
+    print(json_text(result, notes));
   } else {
-    const std::string text = arguments.all ? result.text(result.values.size()) : result.text();
+    const std::string text =
+        detail::comparison_text(result, names, arguments.all ? names : kMostDifferences);
     const std::size_t summary = std::min(text.find('\n'), text.size());
     print(fmt::format("{} (actual) against {} (expected)\n{}{}\n", actual_name, expected_name,
                       paint(result ? Style::good : Style::bad, text.substr(0, summary)),

@@ -39,6 +39,12 @@ Checkpoint open_input(const std::string& path, const InputArguments& arguments) 
                        .remap = arguments.remap});
 }
 
+void print_notes(std::span<const std::string> notes) {
+  for (const std::string& note : notes) {
+    print_error((note.ends_with(kMatchesNothing) ? "warning: " : "note: ") + note);
+  }
+}
+
 std::string naming_input(const Checkpoint& checkpoint, const std::function<std::string()>& report) {
   try {
     return report();

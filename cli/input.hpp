@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +25,9 @@ struct InputArguments {
 
 /// What the arguments select from `path`, under the new names.
 Checkpoint open_input(const std::string& path, const InputArguments& arguments);
+
+/// On standard error, each on a line of its own.
+void print_notes(std::span<const std::string> notes);
 
 /// For reading what `open_input` returned. `progress` must outlive the transfer.
 detail::TransferOptions transfer_options(const InputArguments& arguments, ProgressBar& progress);

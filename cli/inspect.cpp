@@ -25,6 +25,7 @@ std::string listing(const Checkpoint& checkpoint, const InspectArguments& argume
 int inspect(const InspectArguments& arguments) {
   const Checkpoint checkpoint = open_input(arguments.file, arguments.input);
   print(naming_input(checkpoint, [&] { return listing(checkpoint, arguments); }));
+  if (!arguments.json) print_notes(checkpoint.notes());
   return 0;
 }
 

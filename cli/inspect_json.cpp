@@ -104,6 +104,8 @@ std::string inventory_json(const Inventory& inventory) {
   }
   json.end().key("metadata").begin_object();
   for (const auto& [key, value] : tree.metadata) json.key(key).text(value);
+  json.end().key("notes").begin_array();
+  for (const std::string& note : tree.notes) json.text(note);
   json.end().key("foreign_callables").begin_array();
   for (const std::string& name : foreign_callables(tree)) json.text(name);
   write_totals(json.end().key("totals").begin_object(), inventory.totals);

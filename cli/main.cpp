@@ -12,8 +12,6 @@
 namespace statedict::cli {
 namespace {
 
-constexpr int kErrorStatus = 2;
-
 using Words = std::vector<std::string>;
 
 // An option that may be repeated, and takes exactly `count` words each time. The words are taken

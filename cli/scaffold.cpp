@@ -224,6 +224,7 @@ int scaffold(const ScaffoldArguments& arguments) {
          "--name {}: expected an identifier that starts with a capital", printable(arguments.name));
   }
   const Checkpoint checkpoint = open_input(arguments.file, arguments.input);
+  print_notes(checkpoint.notes());
   print(naming_input(checkpoint, [&] {
     Schema root = schema_of(Inventory(checkpoint));
     if (root.kind == Kind::skipped) fail(ErrorKind::not_found, "there is nothing to load");

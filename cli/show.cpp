@@ -82,6 +82,7 @@ int show(const ShowArguments& arguments) {
   const Checkpoint file = open_input(arguments.file, arguments.input);
   print(naming_input(file,
                      [&] { return contents_text(chosen_value(file, arguments.name), arguments); }));
+  print_notes(file.notes());
   return 0;
 }
 

@@ -1,5 +1,6 @@
 // LibTorch's tensors and modules as fields.
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/nn/module.h>
@@ -101,6 +102,12 @@ const char* obstacle(const at::Tensor& tensor) {
   if (tensor.is_neg()) return "a negated view; use resolve_neg()";
   if (!tensor.has_storage() || (tensor.numel() > 0 && tensor.storage().data() == nullptr)) {
     return "without memory of its own; use clone()";
+  }
+  // FSDP shrinks the storage of a parameter and leaves it its shape.
+  if (tensor.storage().nbytes() <
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                       static_cast<std::size_t>(tensor.storage_offset()))) {
+    return "larger than its storage, which was freed or shrunk";
   }
   return nullptr;
 }

@@ -204,9 +204,10 @@ class Restored {
   std::remove_reference_t<decltype(optimizer_.state())> states_;
 };
 
-// Reaches the protected counter of any scheduler.
+// Reaches the protected members of any scheduler.
 struct Scheduler : optim::LRScheduler {
   static auto counter() { return &Scheduler::step_count_; }
+  static auto rates() { return &Scheduler::get_current_lrs; }
 };
 
 }  // namespace
@@ -270,7 +271,10 @@ std::function<void()> detail::stage_optimizer(optim::Optimizer& optimizer,
 // LibTorch's next step uses its counter as it stands, and Python's uses `last_epoch` + 1.
 Checkpoint detail::describe_scheduler(const optim::LRScheduler& scheduler) {
   const std::int64_t count = scheduler.*Scheduler::counter();
-  return describe_field(hold(statedict::Dict{{"last_epoch", count - 1}, {"_step_count", +count}}));
+  List rates;
+  for (const double rate : (scheduler.*Scheduler::rates())()) rates.add(+rate);
+  return describe_field(hold(statedict::Dict{
+      {"last_epoch", count - 1}, {"_step_count", +count}, {"_last_lr", std::move(rates)}}));
 }
 
 std::function<void()> detail::stage_scheduler(optim::LRScheduler& scheduler,

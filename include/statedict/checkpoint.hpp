@@ -57,6 +57,13 @@ class STATEDICT_API Checkpoint {
   /// An object's class, such as "argparse.Namespace". Empty for every other kind.
   [[nodiscard]] std::string class_name() const;
 
+  /// The text pairs that the file carries beside its values, such as safetensors' `__metadata__`,
+  /// as a dict. Each part of a file gives the same.
+  [[nodiscard]] Checkpoint metadata() const;
+  /// What opening the file passed over or assumed, in sentences. Each part of a file gives the
+  /// same.
+  [[nodiscard]] std::vector<std::string> notes() const;
+
   /// Every tensor at or below this node, in file order. Valid while any copy of this object lives.
   [[nodiscard]] const std::vector<Entry>& entries() const&;
   [[nodiscard]] std::vector<Entry> entries() const&& { return entries(); }
@@ -66,7 +73,7 @@ class STATEDICT_API Checkpoint {
   /// Whether `operator[]` would find `path`.
   [[nodiscard]] bool contains(std::string_view path) const;
   /// The subtree at a key or dotted path, which may also be a prefix of flat names: "fc1" finds
-  /// "fc1.weight" and "fc1.bias". Throws `ErrorKind::not_found`.
+  /// "fc1.weight" and "fc1.bias", unless there is a key "fc1". Throws `ErrorKind::not_found`.
   [[nodiscard]] Checkpoint operator[](std::string_view path) const;
   /// A list's element, or a dict's value for an integer key. Throws `ErrorKind::not_found`.
   [[nodiscard]] Checkpoint operator[](std::int64_t index) const;

@@ -62,7 +62,9 @@ struct LoadReport {
   /// For each field with any, the finite values that were beyond its type's range.
   std::map<std::string, std::uint64_t> overflowed;
   std::string top_level_key;       ///< The root that was given or found.
-  std::vector<std::string> notes;  ///< What the search chose, and suggestions, in words.
+  std::vector<std::string> notes;  ///< The file's notes, what the search chose, and suggestions.
+  /// For each field with any, the values that were too small for its type, and became zero.
+  std::map<std::string, std::uint64_t> underflowed = {};
 };
 
 STATEDICT_API std::ostream& operator<<(std::ostream& out, const LoadReport& report);

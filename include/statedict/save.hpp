@@ -49,7 +49,9 @@ struct SaveReport {
   std::vector<std::filesystem::path> files;  ///< The one to open comes last.
   /// For each tensor with any, the finite values that were beyond the range of `precision`.
   std::map<std::string, std::uint64_t> overflowed;
-  std::vector<std::string> notes;  ///< What the format could not keep as it was, in words.
+  std::vector<std::string> notes;  ///< What could not be kept as it was, in words.
+  /// For each tensor with any, the values that were too small for `precision`, and became zero.
+  std::map<std::string, std::uint64_t> underflowed = {};
 };
 
 namespace detail {

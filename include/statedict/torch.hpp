@@ -68,6 +68,7 @@ template <>
 struct STATEDICT_API FieldTraits<at::Tensor> {
   static constexpr bool is_view = true;
   static constexpr bool dynamic = true;
+  static constexpr bool is_pytorch = true;
   static Buffer buffer(at::Tensor& tensor);
   static void resize(at::Tensor& tensor, DType dtype, const Shape& shape);
   static void inherit(at::Tensor& aside, at::Tensor& tensor);
@@ -131,7 +132,8 @@ struct FieldTraits<detail::NamedOptimizer<Optimizer>> {
   }
 };
 
-/// A scheduler's position, as Python's `last_epoch`. Its settings stay as they were constructed.
+/// A scheduler's position, as Python's `last_epoch` and `_last_lr`. Its settings stay as they were
+/// constructed.
 template <detail::TorchClass<torch::optim::LRScheduler> T>
 struct FieldTraits<T> {
   static Checkpoint describe(T& scheduler) { return detail::describe_scheduler(scheduler); }

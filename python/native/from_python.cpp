@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "tree/names.hpp"
+#include "tree/references.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 
@@ -42,9 +43,11 @@ class Describer {
     return made_[raw] = result;
   }
 
+  std::vector<std::string> weightless;  // The modules whose `state_dict()` was empty.
+
  private:
   static std::string text(nb::handle object) {
-    return bytes(checked(PyUnicode_AsUTF8String(object.ptr())));
+    return bytes(checked(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogatepass")));
   }
 
   static std::string bytes(nb::handle object) {
@@ -66,6 +69,10 @@ class Describer {
     if (fill_container(value, object)) return &value;
     const nb::object described = ask_python(object);
     owners_.push_back(described);
+    if (PyDict_Check(described.ptr()) && nb::len(described) == 0 &&
+        nb::hasattr(object, "forward")) {
+      weightless.push_back(name());
+    }
     if (nb::isinstance<Checkpoint>(described)) {
       const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(described));
       tree_.graft(subtree.tree);
@@ -74,6 +81,10 @@ class Describer {
     }
     if (nb::isinstance(described, memory_)) {
       value.data = TensorValue{tree_.share(tensor(described))};
+      value.python_type = nb::cast<PythonType>(described.attr("python_type"));
+    } else if (nb::isinstance(described, typed_)) {
+      value = shallow_copy(*describe(described.attr("value")));
+      value.python_type = nb::cast<PythonType>(described.attr("python_type"));
     } else if (nb::isinstance(described, global_)) {
       value.data = Global{text(described.attr("name"))};
     } else if (nb::isinstance(described, object_)) {
@@ -96,12 +107,14 @@ class Describer {
           ordered ? nb::getattr(object, "_metadata", nb::none()) : nb::none();
       value.data =
           detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata), ordered};
+      if (nb::isinstance(object, counter_)) value.python_type = PythonType::counter;
     } else if (PyList_Check(raw) || PyTuple_Check(raw) || PyAnySet_Check(raw)) {
       using enum Sequence::Type;
       value.data = Sequence{PyList_Check(raw)    ? list
                             : PyTuple_Check(raw) ? tuple
                                                  : set,
                             elements(object)};
+      if (object.type().is(size_)) value.python_type = PythonType::size;
     } else {
       return false;
     }
@@ -113,11 +126,14 @@ class Describer {
       return describer_(object);
     } catch (const nb::python_error& error) {
       if (!error.matches(unsupported_)) throw;
-      std::string name;
-      for (const Value* key : path_) name = join_name(name, key_text(*key));
-      fail(ErrorKind::unsupported, "{} is {}", name.empty() ? "the object" : printable(name),
-           nb::str(error.value()).c_str());
+      fail(ErrorKind::unsupported, "{} is {}", printable(name()), nb::str(error.value()).c_str());
     }
+  }
+
+  [[nodiscard]] std::string name() const {
+    std::string name;
+    for (const Value* key : path_) name = join_name(name, key_text(*key));
+    return name.empty() ? "the object" : name;
   }
 
   const Value* child(const Value& key, nb::handle object) {
@@ -150,9 +166,11 @@ class Describer {
     const std::optional<DType> dtype = parse_dtype(name);
     if (!dtype) fail(ErrorKind::unsupported, "the dtype {} is not known", name);
     const auto address = nb::cast<std::uintptr_t>(memory.attr("address"));
-    LazyTensor tensor = lazy_tensor(Buffer{reinterpret_cast<void*>(address), *dtype,
-                                           nb::cast<Shape>(memory.attr("shape")),
-                                           nb::cast<Shape>(memory.attr("strides"))});
+    const Buffer buffer{reinterpret_cast<void*>(address), *dtype,
+                        nb::cast<Shape>(memory.attr("shape")),
+                        nb::cast<Shape>(memory.attr("strides"))};
+    LazyTensor tensor = lazy_tensor(buffer);
+    if (nb::cast<bool>(memory.attr("is_pytorch"))) tensor.keep_strides(buffer.strides);
     for (Piece& piece : tensor.pieces) {
       // Tensors are tied only if their storage is one object.
       const std::pair range(address, piece.storage->size());
@@ -168,6 +186,9 @@ class Describer {
   nb::module_ module_ = nb::module_::import_("statedict._describe");
   nb::object describer_ = module_.attr("Describer")();
   nb::object memory_ = module_.attr("Memory");
+  nb::object typed_ = module_.attr("Typed");
+  nb::object size_ = describer_.attr("size_type");
+  nb::object counter_ = nb::module_::import_("collections").attr("Counter");
   nb::object unsupported_ = module_.attr("Unsupported");
   nb::object global_ = module_.attr("Global");
   nb::object object_ = module_.attr("Object");
@@ -183,7 +204,13 @@ Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners) {
   const auto tree = std::make_shared<Tree>();
   tree->format = "memory";
   tree->name = "the object";
-  return Internal::checkpoint(tree, Describer(*tree, owners).describe(root));
+  Describer describer(*tree, owners);
+  const Value* const value = describer.describe(root);
+  if (!describer.weightless.empty()) {
+    tree->add_note("these modules have no weights, so only an empty dict stands for each: " +
+                   list_text(describer.weightless));
+  }
+  return Internal::checkpoint(tree, value);
 }
 
 }  // namespace statedict::python

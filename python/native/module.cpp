@@ -13,6 +13,7 @@
 #include "base/fail.hpp"
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
+#include "gil.hpp"
 #include "rules/select.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/save.hpp"
@@ -24,11 +25,11 @@ namespace {
 
 using namespace detail;
 using Words = std::vector<std::string>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleasesGil = nb::call_guard<WithoutGil>;
 
 template <class Work>
 auto without_gil(const Work& work) {
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   return work();
 }
 
@@ -37,7 +38,7 @@ Progress interruptible() {
   using Clock = std::chrono::steady_clock;
   return [last = Clock::now()](std::uint64_t, std::uint64_t) mutable {
     if (Clock::now() - last < std::chrono::milliseconds(100)) return;
-    const nb::gil_scoped_acquire acquire;
+    const WithGil gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     last = Clock::now();
   };
@@ -95,7 +96,7 @@ SaveOptions common_options(nb::handle given) {
   // The caller's options keep the function alive, so that copies of this one need no GIL.
   if (const nb::handle where = nb::object(given["where"]); !where.is_none()) {
     options.where = [where](const Entry& entry) {
-      const nb::gil_scoped_acquire acquire;
+      const WithGil gil;
       return static_cast<bool>(nb::bool_(where(entry)));
     };
   }
@@ -125,6 +126,30 @@ Checkpoint open_source(nb::handle given) {
   return without_gil([&] { return open(path, options); });
 }
 
+// The notes, and a sentence for each way in which values did not fit the precision.
+template <class Report>
+nb::object warnings_of(const Report& report, const Words& notes, const SaveOptions& options) {
+  Words range;
+  const auto add = [&](const auto& counts, std::string_view what) {
+    Words names;
+    for (const auto& [name, count] : counts) names.push_back(name);
+    if (names.empty()) return;
+    range.push_back(fmt::format("values {} {} in {}", what,
+                                options.precision ? to_string(*options.precision) : "their dtype",
+                                list_text(names)));
+  };
+  add(report.overflowed, "are beyond the range of");
+  add(report.underflowed, "underflow to zero as");
+  return nb::make_tuple(range, notes);
+}
+
+// As a pickle holds it, so that a name with surrogates is found.
+std::string path_text(const nb::str& path) {
+  const auto bytes = nb::borrow<nb::bytes>(
+      checked(PyUnicode_AsEncodedString(path.ptr(), "utf-8", "surrogatepass")));
+  return {bytes.c_str(), bytes.size()};
+}
+
 nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle given) {
   const SaveOptions options = common_options(given);
   const TransferOptions transfer{member<bool>(given, "verify_checksums"), options.threads,
@@ -134,7 +159,8 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle 
     selected = select(source, selection_of(options));
     return read_tree(*Internal::subtree(selected).root, options.precision, transfer);
   });
-  return nb::make_tuple(to_python(selected, tensors, framework), list_text(tensors.overflowed));
+  return nb::make_tuple(to_python(selected, tensors, framework),
+                        warnings_of(tensors.out_of_range, selected.notes(), options));
 }
 
 nb::object save_tree(nb::handle root, nb::handle given) {
@@ -154,9 +180,7 @@ nb::object save_tree(nb::handle root, nb::handle given) {
     rethrow_in("cannot save " + printable(path.native()), error);
   }
   const SaveReport report = without_gil([&] { return statedict::save(path, tree, options); });
-  Words overflowed;
-  for (const auto& [name, count] : report.overflowed) overflowed.push_back(name);
-  return nb::make_tuple(report.files, list_text(overflowed), report.notes);
+  return nb::make_tuple(report.files, warnings_of(report, report.notes, options));
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -178,16 +202,22 @@ void bind_checkpoint(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def("format", [](const Checkpoint& self) { return self.format(); })
       .def(
-          "entries", [](const Checkpoint& self) { return self.entries(); }, WithoutGil())
+          "entries", [](const Checkpoint& self) { return self.entries(); }, ReleasesGil())
       .def("keys",
            [](const Checkpoint& self) {
              nb::list keys;
              for (const std::string& key : self.keys()) keys.append(text_to_python(key));
              return keys;
            })
-      .def("contains",
-           [](const Checkpoint& self, const std::string& path) { return self.contains(path); })
-      .def("at", [](const Checkpoint& self, const std::string& path) { return self[path]; })
+      .def("contains", [](const Checkpoint& self,
+                          const nb::str& path) { return self.contains(path_text(path)); })
+      .def("at", [](const Checkpoint& self, const nb::str& path) { return self[path_text(path)]; })
+      .def("metadata",
+           [](const Checkpoint& self) {
+             TreeTensors none;
+             return to_python(self.metadata(), none, nb::none());
+           })
+      .def("notes", &Checkpoint::notes)
       .def("text", [](const Checkpoint& self) {
         std::ostringstream text;
         text << self;
@@ -199,6 +229,15 @@ void bind_checkpoint(nb::module_& module) {
       .value("safetensors", Format::safetensors)
       .value("npz", Format::npz)
       .value("npy", Format::npy);
+
+  nb::enum_<PythonType>(module, "PythonType")
+      .value("plain", PythonType::plain)
+      .value("device", PythonType::device)
+      .value("layout", PythonType::layout)
+      .value("bytearray", PythonType::bytearray)
+      .value("requires_grad", PythonType::requires_grad)
+      .value("parameter", PythonType::parameter)
+      .value("frozen_parameter", PythonType::frozen_parameter);
 
   module.def("open", open_source);
   module.def("load", load_tree);
@@ -214,22 +253,22 @@ void bind_channel(nb::module_& module) {
             const auto version = self.wait(latest, std::chrono::duration<double>(seconds));
             return std::pair(version, latest);
           },
-          WithoutGil())
+          ReleasesGil())
       .def("copy", [](const Subscriber& self) { return self; });
 
   nb::class_<Channel>(module, "Channel")
       .def(nb::init<>())
       .def_static(
-          "shared", [](const std::string& name) { return Channel::shared(name); }, WithoutGil())
+          "shared", [](const std::string& name) { return Channel::shared(name); }, ReleasesGil())
       .def_static(
-          "remove", [](const std::string& name) { Channel::remove(name); }, WithoutGil())
+          "remove", [](const std::string& name) { Channel::remove(name); }, ReleasesGil())
       .def("publish",
            [](const Channel& self, nb::handle root, std::uint64_t version) {
              std::vector<nb::object> owners;
              const Checkpoint tree = from_python(root, owners);
              without_gil([&] { self.publish(tree, version); });
            })
-      .def("version", &Channel::version, WithoutGil())
+      .def("version", &Channel::version, ReleasesGil())
       .def("subscribe", &Channel::subscribe);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "tensor/dtype.hpp"
+#include "tree/plain.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
@@ -75,10 +76,11 @@ class Converter {
       type = framework_.attr("dtype")(text_to_python(to_string(dtype)), text_to_python(view.name));
     }
     const nb::object shape = shape_to_python(view.tensor->shape);
-    if (view.tensor->numel() == 0) return framework_.attr("empty")(shape, type);
+    const nb::object strides = shape_to_python(view.strides);
+    if (view.tensor->numel() == 0) return framework_.attr("empty")(shape, strides, type);
     nb::object& flat = flats_[view.block];
     if (!flat.is_valid()) flat = flat_(Block{std::move(tensors_.blocks[view.block])}, type);
-    return view_(flat, shape, shape_to_python(view.strides), view.offset, view.is_alone);
+    return view_(flat, shape, strides, view.offset, view.is_alone);
   }
 
   nb::object sequence(const Value& value, const Sequence& sequence) {
@@ -94,21 +96,20 @@ class Converter {
   }
 
   nb::object dict(const Value& value, const detail::Dict& dict) {
-    nb::object made = dict.ordered || dict.metadata != nullptr ? ordered_dict_() : nb::dict();
+    nb::object made = value.python_type == PythonType::counter   ? counter_()
+                      : dict.ordered || dict.metadata != nullptr ? ordered_dict_()
+                                                                 : nb::dict();
     update(remember(value, made), dict.items);
     if (dict.metadata != nullptr) made.attr("_metadata") = convert(*dict.metadata);
     return made;
   }
 
   nb::object object(const Value& value, const Object& object) {
-    const auto& arguments = object.arguments;
-    if (object.class_name == "builtins.complex" && arguments.size() == 2 &&
-        arguments[0]->is<double>() && arguments[1]->is<double>()) {
-      return checked(
-          PyComplex_FromDoubles(*arguments[0]->get<double>(), *arguments[1]->get<double>()));
+    if (const auto number = as_complex(value)) {
+      return checked(PyComplex_FromDoubles(number->real(), number->imag()));
     }
     nb::object made = remember(value, object_(text_to_python(object.class_name)));
-    extend(made.attr("args"), arguments);
+    extend(made.attr("args"), object.arguments);
     update(made.attr("kwargs"), object.keywords);
     if (object.state != nullptr) made.attr("state") = convert(*object.state);
     extend(made.attr("elements"), object.elements);
@@ -156,10 +157,11 @@ class Converter {
   TreeTensors& tensors_;
   nb::handle framework_;
   std::vector<nb::object> flats_;
-  nb::object flat_ = framework_.attr("flat");
-  nb::object view_ = framework_.attr("view");
+  nb::object flat_ = nb::getattr(framework_, "flat", nb::none());
+  nb::object view_ = nb::getattr(framework_, "view", nb::none());
   nb::object object_ = nb::module_::import_("statedict._data").attr("Object");
   nb::object ordered_dict_ = nb::module_::import_("collections").attr("OrderedDict");
+  nb::object counter_ = nb::module_::import_("collections").attr("Counter");
   std::array<nb::object, kDTypeCount> dtypes_;
   std::unordered_map<const Value*, nb::object> made_;
   std::uint64_t depth_ = 0;

@@ -17,7 +17,8 @@ struct Block {
   Tensor values;
 };
 
-/// Takes the blocks of `tensors` over. `framework` is one of statedict/_frameworks.py.
+/// Takes the blocks of `tensors` over. `framework` is one of statedict/_frameworks.py, or None for
+/// plain values.
 nb::object to_python(const Checkpoint& checkpoint, detail::TreeTensors& tensors,
                      nb::handle framework);
 

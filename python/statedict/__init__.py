@@ -3,7 +3,7 @@
 from . import _native
 from ._channel import Channel, Subscriber
 from ._checkpoint import Checkpoint
-from ._data import Entry, Error, Global, Object
+from ._data import Entry, Error, Global, NoteWarning, Object
 from ._files import load, open, save
 from ._record import Recording, record
 
@@ -15,6 +15,7 @@ __all__ = [
     "Entry",
     "Error",
     "Global",
+    "NoteWarning",
     "Object",
     "Recording",
     "Subscriber",

@@ -27,6 +27,16 @@ class Checkpoint:
         """Such as "pytorch" or "safetensors"."""
         return self._native.format()
 
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the file carries beside its values, such as safetensors' `__metadata__`."""
+        return self._native.metadata()
+
+    @property
+    def notes(self) -> list[str]:
+        """What opening the file passed over or assumed."""
+        return self._native.notes()
+
     def entries(self) -> list[Entry]:
         """Every tensor at or below this node, in file order."""
         return [entry_of(entry) for entry in self._native.entries()]

@@ -37,6 +37,10 @@ class Object:
     """Those of a dict's subclass, or a module's parameters, buffers, children and settings."""
 
 
+class NoteWarning(UserWarning):
+    """Something was passed over, assumed or not kept as it was."""
+
+
 class Error(Exception):
     """Any failure of statedict. `kind` is the name of C++'s `ErrorKind`, such as "checksum".
 

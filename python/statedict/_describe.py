@@ -13,6 +13,7 @@ from typing import Any
 
 from ._checkpoint import Checkpoint
 from ._data import Global, Object
+from ._native import PythonType
 
 
 class Unsupported(Exception):
@@ -30,6 +31,16 @@ class Memory:
     strides: Sequence[int]
     conjugated: bool = False
     negated: bool = False
+    is_pytorch: bool = False
+    python_type: PythonType = PythonType.plain
+
+
+@dataclasses.dataclass
+class Typed:
+    """A plain value, and the type that `torch.load` is to give it."""
+
+    value: str | bytes
+    python_type: PythonType
 
 
 class Describer:
@@ -39,20 +50,30 @@ class Describer:
         self._torch: Any = sys.modules.get("torch")
         self._numpy: Any = sys.modules.get("numpy")
         self._downloads: dict[tuple[Any, ...], Any] = {}
+        self.size_type = self._torch and self._torch.Size
 
     def __call__(self, value: Any) -> Any:
         torch, numpy = self._torch, self._numpy
         if torch and isinstance(value, torch.Tensor):
-            return self._tensor(value)
-        if torch and isinstance(value, torch.dtype):
+            memory = self._tensor(value)
+            memory.python_type = self._type_of(value)
+            return memory
+        if torch and isinstance(value, torch.dtype | torch.qscheme):
             return Global(str(value))
         if torch and isinstance(value, torch.device):
-            return str(value)
+            return Typed(str(value), PythonType.device)
+        if torch and isinstance(value, torch.layout):
+            return Typed(str(value), PythonType.layout)
         if numpy and isinstance(value, numpy.ndarray):
             return self._array(value)
         if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufc":
             return value.item()
         return _describe_plain(value)
+
+    def _type_of(self, tensor: Any) -> PythonType:
+        if isinstance(tensor, self._torch.nn.Parameter):
+            return PythonType.parameter if tensor.requires_grad else PythonType.frozen_parameter
+        return PythonType.requires_grad if tensor.requires_grad else PythonType.plain
 
     def _tensor(self, tensor: Any) -> Memory:
         torch = self._torch
@@ -65,19 +86,14 @@ class Describer:
             tensor = tensor.dequantize()
         elif tensor.layout != torch.strided:
             tensor = tensor.to_dense()
+        _check_storage(tensor)
         if not tensor.is_cpu:
             tensor = self._download(tensor)
         dtype = str(tensor.dtype).removeprefix("torch.")
         memory = Memory(tensor, tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride())
         memory.conjugated, memory.negated = tensor.is_conj(), tensor.is_neg()
-        if memory.address % tensor.element_size():
-            return self._tensor(tensor.clone())
-        # FSDP frees the storage of a parameter and leaves it its shape.
-        reach = sum((n - 1) * step for n, step in zip(memory.shape, memory.strides, strict=True))
-        needed = (tensor.storage_offset() + reach + 1) * tensor.element_size()
-        if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
-            raise Unsupported("a tensor whose storage was freed or shrunk")
-        return memory
+        memory.is_pytorch = True
+        return self._tensor(tensor.clone()) if memory.address % tensor.element_size() else memory
 
     def _download(self, tensor: Any) -> Any:
         """A copy on the host, which tied tensors share."""
@@ -104,6 +120,17 @@ class Describer:
         return Memory(array, address, array.dtype.name, array.shape, strides)
 
 
+def _check_storage(tensor: Any) -> None:
+    """FSDP frees the storage of a parameter and leaves it its shape, so any copy would crash."""
+    try:
+        available = tensor.untyped_storage().nbytes()
+    except (NotImplementedError, RuntimeError):
+        return  # Some devices keep their tensors in no storage.
+    reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    if tensor.numel() and available < (tensor.storage_offset() + reach + 1) * tensor.element_size():
+        raise Unsupported("a tensor whose storage was freed or shrunk")
+
+
 def _describe_plain(value: Any) -> Any:
     name = f"{type(value).__module__}.{type(value).__qualname__}"
     if isinstance(value, Object | Global):
@@ -119,7 +146,7 @@ def _describe_plain(value: Any) -> Any:
     if isinstance(value, collections.deque | range):
         return list(value)
     if isinstance(value, bytearray):
-        return bytes(value)
+        return Typed(bytes(value), PythonType.bytearray)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, enum.Enum):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from . import _native
 from ._checkpoint import Checkpoint, entry_of
-from ._data import Entry, make_error
+from ._data import Entry, NoteWarning, make_error
 from ._frameworks import Framework, framework_named
 
 Source = str | os.PathLike[str] | bytes
@@ -47,8 +47,8 @@ def load(
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
     No code from the file runs: an instance of an unknown class comes back as an `Object`.
-    `precision` is a dtype or its name, to which floating-point tensors are rounded. Raises
-    `Error`, and lets other threads run while it reads.
+    `precision` is a dtype or its name, to which floating-point tensors are rounded. Warns of
+    the file's notes, raises `Error`, and lets other threads run while it reads.
     """
     tensors = framework_named(framework)
     if not isinstance(source, Checkpoint):
@@ -56,8 +56,8 @@ def load(
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads)
     options.update(verify_checksums=verify_checksums)
-    tree, overflowed = _native.load(source._native, tensors, options)
-    _warn(overflowed, options["precision"])
+    tree, said = _native.load(source._native, tensors, options)
+    _warn(*said)
     return tree
 
 
@@ -101,8 +101,8 @@ def save(
         durable=durable,
         threads=threads,
     )
-    files, overflowed, notes = _native.save(obj, options)
-    _warn(overflowed, options["precision"], notes)
+    files, said = _native.save(obj, options)
+    _warn(*said)
     return files
 
 
@@ -141,8 +141,8 @@ def _dtype_name(dtype: object) -> str | None:
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
-def _warn(overflowed: str, precision: str | None, notes: Iterable[str] = ()) -> None:
-    if overflowed:
-        warnings.warn(f"values are beyond the range of {precision} in {overflowed}", stacklevel=3)
+def _warn(out_of_range: list[str], notes: list[str]) -> None:
+    for text in out_of_range:
+        warnings.warn(text, stacklevel=3)
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, NoteWarning, stacklevel=3)

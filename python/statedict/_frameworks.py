@@ -28,8 +28,8 @@ class Torch:
             raise make_error("unsupported", message)
         return getattr(self._torch, name)
 
-    def empty(self, shape: Shape, dtype: Any) -> Any:
-        return self._torch.empty(shape, dtype=dtype, device="cpu")
+    def empty(self, shape: Shape, strides: Shape, dtype: Any) -> Any:
+        return self._torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
     def flat(self, block: Any, dtype: Any) -> Any:
         return self._torch.frombuffer(block, dtype=dtype)
@@ -60,7 +60,7 @@ class NumPy:
                 cure = 'give precision="float32", or install ml_dtypes'
         raise make_error("unsupported", f"{tensor} is {name}, which NumPy lacks; {cure}")
 
-    def empty(self, shape: Shape, dtype: Any) -> Any:
+    def empty(self, shape: Shape, strides: Shape, dtype: Any) -> Any:
         return self._numpy.empty(shape, dtype)
 
     def flat(self, block: Any, dtype: Any) -> Any:

@@ -1,6 +1,6 @@
 import enum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 version: str
 
@@ -9,6 +9,15 @@ class Format(enum.Enum):
     safetensors = 1
     npz = 2
     npy = 3
+
+class PythonType(enum.Enum):
+    plain = 0
+    device = 3
+    layout = 4
+    bytearray = 5
+    requires_grad = 6
+    parameter = 7
+    frozen_parameter = 8
 
 class Entry:
     name: str
@@ -21,6 +30,8 @@ class Checkpoint:
     def keys(self) -> list[str]: ...
     def contains(self, path: str, /) -> bool: ...
     def at(self, path: str, /) -> Checkpoint: ...
+    def metadata(self) -> dict[str, Any]: ...
+    def notes(self) -> list[str]: ...
     def text(self) -> str: ...
 
 class Subscriber:
@@ -36,6 +47,11 @@ class Channel:
     def version(self) -> int | None: ...
     def subscribe(self) -> Subscriber: ...
 
+# Those of values out of range, and the notes.
+Warnings: TypeAlias = tuple[list[str], list[str]]
+
 def open(options: dict[str, Any], /) -> Checkpoint: ...
-def load(source: Checkpoint, framework: object, options: dict[str, Any], /) -> tuple[Any, str]: ...
-def save(obj: object, options: dict[str, Any], /) -> tuple[list[Path], str, list[str]]: ...
+def load(
+    source: Checkpoint, framework: object, options: dict[str, Any], /
+) -> tuple[Any, Warnings]: ...
+def save(obj: object, options: dict[str, Any], /) -> tuple[list[Path], Warnings]: ...

@@ -47,6 +47,18 @@ bool is_utf8(std::string_view text) {
   return text.empty();
 }
 
+bool is_python_text(std::string_view text) {
+  if (is_utf8(text)) return true;
+  while (!text.empty()) {
+    const bool is_surrogate = text.size() >= 3 && text[0] == '\xed' && (text[1] & 0xe0) == 0xa0 &&
+                              (text[2] & 0xc0) == 0x80;
+    const std::size_t length = is_surrogate ? 3 : utf8_length(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
+}
+
 std::string printable(std::string_view text, std::size_t most) {
   std::string out;
   while (!text.empty()) {

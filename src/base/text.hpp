@@ -12,6 +12,8 @@ namespace statedict::detail {
 /// The length of the well-formed UTF-8 character that `text` starts with, or 0.
 std::size_t utf8_length(std::string_view text);
 bool is_utf8(std::string_view text);
+/// The same, but with lone surrogates too, which is how a pickle holds any `str` of Python's.
+bool is_python_text(std::string_view text);
 
 /// Escapes control characters and bytes that are not UTF-8, and cuts the text after `most` bytes.
 std::string printable(std::string_view text, std::size_t most = 400);

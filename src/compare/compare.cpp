@@ -1,6 +1,7 @@
-#include "statedict/compare.hpp"
+#include "compare/compare.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "compare/diagnose.hpp"
 #include "compare/pairs.hpp"
@@ -15,66 +16,119 @@ bool has_fixed_rank(const Field& field) {
   return type.kind == FieldKind::tensor && !type.dynamic && field.layouts.empty();
 }
 
-// Two fields as checkpoints, and their values in pairs.
-struct Operands {
-  Operands(const Field& actual_field, const Field& expected_field, const Selection& selection)
-      : actual(describe(actual_field)),
-        expected(describe(expected_field)),
-        pairs(pair_by_name(actual, expected, selection)) {
-    if (!has_fixed_rank(actual_field) && !has_fixed_rank(expected_field)) return;
-    for (Pair& pair : pairs) pair.fit_merged_axes();
+// Judges the values of two fields. Tensors share one transfer. Plain values go in batches, since a
+// log may hold a great many, and a pair costs far more than its two numbers.
+class Judging {
+ public:
+  using Prepare = std::function<void(Pair&)>;
+  /// `position` counts the pairs in the order of their names.
+  using Finish = std::function<void(Pair&, std::size_t position, bool is_plain)>;
+
+  Judging(const Field& actual, const Field& expected)
+      : actual_(describe(actual)),
+        expected_(describe(expected)),
+        merges_axes_(has_fixed_rank(actual) || has_fixed_rank(expected)) {}
+
+  std::vector<std::string> run(const Selection& selection, const TransferOptions& options,
+                               const Prepare& prepare, const Finish& finish) {
+    constexpr std::size_t kLargestBatch = 1024;
+    Batch plain{.is_plain = true};
+    Batch tensors;
+    const auto add = [&](std::string_view name, const Value* actual, const Value* expected) {
+      const auto is_tensor = [](const Value* one) { return one && one->is<TensorValue>(); };
+      Batch& batch = is_tensor(actual) || is_tensor(expected) ? tensors : plain;
+      Pair& pair = batch.pairs.emplace_back(std::string(name), actual, expected);
+      batch.positions.push_back(count_++);
+      if (merges_axes_) pair.fit_merged_axes();
+      prepare(pair);
+      if (plain.pairs.size() == kLargestBatch) conclude(plain, {.threads = 1}, finish);
+    };
+    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, add);
+    conclude(plain, {.threads = 1}, finish);
+    conclude(tensors, options, finish);
+    return notes;
   }
 
-  [[nodiscard]] bool all_close() const {
-    return !pairs.empty() && std::ranges::all_of(pairs, [](const Pair& pair) {
-      return pair.difference.kind == Difference::Kind::none;
-    });
-  }
+  [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] bool all_close() const { return count_ > 0 && all_close_; }
 
   // Two models that were never loaded have equal names, and nothing under them.
   [[nodiscard]] bool are_blank() const {
-    return actual.format() == "memory" && expected.format() == "memory" &&
-           std::ranges::all_of(pairs, [](const Pair& pair) {
-             return pair.expected && pair.expected->numel() == 0;
-           });
+    return actual_.format() == "memory" && expected_.format() == "memory" && all_empty_;
   }
 
-  Checkpoint actual;
-  Checkpoint expected;
-  std::vector<Pair> pairs;
+ private:
+  struct Batch {
+    std::vector<Pair> pairs = {};
+    std::vector<std::size_t> positions = {};
+    bool is_plain = false;
+  };
+
+  void conclude(Batch& batch, const TransferOptions& options, const Finish& finish) {
+    judge(batch.pairs, options);
+    for (std::size_t i = 0; i < batch.pairs.size(); ++i) {
+      Pair& pair = batch.pairs[i];
+      all_close_ = all_close_ && pair.difference.kind == Difference::Kind::none;
+      all_empty_ = all_empty_ && pair.expected && pair.expected->numel() == 0;
+      finish(pair, batch.positions[i], batch.is_plain);
+    }
+    batch.pairs.clear();
+    batch.positions.clear();
+  }
+
+  Checkpoint actual_;
+  Checkpoint expected_;
+  bool merges_axes_;
+  std::size_t count_ = 0;
+  bool all_close_ = true;
+  bool all_empty_ = true;
 };
 
 }  // namespace
 
 bool allclose(const Field& actual, const Field& expected, const Tolerance& tolerance) {
   const Bounds bounds = bounds_of(tolerance, {.rtol = 1e-5, .atol = 1e-8});
-  Operands operands(actual, expected, {});
   const bool lone = is_leaf(actual.type->kind) || is_leaf(expected.type->kind);
-  for (Pair& pair : operands.pairs) {
+  const auto prepare = [&](Pair& pair) {
     pair.bounds = bounds;
     if (lone) pair.broadcast();
+  };
+  Judging judging(actual, expected);
+  judging.run({}, {}, prepare, [](Pair&, std::size_t, bool) {});
+  return judging.all_close() && (lone || !judging.are_blank());
+}
+
+Findings find_differences(const Field& actual, const Field& expected, const CompareOptions& options,
+                          bool keeps_all) {
+  const Tolerance tolerance{options.rtol, options.atol, options.equal_nan};
+  const auto prepare = [&](Pair& pair) {
+    if (!pair.actual) return;
+    pair.bounds = bounds_of(tolerance, default_bounds(pair.actual->dtype, pair.expected->dtype));
+  };
+  std::map<std::size_t, Difference> kept;
+  const auto finish = [&](Pair& pair, std::size_t position, bool is_plain) {
+    const Difference& found = pair.difference;
+    const bool is_equal = found.kind == Difference::Kind::none && found.absolute.error == 0;
+    if (!keeps_all && is_plain && is_equal && !kept.empty()) return;
+    diagnose(pair, options.threads);
+    kept.emplace_hint(kept.end(), position, std::move(pair.difference));
+  };
+  Judging judging(actual, expected);
+  Findings findings;
+  findings.notes =
+      judging.run(selection_of(options),
+                  {options.verify_checksums, options.threads, options.progress}, prepare, finish);
+  findings.names = judging.count();
+  findings.comparison.passed = judging.all_close() && !judging.are_blank();
+  findings.comparison.values.reserve(kept.size());
+  while (!kept.empty()) {
+    findings.comparison.values.push_back(std::move(kept.extract(kept.begin()).mapped()));
   }
-  judge(operands.pairs, {});
-  return operands.all_close() && (lone || !operands.are_blank());
+  return findings;
 }
 
 Comparison compare(const Field& actual, const Field& expected, const CompareOptions& options) {
-  const Tolerance tolerance{options.rtol, options.atol, options.equal_nan};
-  Operands operands(actual, expected, selection_of(options));
-  for (Pair& pair : operands.pairs) {
-    if (!pair.actual) continue;
-    pair.bounds = bounds_of(tolerance, default_bounds(pair.actual->dtype, pair.expected->dtype));
-  }
-  judge(operands.pairs, {options.verify_checksums, options.threads, options.progress});
-
-  Comparison result;
-  result.passed = operands.all_close() && !operands.are_blank();
-  result.values.reserve(operands.pairs.size());
-  for (Pair& pair : operands.pairs) {
-    diagnose(pair, options.threads);
-    result.values.push_back(std::move(pair.difference));
-  }
-  return result;
+  return find_differences(actual, expected, options, true).comparison;
 }
 
 }  // namespace statedict::detail

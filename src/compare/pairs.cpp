@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 
-#include "base/fail.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -13,51 +12,61 @@ namespace {
 // One side's values, filtered but not yet renamed.
 struct Side {
   Side(const Checkpoint& checkpoint, const Selection& selection)
-      : root(Internal::subtree(checkpoint)) {
-    try {
-      names = name_values(*root.root, root.tree->limits, Leaves::all);
-    } catch (const Error& error) {
-      rethrow_in(root.description(), error);
-    }
+      : root(with_hidden_tensors(checkpoint, selection)), names(Internal::subtree(root).names()) {
     // An empty dict is a value like any other, but not as all there is.
-    if (root.root->is<Dict>() && is_lone()) names.leaves.clear();
-    items = kept = items_of(names.leaves);
+    if (Internal::subtree(root).root->is<Dict>() && is_lone()) return;
+    items = items_of(names.leaves);
+    apply_selection(items, names.branches, {.exclude = selection.exclude});
+    for (const Item& item : items) is_excluded.push_back(!item.selected);
     Selection filters = selection;
     filters.remap = {};
     filters.compact_indices = false;
-    apply_selection(items, filters);
-    apply_selection(kept, {.exclude = selection.exclude});
+    apply_selection(items, names.branches, filters);
   }
 
   [[nodiscard]] bool is_lone() const { return names.branches.empty(); }
 
-  const Subtree& root;
-  Names names;
+  [[nodiscard]] Items renamed(const Selection& selection) const {
+    Items copy = items;
+    apply_selection(copy, names.branches,
+                    {.remap = selection.remap, .compact_indices = selection.compact_indices});
+    return copy;
+  }
+
+  Checkpoint root;
+  const Names& names;
   Items items;
-  Items kept;  // The same, with only `exclude` applied.
+  std::vector<bool> is_excluded;
 };
 
-struct Pairing {
-  Items actual;
-  Items expected;
-  std::vector<std::optional<std::size_t>> partners = {};  // In `actual`, for each of `expected`.
+constexpr std::size_t kNoPartner = static_cast<std::size_t>(-1);
+
+struct Partners {
+  std::vector<std::size_t> positions;  // In `actual`, for each of `expected`.
   std::size_t count = 0;
 };
 
-Pairing pair_up(Items actual, Items expected) {
-  Pairing result{std::move(actual), std::move(expected)};
+Partners find_partners(const Items& actual, const Items& expected) {
+  Partners result{std::vector(expected.size(), kNoPartner)};
+  // Most files have their names in one order, which needs no table.
+  std::size_t& next = result.count;
+  for (; next < std::min(actual.size(), expected.size()) && actual[next].selected &&
+         actual[next].name == expected[next].name;
+       ++next) {
+    result.positions[next] = next;
+  }
+  const std::size_t first = next;
   // Plain values may share a name, and so may an item that is selected with one that is not.
   std::multimap<std::string_view, std::size_t> unpaired;
   for (const bool selected : {true, false}) {
-    for (std::size_t i = 0; i < result.actual.size(); ++i) {
-      if (result.actual[i].selected == selected) unpaired.emplace(result.actual[i].name, i);
+    for (std::size_t i = first; i < actual.size(); ++i) {
+      if (actual[i].selected == selected) unpaired.emplace(actual[i].name, i);
     }
   }
-  for (const Item& item : result.expected) {
-    std::optional<std::size_t>& partner = result.partners.emplace_back();
-    const auto found = unpaired.lower_bound(item.name);
-    if (found == unpaired.end() || found->first != item.name) continue;
-    partner = found->second;
+  for (std::size_t i = first; i < expected.size(); ++i) {
+    const auto found = unpaired.lower_bound(expected[i].name);
+    if (found == unpaired.end() || found->first != expected[i].name) continue;
+    result.positions[i] = found->second;
     unpaired.erase(found);
     ++result.count;
   }
@@ -65,33 +74,35 @@ Pairing pair_up(Items actual, Items expected) {
 }
 
 // Renames the side, or the sides, that pairs the most names.
-Pairing best_pairing(const Items& actual, const Items& expected, const Selection& selection) {
-  if (!selection.renames()) return pair_up(actual, expected);
-  const auto renamed = [&](Items items) {
-    apply_selection(items,
-                    {.remap = selection.remap, .compact_indices = selection.compact_indices});
-    return items;
-  };
-  Pairing best = pair_up(renamed(actual), expected);
-  if (best.count == std::min(actual.size(), expected.size())) return best;
-  const Items other = renamed(expected);
-  for (const Items& candidate : {actual, Items(best.actual)}) {
-    Pairing pairing = pair_up(candidate, other);
-    if (pairing.count > best.count) best = std::move(pairing);
+Partners rename_best(Side& actual, Side& expected, const Selection& selection) {
+  if (!selection.renames()) return find_partners(actual.items, expected.items);
+  Items new_actual = actual.renamed(selection);
+  Partners best = find_partners(new_actual, expected.items);
+  bool renames_actual = true;
+  if (best.count < std::min(actual.items.size(), expected.items.size())) {
+    Items new_expected = expected.renamed(selection);
+    bool renames_expected = false;
+    for (const bool both : {false, true}) {
+      Partners other = find_partners(both ? new_actual : actual.items, new_expected);
+      if (other.count <= best.count) continue;
+      best = std::move(other);
+      renames_actual = both;
+      renames_expected = true;
+    }
+    if (renames_expected) expected.items = std::move(new_expected);
   }
+  if (renames_actual) actual.items = std::move(new_actual);
   return best;
 }
 
 }  // namespace
 
-std::vector<Pair> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
-                               const Selection& selection) {
+std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
+                                      const Selection& selection, const VisitPair& visit) {
   const std::string key = selection.top_level_key.value_or("");
   const bool in_actual = actual.contains(key);
-  const Checkpoint actual_root = in_actual ? actual[key] : actual;
-  const Checkpoint expected_root = expected.contains(key) || !in_actual ? expected[key] : expected;
-  Side a(actual_root, selection);
-  Side e(expected_root, selection);
+  Side a(in_actual ? actual[key] : actual, selection);
+  Side e(expected.contains(key) || !in_actual ? expected[key] : expected, selection);
 
   // A bare value has no name of its own, and takes that of the other side's only one.
   for (const auto& [bare, other] : {std::pair(&a, &e), std::pair(&e, &a)}) {
@@ -100,28 +111,30 @@ std::vector<Pair> pair_by_name(const Checkpoint& actual, const Checkpoint& expec
     bare->items[0].name = std::ranges::find_if(other->items, &Item::selected)->name;
   }
 
-  const Pairing pairing = best_pairing(a.items, e.items, selection);
-  std::vector<Pair> pairs;
+  const Partners partners = rename_best(a, e, selection);
   std::vector<bool> paired(a.items.size());
   for (std::size_t i = 0; i < e.items.size(); ++i) {
-    const Item& item = pairing.expected[i];
-    const std::optional<std::size_t> partner = pairing.partners[i];
-    if (!partner) {
-      if (item.selected) pairs.emplace_back(std::string(item.name), nullptr, item.leaf->value);
+    const Item& item = e.items[i];
+    const std::size_t partner = partners.positions[i];
+    if (partner == kNoPartner) {
+      if (item.selected) visit(item.name, nullptr, item.leaf->value);
       continue;
     }
-    paired[*partner] = true;
-    const Item& other = pairing.actual[*partner];
-    if ((item.selected || other.selected) && e.kept[i].selected && a.kept[*partner].selected) {
-      pairs.emplace_back(std::string(item.name), other.leaf->value, item.leaf->value);
+    paired[partner] = true;
+    const Item& other = a.items[partner];
+    if ((item.selected || other.selected) && !e.is_excluded[i] && !a.is_excluded[partner]) {
+      visit(item.name, other.leaf->value, item.leaf->value);
     }
   }
   for (std::size_t i = 0; i < a.items.size(); ++i) {
-    const Item& item = pairing.actual[i];
-    if (item.selected && !paired[i])
-      pairs.emplace_back(std::string(item.name), item.leaf->value, nullptr);
+    const Item& item = a.items[i];
+    if (item.selected && !paired[i]) visit(item.name, item.leaf->value, nullptr);
   }
-  return pairs;
+
+  std::vector<std::string> idle = idle_patterns(a.names.leaves, selection);
+  const std::vector<std::string> also = idle_patterns(e.names.leaves, selection);
+  std::erase_if(idle, [&](const std::string& note) { return std::ranges::count(also, note) == 0; });
+  return idle;
 }
 
 }  // namespace statedict::detail

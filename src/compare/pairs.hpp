@@ -1,16 +1,21 @@
 // Pairs the values of two checkpoints by name.
 #pragma once
 
-#include <vector>
+#include <functional>
+#include <string_view>
 
-#include "compare/judge.hpp"
 #include "rules/select.hpp"
 
 namespace statedict::detail {
 
-/// The selected values, in the order of `expected`, and then those that only `actual` has. The
-/// selection applies as `CompareOptions` says. Both checkpoints must outlive the result.
-std::vector<Pair> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
-                               const Selection& selection);
+/// Either value is null if only the other side has the name.
+using VisitPair =
+    std::function<void(std::string_view name, const Value* actual, const Value* expected)>;
+
+/// Visits the selected values, in the order of `expected`, and then those that only `actual` has.
+/// The selection applies as `CompareOptions` says. Returns the notes of the patterns that match
+/// nothing on either side.
+std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
+                                      const Selection& selection, const VisitPair& visit);
 
 }  // namespace statedict::detail

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "compare/compare.hpp"
 #include "statedict/trace.hpp"
 
 namespace statedict {
@@ -30,12 +31,12 @@ std::string values_text(const Difference& difference) {
          extreme_text("absolute", extreme) + extreme_text("relative", difference.relative);
 }
 
-std::string summary_of_pass(const std::vector<Difference>& values) {
+std::string summary_of_pass(const std::vector<Difference>& values, std::size_t names) {
   const Difference& worst = *std::ranges::max_element(
       values, {}, [](const Difference& value) { return value.absolute.error; });
-  const bool one_tensor = values.size() == 1 && worst.elements > 0;
+  const bool one_tensor = names == 1 && worst.elements > 0;
   const std::string count =
-      one_tensor ? count_text(worst.elements, "element") : count_text(values.size(), "name");
+      one_tensor ? count_text(worst.elements, "element") : count_text(names, "name");
   if (worst.absolute.error == 0) return count + " compared, all equal";
   return fmt::format("{} compared, all close; the largest error is {:.3g}{}", count,
                      worst.absolute.error, one_tensor ? "" : ", in " + printable(worst.name));
@@ -113,8 +114,10 @@ std::string difference_text(const Difference& difference) {
 
 }  // namespace
 
-std::string Comparison::text(std::size_t most) const {
-  if (passed && !values.empty()) return summary_of_pass(values);
+std::string detail::comparison_text(const Comparison& comparison, std::size_t names,
+                                    std::size_t most) {
+  const std::vector<Difference>& values = comparison.values;
+  if (comparison.passed && !values.empty()) return summary_of_pass(values, names);
   std::string lines;
   std::size_t count = 0;
   // Differences in values come first, or a list of unpaired names would crowd them out.
@@ -128,9 +131,12 @@ std::string Comparison::text(std::size_t most) const {
   }
   if (count == 0) return "nothing was compared";
   if (count > most) lines += fmt::format("\n  and {} more", count - most);
-  return fmt::format("{} in {}", count_text(count, "difference"),
-                     count_text(values.size(), "name")) +
+  return fmt::format("{} in {}", count_text(count, "difference"), count_text(names, "name")) +
          lines;
+}
+
+std::string Comparison::text(std::size_t most) const {
+  return comparison_text(*this, values.size(), most);
 }
 
 std::string TraceReport::text() const {

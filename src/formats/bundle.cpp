@@ -149,7 +149,7 @@ class Bundle {
       return pass_over(member, head);
     }
     refuse_distributed_part(member.name);
-    if (member.record != nullptr && is_npy(head)) return read_array(member, *source);
+    if (member.record != nullptr && is_npy(head)) return read_array(member, source);
     const Value* const root = has_extension(member.name, &Extension::is_exclusive)
                                   ? read_source(source, context_)
                                   : read_if_checkpoint(member, source, head);
@@ -158,7 +158,7 @@ class Bundle {
   }
 
   // An array's storage checks the record as it is read.
-  const Value* read_array(const Member& member, const Source& source) {
+  const Value* read_array(const Member& member, const SourcePtr& source) {
     const Value* const root = read_npy_array(
         source, zip_->storage(*member.record, tree_.arena(), context_.verify_checksums), tree_);
     tree_.format = "npy";

@@ -5,14 +5,13 @@
 
 #include "base/fail.hpp"
 #include "formats/foreign.hpp"
+#include "formats/notes.hpp"
 #include "formats/safetensors/read.hpp"
 #include "formats/table.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
 namespace {
-
-constexpr std::uint64_t kHeadBytes = 1024;
 
 class MeteredSource final : public NestedSource {
  public:
@@ -35,6 +34,8 @@ const Value* detect(const SourcePtr& source, OpenContext& context, bool required
   std::optional<ZipArchive> zip;
   // A safetensors file starts with a length, which may spell any magic number.
   if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
+  if (zip && zip->end() < source->size())
+    note_rest(*source, zip->end(), "zip archive", context.tree);
   const Candidate file{source, head, zip ? &*zip : nullptr};
   for (const FormatRow& format : format_table()) {
     if (format.detect == nullptr || !format.detect(head)) continue;
@@ -49,7 +50,9 @@ const Value* detect(const SourcePtr& source, OpenContext& context, bool required
 
 SourcePtr OpenContext::open_file(const Folder& folder, std::string_view name) {
   SourcePtr source = folder.open(name);
-  if (nesting == 0) stored_bytes += source->size();
+  if (nesting > 0) return source;
+  stored_bytes += source->size();
+  tree.files.push_back(folder.path_of(name));
   return source;
 }
 
@@ -69,6 +72,12 @@ void OpenContext::count_inflated(std::uint64_t bytes) {
   if (inflated_bytes <= limit) return;
   fail_limit(fmt::format("what must be decompressed to open it, {} bytes or more,", inflated_bytes),
              "inflated_bytes", limit);
+}
+
+void OpenContext::count_spooled(std::uint64_t bytes) {
+  const std::uint64_t limit = tree.expansion_limit(stored_bytes);
+  spooled_bytes += bytes;
+  if (spooled_bytes > limit) fail_limit("its size once decompressed", "expanded_bytes", limit);
 }
 
 SourcePtr OpenContext::metered(const SourcePtr& source) {

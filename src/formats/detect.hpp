@@ -12,6 +12,9 @@
 
 namespace statedict::detail {
 
+/// How many of a file's first bytes tell its format.
+inline constexpr std::uint64_t kHeadBytes = 1024;
+
 /// What all the files of one `open` share.
 struct OpenContext {
   Tree& tree;
@@ -24,7 +27,9 @@ struct OpenContext {
   /// Counts bytes that are parsed although the file does not store them one for one. Throws past
   /// `Limits::inflated_bytes`.
   void count_inflated(std::uint64_t bytes);
-  /// The same bytes, whose reads are counted like that for as long as this context lasts.
+  /// Counts the bytes of files that are decompressed whole. Throws past `Limits::expanded_bytes`.
+  void count_spooled(std::uint64_t bytes);
+  /// The same bytes, whose reads count as inflated for as long as this context lasts.
   SourcePtr metered(const SourcePtr& source);
 
   /// Counts one more archive or compressor around the file, while it lives. Throws past a few.
@@ -41,13 +46,14 @@ struct OpenContext {
 
   int nesting = 0;  ///< Of the archives around the file that is being read.
   std::uint64_t inflated_bytes = 0;
+  std::uint64_t spooled_bytes = 0;
   std::shared_ptr<OpenContext*> self = {};  ///< For metered sources to tell when it is over.
 };
 
 /// Bytes of a format that is not known yet.
 struct Candidate {
   const SourcePtr& source;
-  std::string_view head;  ///< The first KiB.
+  std::string_view head;  ///< Up to `kHeadBytes`.
   const ZipArchive* zip;  ///< Null unless it is a zip archive.
 };
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "formats/json.hpp"
 #include "formats/table.hpp"
+#include "io/gzip.hpp"
 #include "io/tar.hpp"
 
 namespace statedict::detail {
@@ -28,6 +29,8 @@ constexpr auto kOtherFormats = std::to_array<Signature>({
     {0, "tjgg", "a GGML file"},
     {0, "\x89HDF\r\n\x1a\n", "an HDF5 file"},
     {512, "\x89HDF\r\n\x1a\n", "an HDF5 file"},
+    {0, "\4\0\0\0\1\0\0\0\3\0\0\0V 1"sv, "a Torch7 file"},  // An object of Lua's Torch.
+    {0, "4\n1\n3\nV 1\n", "a Torch7 file"},                 // The same as text.
     {4, "TFL3", "a TensorFlow Lite model"},
     {4, "ORTM", "an ONNX Runtime model"},
     {4, "PTMF", "a PyTorch Mobile flatbuffer"},
@@ -35,7 +38,7 @@ constexpr auto kOtherFormats = std::to_array<Signature>({
 });
 
 constexpr auto kCompressors = std::to_array<Signature>({
-    {0, "\x1f\x8b\x08", "gzip"},
+    {0, "\x5d\0\0"sv, "LZMA"},
     {0, "BZh", "bzip2"},
     {0, "\xfd\x37zXZ", "xz"},
     {0, "\x28\xb5\x2f\xfd", "zstd"},
@@ -70,6 +73,17 @@ bool is_text(std::string_view head) {
   return true;
 }
 
+// Torch7 starts a table with its type, its number and its size, and then the type of a key.
+bool is_lua_table(std::string_view head) {
+  return head.starts_with("\3\0\0\0\1\0\0\0"sv) && head.size() > 16 &&
+         (head.substr(12, 4) == "\1\0\0\0"sv || head.substr(12, 4) == "\2\0\0\0"sv);
+}
+
+std::string_view other_format(std::string_view head) {
+  if (is_onnx(head)) return "an ONNX model";
+  return is_lua_table(head) ? "a Torch7 file" : identify(head, kOtherFormats);
+}
+
 std::string describe_zip(const ZipArchive& zip) {
   std::vector<std::string> names;
   for (const ZipRecord& record : zip.records()) names.emplace_back(record.name);
@@ -99,12 +113,15 @@ std::string describe(const Candidate& file) {
   const std::string_view head = file.head;
   if (file.zip != nullptr) return describe_zip(*file.zip);
   if (is_tar(head)) return "it is a tar archive with no checkpoint inside";
-  if (const auto format = is_onnx(head) ? "an ONNX model" : identify(head, kOtherFormats);
-      !format.empty()) {
+  if (const auto format = other_format(head); !format.empty()) {
     return fmt::format(
         "it is {}, which statedict does not read; get the weights as a PyTorch or "
         "safetensors file",
         format);
+  }
+  if (is_gzip(head)) {
+    return "it is compressed with gzip, and what it holds is no checkpoint that statedict reads; "
+           "unpack it to see what it is";
   }
   if (const auto compressor = identify(head, kCompressors); !compressor.empty()) {
     return fmt::format("it is compressed with {}; unpack it first", compressor);
@@ -120,12 +137,24 @@ std::string describe(const Candidate& file) {
 }  // namespace
 
 bool may_hold_tensors(std::string_view name, std::string_view head) {
+  return !is_text(head) || promise_of(name, head) != Promise::nothing;
+}
+
+Promise promise_of(std::string_view name, std::string_view head) {
   constexpr auto kOtherExtensions = std::to_array<std::string_view>(
       {".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".pb", ".t7", ".pt2",
        ".pte", ".ot", ".pkl", ".joblib"});
-  return !is_text(head) || has_extension(name, &Extension::names_model) ||
-         has_extension(name, &Extension::is_exclusive) ||
-         std::ranges::any_of(kOtherExtensions, [&](auto end) { return name.ends_with(end); });
+  if (!identify(head, kOtherFormats).empty()) return Promise::other_format;
+  if (has_extension(name, &Extension::is_exclusive)) return Promise::checkpoint;
+  if (has_extension(name, &Extension::names_model)) {
+    // Text or zeros are what a failed download leaves.
+    const bool is_zeros = head.find_first_not_of('\0') == std::string_view::npos;
+    return is_zeros || is_text(head) ? Promise::checkpoint : Promise::perhaps;
+  }
+  if (!is_text(head) && has_known_start(head)) return Promise::perhaps;
+  const auto ends_name = [&](std::string_view end) { return name.ends_with(end); };
+  return std::ranges::any_of(kOtherExtensions, ends_name) ? Promise::other_format
+                                                          : Promise::nothing;
 }
 
 void fail_foreign(const Candidate& file) {

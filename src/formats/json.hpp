@@ -1,11 +1,14 @@
 // Prepares JSON text as editors and shells save it for a parser that takes only plain UTF-8.
 #pragma once
 
+#include <simdjson.h>
+
 #include <string>
 #include <string_view>
 
 #include "base/source.hpp"
 #include "statedict/limits.hpp"
+#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 
@@ -18,5 +21,8 @@ std::string plain_json(std::string_view bytes);
 
 /// All of a JSON file, as `plain_json`. Throws past `Limits::header_bytes`.
 std::string read_json_text(const Source& file, const Limits& limits);
+
+/// Appends an array of integers that are not negative. False for any other JSON.
+bool parse_shape(simdjson::dom::element json, Dims& shape);
 
 }  // namespace statedict::detail

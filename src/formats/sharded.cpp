@@ -133,6 +133,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
   }
 
   Dict whole{.items = std::vector<Dict::Item>(placements.size())};
+  std::vector<std::string> repeated;
   for (const std::string_view shard : list_shards(placements, folder)) {
     const Dict& part = read_shard(folder, shard, ids, context);
     for (const Dict::Item& item : part.items) {
@@ -144,12 +145,20 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
         Dict::Item& slot = whole.items[*position];
         // Keys such as 1 and "1" both stay, for naming to refuse.
         (slot.first == nullptr ? slot : whole.items.emplace_back()) = item;
+      } else {
+        repeated.push_back(fmt::format("{} in {}", placements[*position].name, shard));
       }
     }
     if (whole.metadata == nullptr) whole.metadata = part.metadata;
     whole.ordered = whole.ordered || part.ordered;
   }
   context.in_shard = false;
+  if (!repeated.empty()) {
+    tree.add_note(
+        "the index puts these in other shards, so they are passed over; open the shard to reach "
+        "one: " +
+        list_text(repeated));
+  }
   tree.drop_repeated_metadata();
 
   for (std::size_t i = 0; i < placements.size(); ++i) {

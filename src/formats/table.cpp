@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/bundle.hpp"
+#include "formats/compressed.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
@@ -62,12 +63,19 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
      .lay_out = lay_out_npy,
      .extensions = kNpyExtensions},
     {.name = "tar", .detect = is_tar, .read = read_bundle},
+    {.name = "gzip", .detect = is_compressed, .read = read_compressed},
     {.name = "pickle", .detect = is_pickle, .read = read_pickle},
 });
 
 }  // namespace
 
 std::span<const FormatRow> format_table() { return kFormatTable; }
+
+bool has_known_start(std::string_view head) {
+  return std::ranges::any_of(kFormatTable, [&](const FormatRow& row) {
+    return row.detect != nullptr && row.detect(head);
+  });
+}
 
 const FormatRow& row_of(Format format) {
   for (const FormatRow& row : kFormatTable) {

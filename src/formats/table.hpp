@@ -39,6 +39,9 @@ struct FormatRow {
 /// In the order in which a file is tried.
 std::span<const FormatRow> format_table();
 
+/// Whether a file that starts like that may have one of the formats.
+bool has_known_start(std::string_view head);
+
 /// Throws `ErrorKind::invalid_argument` for a number that is no format.
 const FormatRow& row_of(Format format);
 

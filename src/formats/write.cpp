@@ -19,6 +19,7 @@ FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& 
 Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options) {
   const std::size_t count = layout.slots.size();
   std::vector<CrcCollector> crcs(count);
+  options.copy_chunks = layout.checksums;  // Another thread may change a tensor meanwhile.
   Transfer transfer(std::move(options));
   transfer.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -35,8 +36,7 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
   Written written;
   for (std::size_t i = 0; i < count; ++i) {
     written.crcs.push_back(crcs[i].value());
-    const std::uint64_t overflowed = transfer.losses(i).overflowed;
-    if (overflowed > 0) written.overflowed[layout.slots[i].name] = overflowed;
+    written.out_of_range.add(layout.slots[i].name, transfer.losses(i));
   }
   layout.write_frame(sink, written.crcs);
   return written;

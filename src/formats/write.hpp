@@ -13,6 +13,7 @@
 #include "io/sink.hpp"
 #include "statedict/checkpoint.hpp"
 #include "statedict/format.hpp"
+#include "transfer/out_of_range.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {
@@ -47,7 +48,7 @@ FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& 
 
 struct Written {
   std::vector<std::uint32_t> crcs;  ///< Of each slot.
-  std::map<std::string, std::uint64_t> overflowed;
+  OutOfRange out_of_range;
 };
 
 /// Writes all `layout.size` bytes.

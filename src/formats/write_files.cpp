@@ -66,7 +66,7 @@ WrittenFiles write_files(Destination& destination, const std::string& file,
     const FileLayout& layout = shard.layout;
     destination.stage(layout.size, [&](Sink& sink) {
       Written written = write_layout(layout, sink, each);
-      report.overflowed.merge(written.overflowed);
+      written.out_of_range.add_to(report.out_of_range);
       if (shards.size() > 1) ids += (ids.empty() ? "" : ",") + layout.shard_id(written.crcs);
     });
     report.notes.insert(report.notes.end(), layout.notes.begin(), layout.notes.end());

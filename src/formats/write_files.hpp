@@ -7,6 +7,7 @@
 
 #include "formats/write_shards.hpp"
 #include "io/destination.hpp"
+#include "transfer/out_of_range.hpp"
 
 namespace statedict::detail {
 
@@ -20,7 +21,7 @@ std::vector<std::string> shard_names(const std::string& file, std::size_t count,
 /// The members mean what they do in `SaveReport`.
 struct WrittenFiles {
   std::vector<std::string> files;
-  std::map<std::string, std::uint64_t> overflowed;
+  OutOfRange out_of_range;
   std::vector<std::string> notes;
 };
 

@@ -124,7 +124,7 @@ LoadReport receive(CollectiveErrors& errors, const Field& model, int root) {
                receiver.deliver(start, piece);
              });
     LoadReport report = load.execute();
-    report.overflowed.insert(receiver.overflowed().begin(), receiver.overflowed().end());
+    receiver.out_of_range().add_to(report);
     return report;
   } catch (const Error& error) {
     if (!written) throw;

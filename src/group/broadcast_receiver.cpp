@@ -42,7 +42,7 @@ namespace {
 // Whether the load could still refuse the values once they are here. Nothing may then be written
 // before it has seen them all. Plain numbers are here already, and are checked at once.
 bool may_be_refused(const Match& match) {
-  if (!match.states.empty()) return true;
+  if (!match.states.empty() || !match.overlaps.empty()) return true;
   for (const Assignment& assignment : match.assignments) {
     if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
     const LazyTensor& tensor = *assignment.tensor;
@@ -148,9 +148,7 @@ void BroadcastReceiver::deliver(std::uint64_t start, std::span<const std::byte> 
   }
   transfer.run();
   for (Transfer::Job job = 0; job < names.size(); ++job) {
-    if (const std::uint64_t count = transfer.losses(job).overflowed) {
-      overflowed_[*names[job]] += count;
-    }
+    out_of_range_.add(*names[job], transfer.losses(job));
   }
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "load/load.hpp"
+#include "transfer/out_of_range.hpp"
 
 namespace statedict::detail {
 
@@ -38,15 +39,13 @@ class BroadcastReceiver {
 
   [[nodiscard]] bool writes_fields() const { return writes_fields_; }
   /// As in `LoadReport`, for the fields that it wrote.
-  [[nodiscard]] const std::map<std::string, std::uint64_t>& overflowed() const {
-    return overflowed_;
-  }
+  [[nodiscard]] const OutOfRange& out_of_range() const { return out_of_range_; }
 
  private:
   class Arrival;
 
   std::map<std::uint64_t, std::shared_ptr<Arrival>> arrivals_;  // By offset.
-  std::map<std::string, std::uint64_t> overflowed_;
+  OutOfRange out_of_range_;
   bool writes_fields_ = false;
 };
 

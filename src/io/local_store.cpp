@@ -97,4 +97,15 @@ fs::path commit_lock_of(const fs::path& path) {
   return path.parent_path() / (hidden_stem(path.filename().native()) + ".lock");
 }
 
+void expect_local(std::string_view path) {
+  constexpr std::string_view kSchemeLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._";
+  const std::size_t length = path.find_first_not_of(kSchemeLetters);
+  if (length == 0 || length == std::string_view::npos || !path.substr(length).starts_with("://")) {
+    return;
+  }
+  fail(ErrorKind::unsupported, "it is a URL, and {}:// is no local folder; use a local path",
+       path.substr(0, length));
+}
+
 }  // namespace statedict::detail

@@ -51,4 +51,8 @@ std::string hidden_stem(std::string_view file);
 /// The lock that a save to `path` holds while it commits.
 std::filesystem::path commit_lock_of(const std::filesystem::path& path);
 
+/// Throws `ErrorKind::unsupported` for a URL, which the file system would take for a folder called
+/// "scheme:".
+void expect_local(std::string_view path);
+
 }  // namespace statedict::detail

@@ -48,9 +48,10 @@ class Folder {
   /// "`folder`/`name`", or the one that isn't empty.
   static std::string joined(std::string_view folder, std::string_view name);
 
- private:
+  /// From the store's root.
   [[nodiscard]] std::string path_of(std::string_view name) const { return joined(path_, name); }
 
+ private:
   Store* store_;
   std::string path_;
 };

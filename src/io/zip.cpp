@@ -55,7 +55,30 @@ struct Directory {
   std::uint64_t offset;
   std::uint64_t size;
   std::uint64_t count;
+  std::uint64_t archive_end = 0;
 };
+
+// Offsets count from an archive's own start, so those of a second one would lead into the first.
+// `before` ends at `position`, where the last record `end` lies.
+void refuse_second_archive(const Source& source, std::string_view before, std::string_view end,
+                           std::uint64_t position) {
+  std::uint64_t offset = u32(end, 16);
+  std::uint64_t size = u32(end, 12);
+  constexpr std::size_t kBothSize = kEnd64Size + kEnd64LocatorSize;
+  if (before.size() >= kBothSize && before.substr(before.size() - kBothSize).starts_with(kEnd64)) {
+    offset = u64(before, before.size() - kBothSize + 48);
+    size = u64(before, before.size() - kBothSize + 40);
+    position -= kBothSize;
+  }
+  if (!fits_within(offset, size, position) || position - size - offset < kEndSize) return;
+  const std::uint64_t start = position - size - offset;
+  const std::string seam = read_string(source, start - kEndSize, kEndSize + kLocalHeader.size());
+  if (!seam.starts_with(kEnd) || !seam.ends_with(kLocalHeader)) return;
+  fail(ErrorKind::corrupt,
+       "it holds two zip archives or more, one after another, as saving twice to one open file "
+       "makes; the last starts at byte {}, so cut the file there",
+       start);
+}
 
 // `end` is the last record's fixed part, and `before` what comes before it.
 std::optional<Directory> directory_at(const Source& source, std::string_view before,
@@ -86,7 +109,13 @@ Directory find_directory(const Source& source) {
   for (std::size_t at = tail.rfind(kEnd); at != std::string_view::npos;
        at = tail.substr(0, at).rfind(kEnd)) {
     if (tail.size() - at < kEndSize) continue;
-    if (const auto found = directory_at(source, tail.substr(0, at), tail.substr(at))) return *found;
+    const std::uint64_t position = source.size() - length + at;
+    refuse_second_archive(source, tail.substr(0, at), tail.substr(at), position);
+    if (std::optional<Directory> found =
+            directory_at(source, tail.substr(0, at), tail.substr(at))) {
+      found->archive_end = position + kEndSize + u16(tail, at + 20);
+      return *found;
+    }
   }
   fail(ErrorKind::corrupt,
        "the file is truncated or damaged: it starts as a zip archive, but its {} bytes do not end "
@@ -220,6 +249,7 @@ bool is_zip(std::string_view head) {
 
 ZipArchive::ZipArchive(SourcePtr source) : source_(std::move(source)) {
   const Directory directory = find_directory(*source_);
+  end_ = directory.archive_end;
   directory_ = loaded_source(*source_, directory.offset, directory.size);
   records_.reserve(std::min(directory.count, directory.size / kDirectoryEntrySize));
   std::string_view rest = as_text({directory_->address(), directory_->size()});

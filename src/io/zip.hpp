@@ -37,6 +37,9 @@ class ZipArchive {
   ZipArchive& operator=(const ZipArchive&) = delete;
   ~ZipArchive() = default;
 
+  /// Where it ends in its source, with its comment.
+  [[nodiscard]] std::uint64_t end() const { return end_; }
+
   /// In the directory's order, folders included.
   [[nodiscard]] std::span<const ZipRecord> records() const { return records_; }
   /// One of `records()`, or null.
@@ -59,6 +62,7 @@ class ZipArchive {
 
  private:
   SourcePtr source_;
+  std::uint64_t end_ = 0;
   SourcePtr directory_;  // In memory.
   LongList<ZipRecord> records_;
   NameIndex index_{0};

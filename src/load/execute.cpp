@@ -94,8 +94,9 @@ class Execution {
           Step{&assignment, changed && changed->values ? &changed->values : &assignment.tensor});
       if (assignment.target == Target::text || (changed && changed->is_written)) continue;
       prepare(step);
-      twins_.add(assignment, step.dtype, first_);
+      sharing_.add(assignment, step.dtype, first_);
     }
+    for (const FieldOverlap& overlap : match_.overlaps) sharing_.add(overlap, first_);
   }
 
   // Queues the step's part of the first pass.
@@ -176,7 +177,7 @@ class Execution {
 
   // Finds the problems that only the bytes could show.
   void judge() {
-    std::vector<Problem> problems = twins_.problems();
+    std::vector<Problem> problems = sharing_.problems();
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
       const std::uint64_t count = step.first ? first_.losses(*step.first).inexact : 0;
@@ -233,6 +234,7 @@ class Execution {
                           : step.first ? first_.losses(*step.first)
                                        : Losses{};
     if (losses.overflowed > 0) report_.overflowed[assignment.name] = losses.overflowed;
+    if (losses.underflowed > 0) report_.underflowed[assignment.name] = losses.underflowed;
     report_.applied.push_back(std::move(assignment.name));
   }
 
@@ -273,7 +275,7 @@ class Execution {
   Slabs slabs_;
   LongList<Step> steps_;
   std::vector<Step*> in_place_;
-  TwinChecks twins_;
+  SharingChecks sharing_;
   std::uint64_t first_bytes_ = 0;
   std::uint64_t in_place_bytes_ = 0;
   bool cancelled_ = false;

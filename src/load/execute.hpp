@@ -15,7 +15,7 @@ struct Override {
 /// The first pass builds empty fields aside and checks whatever needs the bytes. The second writes
 /// sized fields, and then what was built is moved in. `root` serves the fields that load a subtree
 /// by themselves. `overrides` is empty, or has one for each assignment. Adds to the report's
-/// `applied`, `errors` and `overflowed`.
+/// `applied`, `errors`, `overflowed` and `underflowed`.
 void execute(Match& match, std::span<const Override> overrides, const Checkpoint& root,
              const LoadOptions& options, LoadReport& report);
 

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "load/overlaps.hpp"
 #include "load/states.hpp"
 #include "load/wrappers.hpp"
 #include "rules/pattern.hpp"
@@ -26,10 +27,10 @@ void skip_excluded(Match& match, const LoadOptions& options) {
   });
 }
 
-LoadPlan plan_from(const Field& model, Items items, const LoadOptions& options,
+LoadPlan plan_from(const Field& model, const Names& names, Items items, const LoadOptions& options,
                    RuleResults& results, std::size_t prefix_length = 0) {
   LoadPlan result{.items = std::move(items)};
-  apply_selection(result.items, selection_of(options));
+  apply_selection(result.items, names.branches, selection_of(options));
   const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
     return match(model, so_far, &type).owners;
   };
@@ -101,7 +102,7 @@ class RootSearch {
     LoadPlan candidate;
     try {
       if (unwrapped) expect_distinct_names(items);
-      candidate = plan_from(model_, items, options_, results_, branch.prefix_length());
+      candidate = plan_from(model_, names_, items, options_, results_, branch.prefix_length());
     } catch (const Error& error) {
       // A rule that does not suit this root only rules the root out.
       if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;
@@ -151,15 +152,17 @@ class RootSearch {
 
 LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options) {
   RuleResults results;
-  LoadPlan direct = plan_from(model, items_of(names.leaves), options, results);
+  LoadPlan direct = plan_from(model, names, items_of(names.leaves), options, results);
   const Match& result = direct.match;
   const bool fails = (!result.missing.empty() && !options.allow_partial) ||
                      (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
   const bool steered = options.top_level_key || !options.remap.empty() ||
                        selection_of(options).filters() || is_leaf(held_kind(*model.type));
-  if (!fails || steered) return direct;
-  std::optional<LoadPlan> found = RootSearch(model, names, options, results).run();
-  return found ? *std::move(found) : std::move(direct);
+  std::optional<LoadPlan> found;
+  if (fails && !steered) found = RootSearch(model, names, options, results).run();
+  LoadPlan plan = found ? *std::move(found) : std::move(direct);
+  find_overlaps(plan.match);
+  return plan;
 }
 
 }  // namespace statedict::detail

@@ -32,6 +32,14 @@ struct Problem {
   std::string text;
 };
 
+/// Bytes that two fields without gaps have in common. The second starts with them.
+struct FieldOverlap {
+  const Assignment* first;
+  const Assignment* second;
+  std::uint64_t offset;  ///< In the first.
+  std::uint64_t bytes;
+};
+
 struct Match {
   LongList<Assignment> assignments;
   std::vector<StateField> states;
@@ -44,6 +52,8 @@ struct Match {
   std::vector<Problem> mismatches;      ///< Wrong shapes and types.
   std::vector<Problem> gaps;            ///< What keeps a container from growing.
   std::vector<bool> used;               ///< By position in the items.
+  std::vector<FieldOverlap> overlaps;
+  std::vector<std::string> unchecked_overlaps;  ///< "a and b", for strided fields that may overlap.
   Owners owners;
   std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
 

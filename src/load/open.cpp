@@ -10,6 +10,7 @@
 #include "formats/detect.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
+#include "formats/notes.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
@@ -41,7 +42,13 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   tree->limit_expansion(context.stored_bytes);
   Checkpoint checkpoint = Internal::checkpoint(tree, root);
   // Names that collide or pass a limit fail here.
-  static_cast<void>(Internal::subtree(checkpoint).names());
+  const Names& names = Internal::subtree(checkpoint).names();
+  try {
+    // Only a pickle has places for tensors that get no name.
+    if (tree->has_pickles) note_unlisted_tensors(names, *tree);
+  } catch (const Error& error) {
+    rethrow_in(tree->name, error);
+  }
   return checkpoint;
 }
 
@@ -54,6 +61,7 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
     LocalStore store(path.parent_path());
     try {
       Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
+        expect_local(path.native());
         return read_named(Folder(store), path.filename(), context);
       });
       if (store.opened_one_version()) return checkpoint;

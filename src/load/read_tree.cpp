@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "rules/rules.hpp"
 #include "tensor/tie_table.hpp"
+#include "tensor/views.hpp"
 #include "transfer/read.hpp"
 #include "tree/names.hpp"
 #include "tree/references.hpp"
@@ -79,6 +80,22 @@ struct Reach {
   }
 };
 
+// Whether a tensor of one piece is stored in another order than it had in PyTorch.
+bool lies_otherwise(const LazyTensor& tensor) {
+  return tensor.pytorch_strides &&
+         !are_same_layout(tensor.shape, *tensor.pytorch_strides, tensor.pieces[0].strides);
+}
+
+// A piece has lost the strides of its axes of extent 1.
+Dims strides_as_stored(const LazyTensor& tensor) {
+  if (tensor.pytorch_strides) return *tensor.pytorch_strides;
+  Dims strides = row_major_strides(tensor.shape);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (tensor.shape[axis] != 1) strides[axis] = tensor.pieces[0].strides[axis];
+  }
+  return strides;
+}
+
 class BlockReader {
  public:
   explicit BlockReader(TreeTensors& tensors) : tensors_(tensors) {}
@@ -87,7 +104,7 @@ class BlockReader {
     std::vector<Reach> reaches;
     for (TensorPlace* const view : views) {
       const LazyTensor& tensor = *view->tensor;
-      if (tensor.failure || tensor.pieces.size() != 1) {
+      if (tensor.failure || tensor.pieces.size() != 1 || lies_otherwise(tensor)) {
         gather(*view);
         continue;
       }
@@ -130,7 +147,7 @@ class BlockReader {
     }
     transfer.run();
     for (Transfer::Job job = 0; job < blocks_.size(); ++job) {
-      if (transfer.losses(job).overflowed > 0) tensors_.overflowed.emplace_back(blocks_[job].name);
+      tensors_.out_of_range.add(blocks_[job].name, transfer.losses(job));
     }
   }
 
@@ -140,13 +157,20 @@ class BlockReader {
     TensorPtr source;
   };
 
-  // Gives the tensor a row-major block, which only the tensors that are tied to it share.
+  // Gives the tensor a dense block, which only the tensors that are tied to it share.
   void gather(TensorPlace& view) {
     const LazyTensor& tensor = *view.tensor;
-    if (!tensor.failure) view.strides = row_major_strides(tensor.shape);
-    const auto [known, is_new] = gathered_.try_emplace(&tensor, blocks_.size());
-    view.block = known->second;
-    if (is_new) blocks_.push_back({view.name, view.tensor});
+    if (!tensor.failure) view.strides = tensor.strides_of_copy();
+    const auto [known, is_new] = gathered_.try_emplace(&tensor, &view);
+    if (!is_new && are_same_layout(tensor.shape, view.strides, known->second->strides)) {
+      view.block = known->second->block;
+      return;
+    }
+    view.block = blocks_.size();
+    const bool reorders = !tensor.failure && !is_row_major(tensor.shape, view.strides);
+    blocks_.push_back({view.name, reorders ? std::make_shared<LazyTensor>(
+                                                 permute(tensor, memory_order(view.strides)))
+                                           : view.tensor});
   }
 
   // Reads `count` elements as they lie, and leaves each tensor its strides.
@@ -156,7 +180,7 @@ class BlockReader {
       reach.view->is_alone = reaches.size() == 1;
       reach.view->block = blocks_.size();
       reach.view->offset = reach.begin - first.begin;
-      reach.view->strides = reach.piece->strides;
+      reach.view->strides = strides_as_stored(*reach.view->tensor);
     }
     LazyTensor run = dense_tensor(first.piece->storage, first.piece->dtype, {count},
                                   first.piece->offset, first.piece->encoding);
@@ -167,7 +191,7 @@ class BlockReader {
 
   TreeTensors& tensors_;
   std::vector<Block> blocks_;
-  TieTable<std::size_t> gathered_;
+  TieTable<const TensorPlace*> gathered_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "transfer/out_of_range.hpp"
 #include "transfer/transfer.hpp"
 #include "tree/value.hpp"
 
@@ -27,7 +28,7 @@ struct TreeTensors {
   /// Tensors that overlap in the file are views of one block, as they are after `torch.load`.
   std::vector<Tensor> blocks;
   std::unordered_map<const Value*, TensorPlace> views;
-  std::vector<std::string> overflowed;  ///< The names of those with values beyond the precision.
+  OutOfRange out_of_range;
 };
 
 /// Rounds floating-point tensors to `precision`, except for step counters.

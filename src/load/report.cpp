@@ -43,6 +43,11 @@ LoadReport review(const LoadPlan& plan, const LoadOptions& options) {
   LoadReport report;
   report.skipped = match.skipped;
   report.notes = plan.notes;
+  if (!match.unchecked_overlaps.empty()) {
+    report.notes.push_back(
+        "these strided fields may overlap in memory, where the one that is written last wins: " +
+        list_text(match.unchecked_overlaps));
+  }
   report.top_level_key =
       plan.root != nullptr ? plan.root->name : options.top_level_key.value_or("");
   std::vector<const Item*> unused;
@@ -115,6 +120,9 @@ std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
   for (const std::string& error : report.errors) out << "\n  error: " << printable(error);
   for (const auto& [name, count] : report.overflowed) {
     out << "\n  overflow: " << count_text(count, "value") << " of " << printable(name);
+  }
+  for (const auto& [name, count] : report.underflowed) {
+    out << "\n  underflow: " << count_text(count, "value") << " of " << printable(name);
   }
   for (const std::string& note : report.notes) out << "\n  note: " << note;
   return out;

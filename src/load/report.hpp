@@ -8,8 +8,8 @@
 
 namespace statedict::detail {
 
-/// All of the report but `applied` and `overflowed`. Throws `ErrorKind::mismatch` if the plan has
-/// problems that `options` do not allow.
+/// All of the report but `applied` and the values out of range. Throws `ErrorKind::mismatch` if the
+/// plan has problems that `options` do not allow.
 LoadReport review(const LoadPlan& plan, const LoadOptions& options);
 
 /// Throws an error with a count and one line for each of the first problems.

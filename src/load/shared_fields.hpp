@@ -9,20 +9,23 @@
 
 namespace statedict::detail {
 
-class TwinChecks {
+class SharingChecks {
  public:
   /// Queues the reading of the assignment's tensor and its twin's, as `dtype`, unless they are
   /// known to agree.
   void add(const Assignment& assignment, DType dtype, Transfer& transfer);
+  /// The same for the part of each tensor that lands on the bytes in common.
+  void add(const FieldOverlap& overlap, Transfer& transfer);
 
-  /// Once the transfer has run: the fields whose tensors differ from their twins'.
+  /// Once the transfer has run: the fields whose tensors differ from those of the others.
   [[nodiscard]] std::vector<Problem> problems();
 
  private:
   struct Check {
-    explicit Check(const Assignment& second) : assignment(second) {}
+    Check(const Assignment& second, const Assignment& first) : assignment(second), other(first) {}
 
     const Assignment& assignment;
+    const Assignment& other;
     CrcCollector own;
     CrcCollector twin;
   };

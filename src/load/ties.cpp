@@ -19,7 +19,7 @@ const void* address_of(const Assignment& assignment) {
   return has_memory(assignment) ? assignment.buffer.data : assignment.field.object;
 }
 
-// Pairings by their address, and then in the model's order.
+// Assignments by their address, and then in the model's order.
 class Addresses {
  public:
   explicit Addresses(std::span<const Assignment> assignments) {

@@ -136,8 +136,11 @@ class Describer {
       return tied(lazy_tensor(view), view.data(), nullptr);
     }
     const Buffer buffer = type.buffer(field.object);
-    if (type.gather == nullptr)
-      return tied(lazy_tensor(buffer), buffer.data, address_space_of(buffer));
+    if (type.gather == nullptr) {
+      LazyTensor held = tied(lazy_tensor(buffer), buffer.data, address_space_of(buffer));
+      if (type.is_pytorch) held.keep_strides(buffer.strides);
+      return held;
+    }
     Tensor copy = Internal::uninitialized(buffer.dtype, buffer.shape);
     type.gather(field.object, copy.data());
     return lazy_tensor(TensorView(std::move(copy)));

@@ -85,6 +85,35 @@ Result make_bytes(Arguments arguments, PickleInput& input) {
   return Value{Bytes{*std::move(bytes)}};
 }
 
+template <Result (*kMake)(Arguments, PickleInput&), PythonType kType>
+Result typed(Arguments arguments, PickleInput& input) {
+  Result result = kMake(arguments, input);
+  if (result) result->python_type = kType;
+  return result;
+}
+
+Result make_size(Arguments arguments, PickleInput& input) {
+  Result size = make_sequence<Sequence::Type::tuple>(arguments, input);
+  const auto is_extent = [](const Value* item) { return item->is<std::int64_t>(); };
+  if (size && !std::ranges::all_of(size->get<Sequence>()->items, is_extent)) return std::nullopt;
+  return size;
+}
+
+Result make_text(Arguments arguments, PickleInput& input) {
+  const auto* text = argument<std::string>(arguments, 0);
+  if (text == nullptr || arguments.size() != 1) return std::nullopt;
+  return Value{copy_of(*text, input)};
+}
+
+// ("cuda", 0) becomes "cuda:0".
+Result make_device(Arguments arguments, PickleInput& input) {
+  const auto* index = argument<std::int64_t>(arguments, 1);
+  if (index == nullptr || *index < 0 || arguments.size() != 2) return make_text(arguments, input);
+  Result device = make_text(arguments.first(1), input);
+  if (device) *device->get<std::string>() += ':' + std::to_string(*index);
+  return device;
+}
+
 // Below protocol 4, this is how a nested class or a static method is named.
 Result make_attribute(Arguments arguments, PickleInput& input) {
   const auto* owner = argument<Global>(arguments, 0);
@@ -130,7 +159,7 @@ struct Builtin {
 
 constexpr auto kBuiltins = std::to_array<Builtin>({
     {"collections.OrderedDict", make_dict<true>},
-    {"collections.Counter", make_dict<false>},
+    {"collections.Counter", typed<make_dict<false>, PythonType::counter>},
     {"collections.defaultdict", make_defaultdict},
     {"collections.deque", make_deque},
     {"builtins.dict", make_dict<false>},
@@ -139,12 +168,15 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"builtins.set", make_sequence<Sequence::Type::set>},
     {"builtins.frozenset", make_sequence<Sequence::Type::set>},
     {"builtins.bytes", make_bytes},
-    {"builtins.bytearray", make_bytes},
+    {"builtins.bytearray", typed<make_bytes, PythonType::bytearray>},
     {"builtins.getattr", make_attribute},
     {"_codecs.encode", make_bytes},
     {"copyreg.__newobj__", make_new_object},
     {"copyreg._reconstructor", reconstruct},
     {"dill._dill._load_type", make_type},
+    {"torch.Size", typed<make_size, PythonType::size>},
+    {"torch.device", typed<make_device, PythonType::device>},
+    {"torch.serialization._get_layout", typed<make_text, PythonType::layout>},
 });
 
 template <class T>
@@ -165,7 +197,7 @@ void append_identity(std::string& out, const Value& key, int depth, PickleInput&
   const auto* tuple = key.get<Sequence>();
   input.charge(1 + sizeof(std::int64_t));
   if (const auto* text = key.get<std::string>()) {
-    append_text('t', *text);
+    append_text(key.python_type == PythonType::plain ? 't' : 'd', *text);
   } else if (const auto* bytes = key.get<Bytes>()) {
     append_text('b', bytes->data);
   } else if (const auto* big = key.get<BigInteger>()) {
@@ -212,8 +244,9 @@ Value call_inertly(const Value& callable, Arguments arguments, PickleInput& inpu
 
 void merge_equal_keys(std::vector<Dict::Item>& items, PickleInput& input) {
   if (items.size() < 2) return;
-  const bool all_text = std::ranges::all_of(
-      items, [](const Dict::Item& item) { return item.first->is<std::string>(); });
+  const bool all_text = std::ranges::all_of(items, [](const Dict::Item& item) {
+    return item.first->is<std::string>() && item.first->python_type == PythonType::plain;
+  });
   std::vector<std::string> identities(all_text ? 0 : items.size());
   NameIndex seen(items.size());
   std::size_t kept = 0;

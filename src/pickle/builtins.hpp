@@ -15,8 +15,8 @@ using Arguments = std::span<const Value* const>;
 /// Under its Python 3 name.
 Global python_global(std::string_view module, std::string_view name);
 
-/// A plain value if `callable` is a container or codec of Python's, and otherwise an `Object`.
-/// Whatever is copied is charged to `input`.
+/// A plain value if `callable` is a container or codec of Python's, or makes a size, device or
+/// layout of PyTorch's. Otherwise an `Object`. Whatever is copied is charged to `input`.
 Value call_inertly(const Value& callable, Arguments arguments, PickleInput& input);
 
 /// Leaves one item for each key, as Python does: in the first one's place, with the last value.

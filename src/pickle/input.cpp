@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "io/sources.hpp"
 #include "tensor/shape.hpp"
 
 namespace statedict::detail {
@@ -35,6 +36,13 @@ std::string_view PickleInput::line() {
     length = window_.find('\n', searched);
   }
   return take(length + 1).substr(0, length);
+}
+
+void PickleInput::skip(std::uint64_t count) {
+  check_range(source_, offset(), count);
+  start_ += count;
+  window_end_ = std::max(window_end_, offset() + count);
+  window_.remove_prefix(std::min<std::uint64_t>(count, window_.size()));
 }
 
 void PickleInput::fetch(std::uint64_t count) {

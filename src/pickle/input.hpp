@@ -43,6 +43,9 @@ class PickleInput {
   /// Without its newline.
   std::string_view line();
 
+  /// Passes over bytes that are no part of the pickle. Throws unless the source has them.
+  void skip(std::uint64_t count);
+
   /// The unread bytes that are at hand: all of them, for a source in memory.
   [[nodiscard]] std::string_view ahead() const { return window_; }
   [[nodiscard]] std::uint64_t offset() const { return window_end_ - window_.size(); }

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/bytes.hpp"
+#include "tree/plain.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -20,7 +21,7 @@ bool is_long_text(const Value& value) {
 
 }  // namespace
 
-Pickler::Pickler(std::function<void(Pickler&, const TensorPtr&)> write_tensor)
+Pickler::Pickler(std::function<void(Pickler&, const Value&)> write_tensor)
     : write_tensor_(std::move(write_tensor)) {}
 
 std::string Pickler::dump(const Value& root) && {
@@ -36,9 +37,25 @@ void Pickler::value(const Value& value) {
 }
 
 void Pickler::spell_out(const Value& value) {
-  if (const auto* node = value.get<TensorValue>()) {
-    write_tensor_(*this, node->tensor);
-  } else if (const auto* string = value.get<std::string>()) {
+  if (value.is<TensorValue>()) return write_tensor_(*this, value);
+  switch (value.python_type) {
+    case PythonType::counter:
+      return call("collections.Counter", [&] { dict({value.get<Dict>()->items}); });
+    case PythonType::size:
+      return call("torch.Size", [&] { plain(value); });
+    case PythonType::device:
+      return call("torch.device", [&] { plain(value); });
+    case PythonType::layout:
+      return call("torch.serialization._get_layout", [&] { plain(value); });
+    case PythonType::bytearray:
+      return call("builtins.bytearray", [&] { plain(value); });
+    default:
+      return plain(value);
+  }
+}
+
+void Pickler::plain(const Value& value) {
+  if (const auto* string = value.get<std::string>()) {
     text(*string);
   } else if (const auto* number = value.get<std::int64_t>()) {
     integer(*number);
@@ -61,6 +78,10 @@ void Pickler::spell_out(const Value& value) {
     global(reference->name);
   } else if (value.is<None>()) {
     opcode(Opcode::none);
+  } else if (as_complex(value)) {
+    call(kComplexClass, [&] {
+      for (const Value* part : value.get<Object>()->arguments) plain(*part);
+    });
   } else {
     fail(ErrorKind::invalid_argument, "an object must become plain data before it is written");
   }
@@ -94,7 +115,7 @@ void Pickler::long_integer(std::string_view bytes) {
 }
 
 void Pickler::text(std::string_view text) {
-  if (!is_utf8(text)) return bytes(text);
+  if (!is_python_text(text)) return bytes(text);
   if (!std::in_range<std::uint32_t>(text.size())) {
     fail(ErrorKind::unsupported, "torch.load refuses a string of {}", size_text(text.size()));
   }

@@ -17,14 +17,14 @@ namespace statedict::detail {
 class Pickler {
  public:
   /// `write_tensor` writes each tensor, with the functions below.
-  explicit Pickler(std::function<void(Pickler&, const TensorPtr&)> write_tensor);
+  explicit Pickler(std::function<void(Pickler&, const Value& tensor)> write_tensor);
 
-  /// The whole pickle of a tree that has no objects and no cycles.
+  /// The whole pickle of a tree that has no cycles, and no objects but complex numbers.
   std::string dump(const Value& root) &&;
 
   void opcode(Opcode code) { out_ += static_cast<char>(code); }
   void integer(std::int64_t number);
-  /// Text that is not UTF-8 is written as bytes.
+  /// Text that is no `str` of Python's is written as bytes.
   void text(std::string_view text);
   /// `name` is "module.name".
   void global(std::string_view name);
@@ -46,6 +46,7 @@ class Pickler {
   void value(const Value& value);
   void shared_value(const Value& value);
   void spell_out(const Value& value);
+  void plain(const Value& value);
   void bytes(std::string_view data);
   void long_integer(std::string_view bytes);
   void sequence(const Sequence& sequence);
@@ -53,7 +54,7 @@ class Pickler {
   std::uint32_t remember();
   void recall(std::uint32_t index);
 
-  std::function<void(Pickler&, const TensorPtr&)> write_tensor_;
+  std::function<void(Pickler&, const Value&)> write_tensor_;
   std::string out_;
   std::uint32_t remembered_ = 0;
   std::map<std::string, std::uint32_t, std::less<>> globals_;

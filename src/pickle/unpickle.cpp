@@ -38,9 +38,11 @@ class Machine {
     keyed_.erase(std::unique(keyed_.begin(), keyed_.end()), keyed_.end());
     for (std::vector<Dict::Item>* items : keyed_) merge_equal_keys(*items, input_);
     tree_.limits.visits = std::max(tree_.limits.visits, kVisitsPerByte * input_.consumed());
+    tree_.has_pickles = true;
     tree_.copy_allowance = input_.spare_copies();
 
     Unpickled result{pop(), input_.offset()};
+    result.ended_cleanly = stack_.empty() && marks_.empty();
     result.objects.reserve(completed_.size());
     for (const auto& [value, by_build] : completed_) {
       if (by_build || value->get<Object>()->state == nullptr) result.objects.push_back(value);
@@ -95,8 +97,8 @@ class Machine {
       case Opcode::binunicode8: return push_text(input_.counted<u64>());
       case Opcode::short_binbytes: return push_bytes(input_.counted<u8>());
       case Opcode::binbytes: return push_bytes(input_.counted<u32>());
-      case Opcode::binbytes8:
-      case Opcode::bytearray8: return push_bytes(input_.counted<u64>());
+      case Opcode::binbytes8: return push_bytes(input_.counted<u64>());
+      case Opcode::bytearray8: return push_bytes(input_.counted<u64>(), PythonType::bytearray);
 
       case Opcode::empty_tuple: return push_shared(empty_tuple_, Sequence{tuple});
       case Opcode::tuple1: return gather(tuple, last(1));
@@ -191,7 +193,9 @@ class Machine {
   void push(const Value* value) { stack_.push_back(value); }
   void push(Value&& value) { push(tree_.add(std::move(value))); }
   void push_text(std::string_view text) { push(tree_.add(std::string(text))); }
-  void push_bytes(std::string_view bytes) { push(tree_.add(Bytes{std::string(bytes)})); }
+  void push_bytes(std::string_view bytes, PythonType type = PythonType::plain) {
+    push(Value{Bytes{std::string(bytes)}, type});
+  }
   void push_big_endian_real(u64 bits) {
     push(tree_.add(std::bit_cast<double>(__builtin_bswap64(bits))));
   }
@@ -339,12 +343,29 @@ class Machine {
     Value& value = target();
     if (auto* const object = value.get<Object>()) {
       if (std::exchange(object->state, state) == nullptr) completed_.emplace_back(&value, true);
+      if (hooks_.after_build) hooks_.after_build(*object, input_);
     } else if (auto* const dict = value.get<Dict>()) {
       if (const auto* attributes = state->get<Dict>()) input_.charge(attributes->items.size());
       dict->metadata = find_item(state, "_metadata");
+      note_attributes(*state);
     } else if (!state->is<None>()) {
       fail_here("it sets the state of " + repr(value, 40));
     }
+  }
+
+  // A dict has no place for attributes, but for a `state_dict()`'s one.
+  void note_attributes(const Value& state) {
+    const auto* attributes = state.get<Dict>();
+    if (attributes == nullptr || has_noted_) return;
+    std::vector<std::string> names;
+    for (const auto& [key, value] : attributes->items) {
+      const auto* name = key->get<std::string>();
+      if (name != nullptr && *name != "_metadata") names.push_back(printable(*name));
+    }
+    if (names.empty()) return;
+    has_noted_ = true;
+    tree_.add_note("the attributes of a dict are passed over, and only Python can reach them: " +
+                   list_text(names));
   }
 
   void load_persistent() {
@@ -362,6 +383,7 @@ class Machine {
   std::vector<std::size_t> marks_;  // Depths of the stack.
   PickleMemo memo_;
   bool takes_shortcuts_ = false;
+  bool has_noted_ = false;
   std::vector<std::pair<Value*, bool>> completed_;  // Objects when made, and when given a state.
   std::vector<std::vector<Dict::Item>*> keyed_;     // Whatever may hold a key twice.
   const Value* none_ = nullptr;

@@ -12,6 +12,7 @@
 
 namespace statedict::detail {
 
+class PickleInput;
 class PickleScanner;
 
 struct Unpickled {
@@ -20,15 +21,18 @@ struct Unpickled {
   /// Every `Object`, each after those that its arguments and its state refer to, cycles aside.
   /// A format can therefore rewrite them in one pass.
   std::vector<Value*> objects = {};
+  bool ended_cleanly = true;  ///< Only the root was left on the stack.
 };
 
-/// What a format knows that the pickle does not. Either may be unset.
+/// What a format knows that the pickle does not. Each may be unset.
 struct PickleHooks {
   /// Gives the value that a persistent id stands for. In protocol 0 the id is text.
   std::function<const Value*(const Value& id)> persistent_load = {};
   /// May read the rest of a call that starts with `function`, and give its result. It is asked only
   /// about pickles that lie in memory, and not about every call.
   std::function<std::optional<Value>(const Global& function, PickleScanner& call)> shortcut = {};
+  /// Told of each object once it has its state, for a format that puts bytes of its own there.
+  std::function<void(Object& object, PickleInput& input)> after_build = {};
 };
 
 /// Reads the pickle at `offset` into `tree`, and raises `tree.limits.visits` to suit its size.

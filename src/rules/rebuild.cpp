@@ -1,10 +1,13 @@
 #include "rules/rebuild.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "base/text.hpp"
+#include "rules/levels.hpp"
 #include "tree/plain.hpp"
+#include "tree/references.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -27,87 +30,111 @@ class Builder {
       : tree_(tree), branches_(names.branches), copies_(names.branches.size()) {}
 
   const Value* value_of(const Item& item) {
+    const Value& value = *item.leaf->value;
     // An empty dict is a leaf, and its `_metadata` may be anything.
-    const auto* dict = item.leaf->value->get<Dict>();
+    const auto* dict = value.get<Dict>();
     if (dict != nullptr && dict->metadata != nullptr) {
       return tree_.add(Dict{.metadata = checked(*dict->metadata), .ordered = dict->ordered});
     }
-    const auto* node = item.leaf->value->get<TensorValue>();
-    if (node == nullptr || node->tensor == item.tensor) return item.leaf->value;
-    return tree_.add(TensorValue{item.tensor});
+    const auto* node = value.get<TensorValue>();
+    if (node == nullptr) return &value;
+    // A module's parameters become the plain tensors of its `state_dict()`.
+    const bool is_detached = item.transformed || (item.leaf->parent != kNoParent &&
+                                                  branches_[item.leaf->parent].value->is<Object>());
+    const PythonType type = is_detached ? PythonType::plain : value.python_type;
+    if (node->tensor == item.tensor && type == value.python_type) return &value;
+    return tree_.add(Value{TensorValue{item.tensor}, type});
   }
 
-  void add(const Item& item) {
-    const Leaf& leaf = *item.leaf;
-    if (item.name == leaf.name) {
-      copy_of(leaf.parent).items.emplace_back(key_of(leaf), value_of(item));
-      return;
+  const Value* run(const Items& items) {
+    copies_[0] = add_container(branches_[0]);
+    const auto is_renamed = [](const Item& one) {
+      return one.selected && one.name != one.leaf->name;
+    };
+    renamed_ = std::ranges::any_of(items, is_renamed);
+    NameIndex names(renamed_ ? items.size() : 0);
+    for (const Item& item : items) {
+      if (renamed_ && item.selected) names.insert(item.name, 0);
     }
-    renamed_ = true;
-    std::size_t holder = leaf.parent;
-    while (!leads_to(branches_[holder], item.name)) holder = branches_[holder].parent;
-    std::string_view key = item.name.substr(branches_[holder].prefix_length());
-    Dict* dict = &copy_of(holder);
-    // If only the path to the item's own dict changed, that dict moves as a whole.
-    const std::string own =
-        '.' + std::string(leaf.name.substr(branches_[leaf.parent].prefix_length()));
-    if (holder != leaf.parent && key.ends_with(own)) {
-      const std::string path(key.substr(0, key.size() - own.size()));
-      Value*& moved = moved_[{holder, path}];
-      if (moved == nullptr) dict->items.emplace_back(tree_.add(path), moved = tree_.add(Dict{}));
-      dict = moved->get<Dict>();
-      key.remove_prefix(path.size() + 1);
+    for (const Item& item : items) {
+      if (item.selected) renamed_ ? add_by_name(item, names) : add_in_place(item);
     }
-    const bool is_index = sequence_type(*branches_[holder].value) && parse_index(key);
-    dict->items.emplace_back(is_index ? tree_.add(static_cast<std::int64_t>(*parse_index(key)))
-                                      : tree_.add(std::string(key)),
-                             value_of(item));
-  }
-
-  const Value* finish() {
-    copy_of(0);
-    for (std::size_t i = 0; i < branches_.size(); ++i) {
-      if (copies_[i] != nullptr) restore_kind(*branches_[i].value, *copies_[i]);
+    // Children first, since a set asks what its elements are.
+    for (auto made = containers_.rbegin(); made != containers_.rend(); ++made) {
+      restore_kind(*made->original, *made->copy);
     }
-    return copies_[0];
+    return copies_[0]->copy;
   }
 
  private:
-  static bool leads_to(const Branch& branch, std::string_view name) {
-    return branch.parent == kNoParent ||
-           (name.starts_with(branch.name) && name.substr(branch.name.size()).starts_with('.'));
-  }
-
-  const Value* key_of(const Place& place) {
-    const Branch& parent = branches_[place.parent];
-    const auto* dict = parent.value->get<Dict>();
-    if (dict != nullptr && is_plain_key(*dict->items[place.index].first)) {
-      return dict->items[place.index].first;
-    }
-    if (sequence_type(*parent.value)) return tree_.add(static_cast<std::int64_t>(place.index));
-    return tree_.add(std::string(place.name.substr(parent.prefix_length())));
-  }
-
   // Every container starts as a dict, made when something is first put into it.
-  Dict& copy_of(std::size_t branch) {
+  struct Container {
+    const Value* original;
+    Value* copy;
+
+    void add(const Value* key, const Value* value) const {
+      copy->get<Dict>()->items.emplace_back(key, value);
+    }
+  };
+
+  const Container* add_container(const Place& original) {
+    return &containers_.emplace_back(Container{original.value, tree_.add(Dict{})});
+  }
+
+  void add_in_place(const Item& item) {
     std::vector<std::size_t> absent;
-    for (std::size_t at = branch; at != kNoParent && copies_[at] == nullptr;
-         at = branches_[at].parent) {
+    for (std::size_t at = item.leaf->parent; copies_[at] == nullptr; at = branches_[at].parent) {
       absent.push_back(at);
     }
+    const auto put = [&](const Place& place, const Value* value) {
+      const Container& parent = *copies_[place.parent];
+      parent.add(key_of({own_name(place, branches_), &place}, parent), value);
+    };
     for (; !absent.empty(); absent.pop_back()) {
-      const Branch& original = branches_[absent.back()];
-      Value* const copy = copies_[absent.back()] = tree_.add(Dict{});
-      if (original.parent == kNoParent) continue;
-      copies_[original.parent]->get<Dict>()->items.emplace_back(key_of(original), copy);
+      const Branch& branch = branches_[absent.back()];
+      put(branch, (copies_[absent.back()] = add_container(branch))->copy);
     }
-    return *copies_[branch]->get<Dict>();
+    put(*item.leaf, value_of(item));
+  }
+
+  // Renaming can move items into one container, or give a container the name of a value.
+  void add_by_name(const Item& item, const NameIndex& values) {
+    const Container* parent = copies_[0];
+    const char* begin = item.name.data();
+    for (Level level : levels_of(item, branches_)) {
+      const char* const end = level.text.data() + level.text.size();
+      level.text = {begin, end};
+      if (level.place == item.leaf) return parent->add(key_of(level, *parent), value_of(item));
+      if (values.find({item.name.data(), end})) continue;
+      const Container*& child = children_[{parent, level.text}];
+      if (child == nullptr) {
+        child = add_container(*level.place);
+        parent->add(key_of(level, *parent), child->copy);
+      }
+      parent = child;
+      begin = end + 1;
+    }
+  }
+
+  const Value* key_of(const Level& level, const Container& parent) {
+    const Value* const key = dict_key(*level.place, branches_);
+    if (sequence_type(*parent.original)) {
+      if (const auto index = parse_index(level.text)) {
+        return tree_.add(static_cast<std::int64_t>(*index));
+      }
+    } else if (key != nullptr && level.text == own_name(*level.place, branches_) &&
+               is_plain_key(*key)) {
+      return key;
+    }
+    if (const auto number = integer_key(level, branches_)) return tree_.add(*number);
+    return tree_.add(std::string(level.text));
   }
 
   void restore_kind(const Value& original, Value& copy) {
     Dict& dict = *copy.get<Dict>();
     if (const auto* before = original.get<Dict>()) {
       dict.ordered = before->ordered;
+      copy.python_type = original.python_type;
       // `_metadata` is keyed by module names, which a renaming would leave stale.
       if (!renamed_ && before->metadata != nullptr) dict.metadata = checked(*before->metadata);
     } else if (const std::optional<Sequence::Type> type = sequence_type(original)) {
@@ -116,10 +143,18 @@ class Builder {
         const auto* index = key->get<std::int64_t>();
         if (index == nullptr || *index != std::ssize(restored.items)) return;
         restored.items.push_back(value);
-        if (type == Sequence::Type::set && !is_plain_key(*value))
-          restored.type = Sequence::Type::list;
       }
-      copy.data = std::move(restored);
+      const auto is_hashable = [](const Value* item) { return is_plain_key(*item); };
+      if (type == Sequence::Type::set &&
+          !(std::ranges::all_of(original.get<Sequence>()->items, is_hashable) &&
+            std::ranges::all_of(restored.items, is_hashable))) {
+        restored.type = Sequence::Type::list;
+      }
+      if (as_complex(original) && restored.items == original.get<Object>()->arguments) {
+        copy = shallow_copy(original);
+      } else {
+        copy.data = std::move(restored);
+      }
     }
   }
 
@@ -131,8 +166,9 @@ class Builder {
 
   Tree& tree_;
   const std::vector<Branch>& branches_;
-  std::vector<Value*> copies_;
-  std::map<std::pair<std::size_t, std::string>, Value*> moved_;
+  std::deque<Container> containers_;
+  std::vector<const Container*> copies_;  // Of each branch, while nothing is renamed.
+  std::map<std::pair<const Container*, std::string_view>, const Container*> children_;
   std::map<const Value*, const Value*> metadata_;
   bool renamed_ = false;
 };
@@ -159,10 +195,7 @@ Checkpoint rebuild(const Checkpoint& source, const Names& names, const Items& it
   if (names.branches.empty()) {
     return Internal::checkpoint(tree, rebuild_leaf(*tree, builder, items), subtree.path);
   }
-  for (const Item& item : items) {
-    if (item.selected) builder.add(item);
-  }
-  return Internal::checkpoint(tree, builder.finish(), subtree.path);
+  return Internal::checkpoint(tree, builder.run(items), subtree.path);
 }
 
 }  // namespace statedict::detail

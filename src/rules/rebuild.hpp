@@ -6,8 +6,8 @@
 
 namespace statedict::detail {
 
-/// A checkpoint of the selected `items`, which came from the `names` of `source`. Each stays in the
-/// deepest container that its name still leads to. Objects with children become dicts, a list that
+/// A checkpoint of the selected `items`, which came from the `names` of `source`. Each is nested as
+/// levels.hpp reads its name. Objects with children become dicts, a list that
 /// lost elements becomes a dict by index, and no reference is shared or cyclic.
 Checkpoint rebuild(const Checkpoint& source, const Names& names, const Items& items);
 

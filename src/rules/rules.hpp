@@ -21,7 +21,7 @@ using RuleFunction = std::function<std::vector<LazyTensor>(
     std::string_view name, std::span<const TensorPtr> inputs, const TransferOptions& options)>;
 
 struct Rule {
-  enum class Type { ordinary, rename, weight_norm };
+  enum class Type { ordinary, rename, weight_norm, shard };
 
   std::string verb;  ///< For messages.
   Selector selector;

@@ -10,7 +10,8 @@
 #include "rules/rebuild.hpp"
 #include "rules/rules.hpp"
 #include "rules/select.hpp"
-#include "tensor/dtype.hpp"
+#include "tensor/derived.hpp"
+#include "tree/plain.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -37,6 +38,19 @@ auto has_type(const std::type_info& type) {
   return [&type](const Owners& owners) { return *owners.type == type; };
 }
 
+// A load's list of transforms is easily given to a save too, where the model holds only its part.
+void note_second_cuts(const Items& items, std::span<const Transform> transforms,
+                      std::vector<std::string>& notes) {
+  const auto cuts = [](const Transform& one) { return Rule::of(one).type == Rule::Type::shard; };
+  const auto is_of_model = [](const Item& item) {
+    return item.selected && item.transformed && file_behind(*item.tensor) == nullptr;
+  };
+  if (std::ranges::none_of(transforms, cuts) || std::ranges::none_of(items, is_of_model)) return;
+  notes.emplace_back(
+      "mpi::shard cuts the model's tensors as they are saved; if a load has cut them already, the "
+      "file gets only a part of this rank's shard, so leave that rule out");
+}
+
 void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options,
                std::vector<std::string>& notes) {
   const auto find_owners = [&](const std::type_info& type, const Items&) {
@@ -51,15 +65,22 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
     notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +
                     list_text(owners[0].untyped));
   }
+  note_second_cuts(items, options.transforms, notes);
 
   const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
+  for (std::size_t i = 0; i < spared.size(); ++i) {
+    const auto is_spared = [&](const Item& item) { return spared[i].matches(item.name); };
+    if (std::ranges::any_of(items, is_spared)) continue;
+    notes.push_back(idle_pattern_note("keep_precision (--keep-dtype)", options.keep_precision[i]));
+  }
   if (options.precision) apply_precision(items, *options.precision, spared);
 }
 
-// A dtype is the one reference that is kept: every PyTorch accepts it, and it can't be called.
-bool is_dtype(const Global& global) {
-  const std::optional<DType> dtype = parse_torch_dtype(global.name);
-  return dtype && global.name == fmt::format("torch.{}", to_string(*dtype));
+// Those of a module's parameter do not count, since its `state_dict()` drops them too.
+bool has_own_attributes(const Leaf& leaf, const Names& names) {
+  const Value* const attributes = leaf.value->get<TensorValue>()->attributes;
+  return attributes != nullptr && !attributes->get<Dict>()->items.empty() &&
+         (leaf.parent == kNoParent || !names.branches[leaf.parent].value->is<Object>());
 }
 
 // `rebuild` turns objects with children into containers. This replaces the others, and says both.
@@ -67,11 +88,13 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
                      std::vector<std::string>& notes) {
   std::set<std::string> classes;
   std::vector<std::string> densified;
+  std::vector<std::string> stripped;
   std::vector<bool> seen(names.branches.size());
   for (const Item& item : items) {
     if (!item.selected) continue;
     Leaf& leaf = names.leaves[item.leaf - names.leaves.data()];
-    if (const auto* global = leaf.value->get<Global>(); global != nullptr && !is_dtype(*global)) {
+    if (const auto* global = leaf.value->get<Global>();
+        global != nullptr && !is_torch_constant(global->name)) {
       classes.insert(global->name);
       leaf.value = tree.add(global->name);
     } else if (const auto* object = leaf.value->get<Object>()) {
@@ -79,12 +102,14 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
       leaf.value = tree.add(detail::Dict{});
     } else if (item.tensor && leaf.value->get<TensorValue>()->parts != nullptr) {
       densified.emplace_back(item.name);
+    } else if (item.tensor && has_own_attributes(leaf, names)) {
+      stripped.emplace_back(item.name);
     }
     for (std::size_t at = leaf.parent; at != kNoParent && !seen[at];
          at = names.branches[at].parent) {
       seen[at] = true;
-      if (const auto* object = names.branches[at].value->get<Object>())
-        classes.insert(object->class_name);
+      const Value& value = *names.branches[at].value;
+      if (value.is<Object>() && !as_complex(value)) classes.insert(value.get<Object>()->class_name);
     }
   }
   if (!classes.empty()) {
@@ -94,6 +119,9 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
   if (!densified.empty()) {
     notes.push_back("sparse and quantized tensors are written as dense ones: " +
                     list_text(densified));
+  }
+  if (!stripped.empty()) {
+    notes.push_back("these tensors are written without their attributes: " + list_text(stripped));
   }
 }
 
@@ -113,10 +141,13 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
                         std::vector<std::string>& notes, const std::vector<Owners>& owners) {
   const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
   const Subtree& subtree = Internal::subtree(root);
-  Names names = name_values(*subtree.root, subtree.tree->limits, Leaves::all);
-  Items items = items_of(names.leaves);
   const Selection selection = selection_of(options);
-  apply_selection(items, selection);
+  Names names = names_for(root, selection);
+  Items items = items_of(names.leaves);
+  apply_selection(items, names.branches, selection);
+  for (const auto& more : {root.notes(), idle_patterns(names.leaves, selection)}) {
+    notes.insert(notes.end(), more.begin(), more.end());
+  }
   if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
     fail(ErrorKind::not_found, "the filters leave nothing to save");
   }

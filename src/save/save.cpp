@@ -4,11 +4,13 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/distributed/read.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/table.hpp"
 #include "formats/write_files.hpp"
 #include "io/local_destination.hpp"
+#include "io/local_store.hpp"
 #include "os/atomic_file.hpp"
 #include "tree/subtree.hpp"
 
@@ -19,6 +21,7 @@ namespace fs = std::filesystem;
 
 // A sharded checkpoint may also be named by its index or by its folder.
 fs::path file_for(fs::path path, const SaveOptions& options) {
+  expect_local(path.native());
   if (const auto file = file_of_index(path.filename().native()))
     return path.replace_filename(*file);
   std::error_code ignored;
@@ -54,7 +57,8 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
   std::vector<std::string> dropped;
   for (const auto& [key, text] : Internal::subtree(plain).tree->metadata) {
     // Our keys are made anew for each file. One that is left did not fit the file that it was in.
-    if (format == Format::safetensors && !key.starts_with(kOwnKeys)) {
+    // A distributed checkpoint's key says where slices lie, and would mislead once they change.
+    if (format == Format::safetensors && !key.starts_with(kOwnKeys) && key != kShardingKey) {
       layout.metadata.emplace(key, text);
     } else if (key != "format") {
       dropped.push_back(key);
@@ -90,7 +94,8 @@ SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
       local_destination(path.parent_path(), checkpoint_names(file), std::move(local));
   WrittenFiles written = write_files(*destination, file, shards, transfer);
 
-  SaveReport report{{}, std::move(written.overflowed), std::move(written.notes)};
+  SaveReport report{{}, {}, std::move(written.notes)};
+  written.out_of_range.add_to(report);
   for (const std::string& name : written.files) report.files.push_back(path.parent_path() / name);
   return report;
 }
@@ -142,9 +147,12 @@ std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
     advise_huge_pages(bytes.data(), layout.size);
     bytes.resize(layout.size);
     MemorySink sink(bytes.data());
-    Written written = write_layout(layout, sink, transfer_options(options));
+    const Written written = write_layout(layout, sink, transfer_options(options));
     notes.insert(notes.end(), layout.notes.begin(), layout.notes.end());
-    if (report != nullptr) *report = {{}, std::move(written.overflowed), std::move(notes)};
+    if (report != nullptr) {
+      *report = {{}, {}, std::move(notes)};
+      written.out_of_range.add_to(*report);
+    }
     return bytes;
   } catch (const Error& error) {
     rethrow_in("cannot save to memory", error);

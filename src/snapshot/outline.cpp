@@ -52,7 +52,8 @@ Checkpoint as_plain_data(const Checkpoint& source) {
 }
 
 std::string write_outline(const Packing& packing) {
-  Pickler pickler([&](Pickler& out, const TensorPtr& tensor) {
+  Pickler pickler([&](Pickler& out, const Value& value) {
+    const TensorPtr& tensor = value.get<TensorValue>()->tensor;
     out.tuple([&] {
       out.text(to_string(tensor->dtype));
       out.integer(static_cast<std::int64_t>(packing.parts()[packing.index_of(*tensor)].offset));

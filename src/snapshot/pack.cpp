@@ -49,6 +49,7 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   tree->name = std::move(name);
   tree->limits = subtree.tree->limits;
   tree->metadata = subtree.tree->metadata;
+  tree->notes = subtree.tree->notes;
 
   Packing packing(source);
   const Clone copy = clone(*subtree.root, *tree);
@@ -64,8 +65,9 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   const StoragePtr storage = memory_storage(block, packing.bytes());
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const LazyTensor& old = *copy.tensors[i]->tensor;
-    copy.tensors[i]->tensor = tree->share(
-        old.failure ? LazyTensor(old) : dense_tensor(storage, old.dtype, old.shape, offsets[i]));
+    LazyTensor packed = old.failure ? old : dense_tensor(storage, old.dtype, old.shape, offsets[i]);
+    packed.pytorch_strides = old.pytorch_strides;
+    copy.tensors[i]->tensor = tree->share(std::move(packed));
   }
   return Internal::checkpoint(tree, copy.root);
 }

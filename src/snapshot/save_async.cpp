@@ -3,6 +3,7 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "io/local_store.hpp"
 #include "save/save.hpp"
 #include "statedict/snapshot.hpp"
 
@@ -12,6 +13,7 @@ std::future<SaveReport> save_async(const std::filesystem::path& path, const Fiel
                                    const SaveOptions& options) {
   std::promise<SaveReport> failure;
   try {
+    expect_local(path.native());
     // The working directory may change before the thread runs.
     return std::async(std::launch::async,
                       [path = std::filesystem::absolute(path), options, frozen = snapshot(model),

@@ -17,6 +17,17 @@ std::uint64_t span_bytes(DType dtype, Extents shape, Extents strides) {
 
 }  // namespace
 
+void LazyTensor::keep_strides(Extents strides) {
+  if (failure || std::ranges::equal(strides, row_major_strides(shape))) return;
+  const bool suit = strides.size() == shape.size() && std::ranges::min(strides) >= 0;
+  if (suit && checked_span(shape, strides)) pytorch_strides = std::make_shared<Dims>(strides);
+}
+
+Dims LazyTensor::strides_of_copy() const {
+  const bool keeps = pytorch_strides && is_dense(shape, *pytorch_strides);
+  return keeps ? *pytorch_strides : row_major_strides(shape);
+}
+
 LazyTensor unreadable_tensor(DType dtype, Dims shape, ErrorKind kind, const std::string& reason) {
   return {.dtype = dtype, .shape = std::move(shape), .failure = Error(kind, reason)};
 }

@@ -48,6 +48,14 @@ struct LazyTensor {
   std::shared_ptr<const std::string> failed_in = {};
   /// The bytes that one operation on its checkpoint may produce; see `Limits::expanded_bytes`.
   std::uint64_t expansion_limit = std::numeric_limits<std::uint64_t>::max();
+  /// The strides that it has in PyTorch, unless they are exactly row-major. Fused optimizers need
+  /// them back. They say nothing of the pieces, and a view that rearranges the tensor drops them.
+  std::shared_ptr<const Dims> pytorch_strides = {};
+
+  /// Sets `pytorch_strides`, if the strides suit the shape.
+  void keep_strides(Extents strides);
+  /// The strides of a copy that fills its memory: PyTorch's if those do, and else row-major.
+  [[nodiscard]] Dims strides_of_copy() const;
 
   /// Zero for a shape that overflows.
   [[nodiscard]] std::int64_t numel() const { return checked_numel(shape).value_or(0); }

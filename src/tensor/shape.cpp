@@ -50,6 +50,23 @@ bool is_row_major(Extents shape, Extents strides) {
   return true;
 }
 
+bool is_dense(Extents shape, Extents strides) {
+  Shape ordered_shape;
+  Shape ordered_strides;
+  for (const std::int64_t axis : memory_order(strides)) {
+    ordered_shape.push_back(shape[axis]);
+    ordered_strides.push_back(strides[axis]);
+  }
+  return is_row_major(ordered_shape, ordered_strides);
+}
+
+bool are_same_layout(Extents shape, Extents a, Extents b) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1 && a[axis] != b[axis]) return false;
+  }
+  return true;
+}
+
 Dims validated_strides(Extents shape, Extents strides) {
   if (!checked_numel(shape)) {
     fail(ErrorKind::invalid_argument, "the shape {} is negative or too large", shape_text(shape));

@@ -70,6 +70,11 @@ Shape memory_order(Extents strides);
 /// Strides of axes of extent 1 don't count, and an empty tensor is row-major.
 bool is_row_major(Extents shape, Extents strides);
 
+/// Whether the elements fill their span, each once, in whatever order of the axes.
+bool is_dense(Extents shape, Extents strides);
+/// Whether the two differ only in axes of extent 1.
+bool are_same_layout(Extents shape, Extents a, Extents b);
+
 /// Checks a caller's shape and strides, and returns the strides, row-major if there are none.
 /// Throws `ErrorKind::invalid_argument`.
 Dims validated_strides(Extents shape, Extents strides);

@@ -59,6 +59,7 @@ LazyTensor permute(const LazyTensor& tensor, Extents order) {
   expect_readable(tensor);
   const Shape axes = resolved_order(order, tensor.shape.size());
   LazyTensor result = tensor;
+  result.pytorch_strides = nullptr;
   result.shape = reordered(tensor.shape, axes);
   for (Piece& piece : result.pieces) {
     piece.strides = reordered(piece.strides, axes);
@@ -128,11 +129,10 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
     fail(ErrorKind::mismatch, "{} cannot be reshaped to {}", shape_text(tensor.shape),
          shape_text(asked));
   }
-  if (shape == tensor.shape) return tensor;
-  if (!tensor.is_one_run()) {
-    return flattened(tensor, std::move(shape));
-  }
+  if (shape != tensor.shape && !tensor.is_one_run()) return flattened(tensor, std::move(shape));
   LazyTensor result = tensor;
+  result.pytorch_strides = nullptr;
+  if (shape == tensor.shape) return result;
   Piece& piece = result.pieces[0];
   piece.strides = row_major_strides(shape);
   piece.origin = piece.extents = {};
@@ -184,6 +184,7 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype) {
       tensor.pieces, [&](const Piece& piece) { return piece.dtype != tensor.dtype; });
   LazyTensor result = rounded ? flattened(tensor, tensor.shape) : tensor;
   result.dtype = dtype;
+  result.pytorch_strides = tensor.pytorch_strides;
   return result;
 }
 

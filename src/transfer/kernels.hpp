@@ -16,11 +16,14 @@ struct Losses {
   /// Values that an integer type or bool does not hold exactly. What is written for them is
   /// unspecified.
   std::uint64_t inexact = 0;
+  /// Values that were not zero, and became zero in a floating type.
+  std::uint64_t underflowed = 0;
 
   bool operator==(const Losses&) const = default;
   Losses& operator+=(const Losses& other) {
     overflowed += other.overflowed;
     inexact += other.inexact;
+    underflowed += other.underflowed;
     return *this;
   }
 };

@@ -21,6 +21,8 @@ struct TransferOptions {
   unsigned threads = 0;  ///< 0 means the CPUs that this process may use.
   /// Told the bytes done and their total, on the thread that calls `run`. It may throw to cancel.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress = {};
+  /// Whether chunks are copies even of memory, so that their bytes cannot change while in use.
+  bool copy_chunks = false;
 };
 
 /// A run of a tensor's elements in row-major order. The bytes are aligned for their dtype, and

@@ -222,7 +222,8 @@ const std::byte* Worker::find_in_memory(const LazyTensor& wanted, std::int64_t f
 std::span<const std::byte> Worker::read(const LazyTensor& tensor, std::int64_t first,
                                         std::int64_t count, DType dtype, Scratch& scratch) {
   const std::size_t bytes = count * element_size(dtype);
-  if (const std::byte* found = find_in_memory(tensor, first, count, dtype)) return {found, bytes};
+  const std::byte* found = copies_chunks_ ? nullptr : find_in_memory(tensor, first, count, dtype);
+  if (found != nullptr) return {found, bytes};
   read_into(tensor, first, count, dtype, scratch.data());
   return {scratch.data(), bytes};
 }

@@ -15,6 +15,7 @@
 #include "transfer/checksum_ledger.hpp"
 #include "transfer/holds.hpp"
 #include "transfer/kernels.hpp"
+#include "transfer/transfer.hpp"
 
 namespace statedict::detail {
 
@@ -47,8 +48,11 @@ class alignas(64) Worker final : public ReadContext {
   /// Told of bytes handled during a long task. It may throw to end the task.
   using Pulse = std::function<void(std::uint64_t bytes)>;
 
-  Worker(bool verify_checksums, const Held& held, Pulse pulse)
-      : ledger_(verify_checksums), held_(held), pulse_(std::move(pulse)) {}
+  Worker(const TransferOptions& options, const Held& held, Pulse pulse)
+      : ledger_(options.verify_checksums),
+        copies_chunks_(options.copy_chunks),
+        held_(held),
+        pulse_(std::move(pulse)) {}
 
   /// Starts on a task for the tensor of that name.
   void begin(std::string_view name) {
@@ -69,7 +73,8 @@ class alignas(64) Worker final : public ReadContext {
   void read_box(const LazyTensor& tensor, Extents origin, Extents extents, DType dtype,
                 std::byte* out);
 
-  /// Like `read_into`, but it points into the storage where it can, and else into `scratch`.
+  /// Like `read_into`, but it points into the storage where it can and may, and else into
+  /// `scratch`.
   std::span<const std::byte> read(const LazyTensor& tensor, std::int64_t first, std::int64_t count,
                                   DType dtype, Scratch& scratch);
   /// Reads the bytes [begin, end) of a storage for the sake of its checksum or its errors.
@@ -101,6 +106,7 @@ class alignas(64) Worker final : public ReadContext {
                         Scratch& scratch);
 
   ChecksumLedger ledger_;
+  bool copies_chunks_;
   const Held& held_;
   Pulse pulse_;
   std::uint64_t since_pulse_ = 0;

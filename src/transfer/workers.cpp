@@ -12,7 +12,7 @@ void Workers::run(std::size_t tasks, unsigned threads, const Run& run, const Wei
       advance(thread, bytes);
       if (is_stopped_.load(std::memory_order_relaxed)) throw Stopped();
     };
-    members_.push_back({Worker(options_.verify_checksums, held_, pulse)});
+    members_.push_back({Worker(options_, held_, pulse)});
   }
   const auto run_one = [&](unsigned thread, std::size_t task) {
     if (is_stopped_.load(std::memory_order_relaxed)) return;

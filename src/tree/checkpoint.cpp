@@ -78,6 +78,19 @@ std::string Checkpoint::class_name() const {
   return {};
 }
 
+Checkpoint Checkpoint::metadata() const {
+  const auto tree = std::make_shared<Tree>();
+  tree->format = format();
+  tree->name = "the metadata of " + subtree_->tree->name;
+  detail::Dict dict;
+  for (const auto& [key, text] : subtree_->tree->metadata) {
+    dict.items.emplace_back(tree->add(key), tree->add(text));
+  }
+  return Internal::checkpoint(tree, tree->add(std::move(dict)));
+}
+
+std::vector<std::string> Checkpoint::notes() const { return subtree_->tree->notes; }
+
 const std::vector<Entry>& Checkpoint::entries() const& {
   const std::span<const Leaf> leaves = subtree_->names().leaves;
   const std::lock_guard lock(subtree_->mutex);

@@ -15,11 +15,11 @@ Clone clone(const Value& root, Tree& tree) {
   std::vector<Value*> unfinished;  // Copies whose references still point into the old tree.
   const auto redirect = [&](const Value*& value, const Link& /*link*/) {
     if (const auto* node = value->get<TensorValue>()) {
-      Value* const copy = tree.add(TensorValue{node->tensor});
+      Value* const copy = tree.add(Value{TensorValue{node->tensor}, value->python_type});
       result.tensors.push_back(copy->get<TensorValue>());
       value = copy;
     } else if (const auto* text = value->get<std::string>(); text && text->size() <= kShortText) {
-      value = tree.add(*text);
+      value = tree.add(Value{*text, value->python_type});
     } else {
       Value*& copy = copies[value];
       if (copy == nullptr) unfinished.push_back(copy = tree.add(shallow_copy(*value)));

@@ -1,6 +1,8 @@
 #include "tree/names.hpp"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/long_list.hpp"
@@ -13,7 +15,12 @@ namespace statedict::detail {
 namespace {
 
 void add_items(std::vector<Child>& out, const std::vector<Dict::Item>& items) {
-  for (const auto& [key, value] : items) out.push_back({key_text(*key), value});
+  std::map<std::string, std::size_t> uses;
+  for (const auto& [key, value] : items) {
+    std::string& segment = out.emplace_back(Child{key_text(*key), value}).segment;
+    if (!is_container(*key) && !key->is<TensorValue>()) continue;
+    if (const std::size_t use = ++uses[segment]; use > 1) segment += fmt::format("#{}", use);
+  }
 }
 
 void add_indexed(std::vector<Child>& out, std::span<const Value* const> items,
@@ -66,7 +73,7 @@ class Namer {
 
  private:
   struct Frame {
-    const Dict* dict;             // Its items are walked where they lie.
+    const Dict* dict;             // Its items are walked where they lie, while they can be.
     std::vector<Child> children;  // Of any other container.
     std::size_t next;
     std::size_t name_length;
@@ -79,6 +86,9 @@ class Namer {
     if (frame.next == child_count(frame.dict, frame.children)) return finish();
     if (stack_.size() > 1) name_ += '.';
     const std::size_t index = frame.next++;
+    if (frame.dict != nullptr && !is_named_alone(frame.dict->items[index])) {
+      add_items(frame.children, std::exchange(frame.dict, nullptr)->items);
+    }
     if (frame.dict == nullptr) {
       name_ += frame.children[index].segment;
     } else if (const auto* text = frame.dict->items[index].first->get<std::string>()) {
@@ -184,6 +194,10 @@ std::string key_text(const Value& key) {
   if (const auto* bytes = key.get<Bytes>()) return bytes->data;
   if (const auto* index = key.get<std::int64_t>()) return std::to_string(*index);
   return repr(key);
+}
+
+bool is_named_alone(const Dict::Item& item) {
+  return item.first->is<std::string>() || item.first->is<std::int64_t>();
 }
 
 std::vector<Child> children(const Value& value) {

@@ -22,7 +22,10 @@ struct Child {
 bool is_container(const Value& value);
 /// A key as a segment of a name: text as it is, and anything else as Python prints it.
 std::string key_text(const Value& key);
+/// Whether the item's key is text or an integer, so that its segment depends on no other item.
+bool is_named_alone(const Dict::Item& item);
 /// The items of a dict or sequence, or an object's items, attributes and arguments, in file order.
+/// Keys that are tensors or objects may print alike, so "#2", "#3" and so on follow the later ones.
 std::vector<Child> children(const Value& value);
 
 /// Follows a walk down a tree: it cuts cycles, and bounds depth and work by `Limits`.
@@ -50,6 +53,8 @@ struct Place {
 };
 
 inline constexpr std::size_t kNoParent = static_cast<std::size_t>(-1);
+/// The index of a hidden tensor that was asked for; see hidden.hpp.
+inline constexpr std::size_t kNoIndex = static_cast<std::size_t>(-1);
 
 /// A value with no named children. A list of numbers counts as one.
 using Leaf = Place;

@@ -39,7 +39,8 @@ Matches match(const Value& root, std::string_view path, const Limits& limits) {
       const std::string_view segment = rest.substr(0, rest.find('.'));
       const std::optional<std::uint64_t> index = parse_index(segment);
       if (index && *index < sequence->items.size()) consider(segment, sequence->items[*index]);
-    } else if (const auto* dict = value->get<Dict>()) {
+    } else if (const auto* dict = value->get<Dict>();
+               dict != nullptr && std::ranges::all_of(dict->items, is_named_alone)) {
       for (const auto& [key, child] : dict->items) {
         const auto* text = key->get<std::string>();
         text != nullptr ? consider(*text, child) : consider(key_text(*key), child);
@@ -54,9 +55,12 @@ Matches match(const Value& root, std::string_view path, const Limits& limits) {
 }  // namespace
 
 std::vector<Child> addressable_children(const Value& value) {
-  const auto* tensor = value.get<TensorValue>();
-  std::vector<Child> all =
-      children(tensor != nullptr && tensor->parts != nullptr ? *tensor->parts : value);
+  std::vector<Child> all = children(value);
+  if (const auto* tensor = value.get<TensorValue>()) {
+    for (const Value* dict : {tensor->parts, tensor->attributes}) {
+      if (dict != nullptr) std::ranges::move(children(*dict), std::back_inserter(all));
+    }
+  }
   if (const auto* object = value.get<Object>()) {
     for (const auto& [key, child] : object->unlisted) all.push_back({key_text(*key), child});
   }
@@ -72,7 +76,7 @@ std::optional<Checkpoint> find_subtree(const Checkpoint& root, std::string_view 
   std::string name = join_name(from.path, path);
   const auto leaf = std::ranges::find_if(matches.exact, [](auto* v) { return !is_container(*v); });
   if (leaf != matches.exact.end()) return Internal::checkpoint(from.tree, *leaf, std::move(name));
-  if (matches.exact.size() == 1 && matches.below.empty()) {
+  if (matches.exact.size() == 1) {
     return Internal::checkpoint(from.tree, matches.exact[0], std::move(name));
   }
 
@@ -85,7 +89,7 @@ std::optional<Checkpoint> find_subtree(const Checkpoint& root, std::string_view 
     }
   };
   for (const Value* container : matches.exact) gather(children(*container));
-  gather(std::move(matches.below));
+  if (matches.exact.empty()) gather(std::move(matches.below));
   return Internal::checkpoint(tree, tree->add(std::move(gathered)), std::move(name));
 }
 

@@ -10,11 +10,12 @@
 
 namespace statedict::detail {
 
-/// `children`, and for a sparse or quantized tensor its stored parts.
+/// `children`, and what has no name: a tensor's parts and attributes, and an object's unlisted
+/// ones.
 std::vector<Child> addressable_children(const Value& value);
 
-/// The value named `path`, or a dict of everything whose name starts with "`path`.". The empty path
-/// is the root.
+/// The value named `path`, or if there is none a dict of everything whose name starts with
+/// "`path`.". The empty path is the root.
 std::optional<Checkpoint> find_subtree(const Checkpoint& root, std::string_view path);
 
 }  // namespace statedict::detail

@@ -1,6 +1,7 @@
 #include "tree/plain.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace statedict::detail {
 namespace {
@@ -15,10 +16,54 @@ bool is_plain_key(const Value& value, int& parts_left) {
            std::ranges::all_of(tuple->items,
                                [&](const Value* item) { return is_plain_key(*item, parts_left); });
   }
-  return is_number(value) || value.is<std::string>() || value.is<Bytes>() || value.is<None>();
+  if (const auto* global = value.get<Global>()) return is_torch_constant(global->name);
+  return is_number(value) || value.is<std::string>() || value.is<None>() || as_complex(value) ||
+         (value.is<Bytes>() && value.python_type == PythonType::plain);
 }
 
 }  // namespace
+
+std::optional<std::complex<double>> as_complex(const Value& value) {
+  const auto* object = value.get<Object>();
+  if (object == nullptr || object->class_name != kComplexClass || object->arguments.size() != 2 ||
+      object->state != nullptr || !object->keywords.empty() || !object->elements.empty() ||
+      !object->items.empty() || !std::ranges::all_of(object->arguments, &Value::is<double>)) {
+    return std::nullopt;
+  }
+  return std::complex(*object->arguments[0]->get<double>(), *object->arguments[1]->get<double>());
+}
+
+bool is_torch_constant(std::string_view name) {
+  constexpr std::string_view kModule = "torch.";
+  constexpr auto kOthers = std::to_array<std::string_view>({"qint8",
+                                                            "quint8",
+                                                            "qint32",
+                                                            "quint4x2",
+                                                            "quint2x4",
+                                                            "per_tensor_affine",
+                                                            "per_tensor_symmetric",
+                                                            "per_channel_affine",
+                                                            "per_channel_symmetric",
+                                                            "per_channel_affine_float_qparams",
+                                                            "Tensor",
+                                                            "DoubleTensor",
+                                                            "FloatTensor",
+                                                            "HalfTensor",
+                                                            "BFloat16Tensor",
+                                                            "LongTensor",
+                                                            "IntTensor",
+                                                            "ShortTensor",
+                                                            "CharTensor",
+                                                            "ByteTensor",
+                                                            "BoolTensor"});
+  if (!name.starts_with(kModule)) return false;
+  name.remove_prefix(kModule.size());
+  if (const std::optional<DType> dtype = parse_dtype(name)) return name == to_string(*dtype);
+  // int1 to int7, and their unsigned forms.
+  const std::string_view integer = name.substr(name.starts_with('u') ? 1 : 0);
+  return (integer.size() == 4 && integer >= "int1" && integer <= "int7") ||
+         std::ranges::find(kOthers, name) != kOthers.end();
+}
 
 bool is_plain_key(const Value& value) {
   int parts_left = kMostParts;

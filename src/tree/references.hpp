@@ -14,7 +14,7 @@ struct Link {
     item,      ///< Of a dict, or of an object's items or keywords.
     state,     ///< An object's.
     metadata,  ///< A `state_dict()`'s.
-    unlisted,  ///< An object's attribute that has no name.
+    unlisted,  ///< An object's attribute that has no name, or a tensor's attributes.
     parts,     ///< A tensor's.
   };
 
@@ -56,8 +56,9 @@ void for_each_reference(AnyValue& value, const Visit& visit) {
     visit_items(items, item);
     visit_items(own_unlisted, unlisted);
   } else if (auto* const node = value.template get<TensorValue>()) {
-    auto& [tensor, own_parts] = *node;
+    auto& [tensor, own_parts, attributes] = *node;
     visit_one(own_parts, parts);
+    visit_one(attributes, unlisted);
   }
 }
 

@@ -103,6 +103,7 @@ void Tree::graft(std::shared_ptr<const Tree> other) {
   for (const auto member : {&Limits::depth, &Limits::names, &Limits::name_bytes, &Limits::visits}) {
     limits.*member = std::max(limits.*member, other->limits.*member);
   }
+  for (const std::string& note : other->notes) add_note(note);
   keep_alive(std::move(other));
 }
 
@@ -111,10 +112,13 @@ void Tree::clear() {
   values_.clear();
 }
 
+std::uint64_t Tree::expansion_limit(std::uint64_t stored_bytes) const {
+  return std::max(limits.expanded_bytes, checked_multiply(stored_bytes, kExpansionFactor)
+                                             .value_or(std::numeric_limits<std::uint64_t>::max()));
+}
+
 void Tree::limit_expansion(std::uint64_t stored_bytes) {
-  const std::uint64_t limit =
-      std::max(limits.expanded_bytes, checked_multiply(stored_bytes, kExpansionFactor)
-                                          .value_or(std::numeric_limits<std::uint64_t>::max()));
+  const std::uint64_t limit = expansion_limit(stored_bytes);
   for (const auto& tensor : tensors_) tensor->expansion_limit = limit;
 }
 

@@ -68,13 +68,31 @@ struct TensorValue {
   /// A dict of what a sparse or quantized tensor is stored as. A path reaches into it, but its
   /// tensors are not entries of the checkpoint.
   const Value* parts = nullptr;
+  /// A dict of what Python had attached to it. A path reaches into this too.
+  const Value* attributes = nullptr;
+};
+
+/// The type that a value has in Python, where its data does not tell. Only writers and Python's own
+/// `load` mind it, so that a `Counter` is a dict to everything else.
+enum class PythonType : std::uint8_t {
+  plain,
+  counter,           ///< Of a dict.
+  size,              ///< Of a tuple of integers.
+  device,            ///< Of text such as "cuda:0".
+  layout,            ///< Of text such as "torch.strided".
+  bytearray,         ///< Of bytes.
+  requires_grad,     ///< Of a tensor, as are the next two.
+  parameter,         ///< It requires grad.
+  frozen_parameter,  ///< It does not.
 };
 
 struct Value {
   /// `std::string` is text. An object is boxed to keep the far more common kinds small.
-  std::variant<None, bool, std::int64_t, BigInteger, double, std::string, Bytes, Sequence, Dict,
-               Global, std::unique_ptr<Object>, TensorValue>
+  [[no_unique_address]] std::variant<None, bool, std::int64_t, BigInteger, double, std::string,
+                                     Bytes, Sequence, Dict, Global, std::unique_ptr<Object>,
+                                     TensorValue>
       data;
+  PythonType python_type = PythonType::plain;  ///< It lies in the padding of `data`.
 
   /// The value as a `T`, which is one of the alternatives or `Object`; null if it is something
   /// else.
@@ -109,6 +127,9 @@ class Tree {
   std::vector<std::string> callables;
   /// What opening passed over or assumed, in sentences that are already printable.
   std::vector<std::string> notes;
+  /// The files that it was read from, by their paths in their store. A derived tree has none.
+  std::vector<std::string> files;
+  bool has_pickles = false;  ///< Whether some of its values came from one.
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;
 
@@ -142,9 +163,12 @@ class Tree {
 
   /// Lets this tree's values point into another tree, or into other memory.
   void keep_alive(std::shared_ptr<const void> other) { others_.push_back(std::move(other)); }
-  /// Keeps a tree alive that becomes part of this one, and raises the limits to what admitted it.
+  /// Keeps a tree alive that becomes part of this one, takes over its notes, and raises the limits
+  /// to what admitted it.
   void graft(std::shared_ptr<const Tree> other);
-  /// Bounds what this tree's tensors may expand to, given the size of the files they lie in.
+  /// What files of that size may expand to.
+  [[nodiscard]] std::uint64_t expansion_limit(std::uint64_t stored_bytes) const;
+  /// Sets that bound on this tree's tensors.
   void limit_expansion(std::uint64_t stored_bytes);
 
   /// Where a reader may put the storages of this tree's tensors.

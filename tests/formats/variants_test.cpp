@@ -116,9 +116,11 @@ TEST(NumPy, ReadsAnyHeaderThatPythonWould) {
   EXPECT_ERROR(with("{'shape':(2,),'descr':'<u2'}"), corrupt, "header");
 }
 
-TEST(Pickle, IsNeverReadInPart) {
+TEST(Pickle, IsNeverReadInPartWithoutAWord) {
   const std::string whole = text_of(fixture("variants/good/plain2.pkl"));
-  EXPECT_ERROR(open_text(whole + whole), corrupt, "several pickles");
+  EXPECT_THAT(open_text(whole + whole).notes(),
+              testing::ElementsAre(testing::HasSubstr("is followed by")));
+  EXPECT_ERROR(open_text("\x80\2](K\1.K\2e."), corrupt, "ends early");
   const std::string inner = text_of(fixture("variants/good/unpacked/data.pkl"));
   EXPECT_ERROR(summary(open_text(inner)), corrupt, "w", "open the whole file");
   EXPECT_EQ(summary(variant("good/unpacked/data.pkl")), summary(variant("good/unpacked")));

@@ -24,7 +24,7 @@ def assert_same(ours, theirs, name="root"):
         theirs = tuple(theirs)
     elif isinstance(theirs, collections.deque):
         theirs = list(theirs)
-    elif isinstance(theirs, collections.defaultdict | collections.Counter):
+    elif isinstance(theirs, collections.defaultdict):
         theirs = dict(theirs)
 
     if isinstance(theirs, torch.Tensor):

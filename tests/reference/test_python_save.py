@@ -32,7 +32,9 @@ def test_a_training_state_is_saved_with_its_ties(net, tmp_path):
     sd.save(state, tmp_path / "run.pt")
     sd.save(state, tmp_path / "run.safetensors")
     expected = state | {"model": net.state_dict(), "optimizer": optimizer.state_dict()}
-    for loaded in (torch.load(tmp_path / "run.pt"), sd.load(tmp_path / "run.pt")):
+    theirs = torch.load(tmp_path / "run.pt")
+    assert type(theirs["w"]) is torch.nn.Parameter
+    for loaded in (theirs | {"w": theirs["w"].data}, sd.load(tmp_path / "run.pt")):
         assert_same(loaded, expected)
         assert loaded["w"].data_ptr() == loaded["t"].data_ptr()
         assert loaded["w"].data_ptr() == loaded["model"]["0.weight"].data_ptr()

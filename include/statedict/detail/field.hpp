@@ -67,6 +67,8 @@ struct FieldType {
   std::function<void()> (*stage)(void* object, const Checkpoint&, const LoadOptions&) = nullptr;
   /// The tensors of the result may point into the object.
   Checkpoint (*describe)(void* object) = nullptr;
+
+  bool is_pytorch = false;  ///< It is a tensor of PyTorch's, whose strides a save keeps.
 };
 
 /// One step from how a field holds a tensor to how files hold it.

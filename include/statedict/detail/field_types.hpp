@@ -86,6 +86,7 @@ constexpr void set_traits_tensor(FieldType& type) {
     type.inherit = [](void* aside, void* object) { Traits::inherit(as<T>(aside), as<T>(object)); };
     type.move = [](void* to, void* from) { Traits::adopt(as<T>(to), as<T>(from)); };
     type.touch = [](void* object) { Traits::touch(as<T>(object)); };
+    type.is_pytorch = requires { requires Traits::is_pytorch; };
   }
 }
 

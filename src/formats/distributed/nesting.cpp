@@ -22,17 +22,19 @@ void restore_list(Value& branch) {
   if (!items.empty()) branch.data = std::move(list);
 }
 
-// Python ignores an optimizer's state in silence unless its keys are integers again.
-void restore_integer_keys(Value& state, Tree& tree) {
+// Python ignores an optimizer's state and a scheduler's milestones in silence, unless their keys
+// are integers again. Returns whether they now are.
+bool restore_integer_keys(Value& state, Tree& tree) {
   auto* const dict = state.get<Dict>();
   const auto index_of = [](const Dict::Item& item) { return parse_index(key_text(*item.first)); };
   if (dict == nullptr ||
       !std::ranges::all_of(dict->items, [&](auto& item) { return index_of(item).has_value(); })) {
-    return;
+    return false;
   }
   for (Dict::Item& item : dict->items) {
     item.first = tree.add(static_cast<std::int64_t>(index_of(item).value_or(0)));
   }
+  return true;
 }
 
 }  // namespace
@@ -59,10 +61,15 @@ void Nesting::insert(const std::vector<Step>& path, const Value* value) {
 const Value* Nesting::finish() {
   for (Value* const branch : branches_) restore_list(*branch);
   for (const Value* const branch : branches_) {
-    const auto state = children_.find({branch, "state"});
-    if (state != children_.end() && state->second != nullptr &&
-        children_.contains({branch, "param_groups"})) {
-      restore_integer_keys(*state->second, tree_);
+    const auto restored = [&](const char* name, const char* beside) -> Value* {
+      const auto found = children_.find({branch, name});
+      const bool is_there = found != children_.end() && found->second != nullptr &&
+                            children_.contains({branch, beside});
+      return is_there && restore_integer_keys(*found->second, tree_) ? found->second : nullptr;
+    };
+    restored("state", "param_groups");
+    if (Value* const milestones = restored("milestones", "last_epoch")) {
+      milestones->python_type = PythonType::counter;
     }
   }
   return branches_.front();

@@ -74,8 +74,10 @@ class RankFiles {
     Tree metadata;
     metadata.limits = context_.tree.limits;
     metadata_ = &metadata;
-    const Value& root = *read_bare_pickle(*context_.open_file(folder_, name), 0, metadata);
+    const Value& root = *read_bare_pickle(context_.open_file(folder_, name), 0, metadata);
     std::ranges::move(metadata.callables, std::back_inserter(context_.tree.callables));
+    for (const std::string& note : metadata.notes)
+      context_.tree.add_note(printable(name) + ": " + note);
     index(root);
     for (const auto& [key, description] : field<Dict>(root, "state_dict_metadata").items) {
       if (!key->is<std::string>()) fail_metadata("a name", *key);

@@ -8,6 +8,9 @@
 
 namespace statedict::detail {
 
+/// The metadata in which a safetensors file says where its slices lie in the whole tensors.
+inline constexpr std::string_view kShardingKey = "DCP_SHARDING_INFO";
+
 /// `.metadata`, or one `__RANK.metadata` for each rank, and `.distcp` files. Null unless `folder`
 /// has them.
 const Value* read_distributed(const Folder& folder, OpenContext& context);

@@ -14,8 +14,6 @@ namespace {
 
 using Origins = std::map<std::string, Shape>;
 
-constexpr std::string_view kShardingKey = "DCP_SHARDING_INFO";
-
 bool is_rank_file(std::string_view name) {
   return name.starts_with("shard-") && name.ends_with(".safetensors");
 }

@@ -1,9 +1,7 @@
 #include "formats/numpy/array.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -12,6 +10,7 @@
 #include "pickle/input.hpp"
 #include "pickle/literals.hpp"
 #include "tensor/dtype.hpp"
+#include "transfer/kernels.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -22,20 +21,11 @@ std::string least_first(const NumpyType& type, std::string_view bytes) {
   return type.big_endian ? std::string(bytes.rbegin(), bytes.rend()) : std::string(bytes);
 }
 
-double half_value(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? std::numeric_limits<double>::infinity() : std::nan("");
-  return (bits >> 15) != 0 ? -size : size;
-}
-
 double real_value(const NumpyType& type, std::string_view bytes) {
-  const std::string bits = least_first(type, bytes);
-  if (bits.size() == sizeof(double)) return little_endian<double>(bits);
-  if (bits.size() == sizeof(float)) return little_endian<float>(bits);
-  return half_value(little_endian<std::uint16_t>(bits));
+  double value = 0;
+  const DType dtype = component_type(type.dtype.value_or(DType::float64));
+  convert(least_first(type, bytes).data(), dtype, &value, DType::float64, 1);
+  return value;
 }
 
 // Elements are padded to one width with zeros.

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/notes.hpp"
 #include "formats/numpy/array.hpp"
 #include "formats/pytorch/read.hpp"
 #include "io/bytes.hpp"
@@ -137,10 +138,11 @@ Header read_header(const Source& source, const Limits& limits) {
 
 bool is_npy(std::string_view head) { return head.starts_with(kMagic); }
 
-const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree) {
+const Value* read_npy_array(const SourcePtr& file, StoragePtr storage, Tree& tree) {
+  const Source& source = *file;
   const Header header = read_header(source, tree.limits);
   const NumpyType type = parse_numpy_type(header.descriptor).value_or(NumpyType{});
-  if (type.kind == 'O') return read_bare_pickle(source, header.end, tree);
+  if (type.kind == 'O') return read_bare_pickle(file, header.end, tree);
   if (!type.dtype && !type.is_text()) {
     return tree.add(unreadable_tensor(
         DType::bits8, header.shape, ErrorKind::unsupported,
@@ -150,6 +152,7 @@ const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree
   const std::uint64_t bytes =
       checked_multiply(static_cast<std::uint64_t>(numel(header.shape)), type.size).value_or(-1);
   check_range(source, header.end, bytes);
+  if (header.end + bytes < source.size()) note_rest(source, header.end + bytes, "array", tree);
   const Shape strides = numpy_strides(header.shape, header.fortran_order);
   if (type.dtype) {
     return tree.add(strided_tensor(std::move(storage), *type.dtype, header.shape, strides,
@@ -165,7 +168,7 @@ const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree
 }
 
 const Value* read_npy(const Candidate& file, OpenContext& context) {
-  return read_npy_array(*file.source,
+  return read_npy_array(file.source,
                         std::make_shared<SourceStorage>(file.source, 0, file.source->size()),
                         context.tree);
 }

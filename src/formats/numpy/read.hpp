@@ -12,7 +12,7 @@ bool is_npy(std::string_view head);
 
 /// Numbers give a tensor, text nested lists, and objects whatever their pickle holds. `storage` has
 /// the same bytes as `source`, and perhaps a checksum.
-const Value* read_npy_array(const Source& source, StoragePtr storage, Tree& tree);
+const Value* read_npy_array(const SourcePtr& file, StoragePtr storage, Tree& tree);
 
 const Value* read_npy(const Candidate& file, OpenContext& context);
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/pytorch/joblib.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/shortcut.hpp"
 #include "formats/pytorch/tensors.hpp"
@@ -18,10 +19,10 @@ namespace {
 // `lower_unknown_tensor` takes whatever else would have been a tensor, so it comes last.
 constexpr auto kLowerers = std::to_array<LowerObject>({
     lower_tensor,
-    lower_tensor_property,
     lower_quantized,
     lower_sparse,
     lower_numpy,
+    lower_joblib_array,
     lower_type_tag,
     lower_embedded_storage,
     lower_unknown_tensor,
@@ -41,6 +42,16 @@ Lowering::Lowering(Tree& tree, FindStorage find_storage, bool big_endian)
 
 Lowering::Lowering(const Source& source, std::uint64_t offset, Tree& tree) : tree_(tree) {
   pickle_ = unpickle(source, offset, tree, hooks());
+}
+
+Lowering::Lowering(const SourcePtr& file, std::uint64_t offset, Tree& tree) : tree_(tree) {
+  std::vector<Value*> inner_objects;
+  PickleHooks all = hooks();
+  all.after_build = [&](Object& object, PickleInput& input) {
+    read_joblib_array(object, {file, input, tree, inner_objects});
+  };
+  pickle_ = unpickle(*file, offset, tree, all);
+  pickle_.objects.insert(pickle_.objects.begin(), inner_objects.begin(), inner_objects.end());
 }
 
 const Value* Lowering::read(const Source& pickle, Tree& tree, FindStorage find_storage,
@@ -184,12 +195,14 @@ LazyTensor Lowering::view(const StorageId& id, StorageView&& view) const {
                               "the storage has {}",
                               printable(id.key), span, view.offset, available));
   }
-  return strided_tensor(std::move(storage), view.dtype, std::move(view.shape),
-                        std::move(view.strides),
-                        id.view_offset * stored_width + view.offset * width,
-                        {.big_endian = big_endian_ && width > 1,
-                         .conjugated = view.conjugated,
-                         .negated = view.negated});
+  LazyTensor tensor =
+      strided_tensor(std::move(storage), view.dtype, std::move(view.shape), view.strides,
+                     id.view_offset * stored_width + view.offset * width,
+                     {.big_endian = big_endian_ && width > 1,
+                      .conjugated = view.conjugated,
+                      .negated = view.negated});
+  tensor.keep_strides(view.strides);
+  return tensor;
 }
 
 }  // namespace statedict::detail

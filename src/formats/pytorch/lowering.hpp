@@ -34,6 +34,8 @@ class Lowering {
  public:
   /// Reads the pickle at `offset`. Its values are fit for use only after `run`.
   Lowering(const Source& source, std::uint64_t offset, Tree& tree);
+  /// The same for a pickle that may have joblib's arrays between its opcodes.
+  Lowering(const SourcePtr& file, std::uint64_t offset, Tree& tree);
   /// Reads nothing yet, for a format that describes its tensors outside the pickle.
   explicit Lowering(Tree& tree) : tree_(tree) {}
 
@@ -44,6 +46,7 @@ class Lowering {
 
   /// The offset after the pickle.
   [[nodiscard]] std::uint64_t end() const { return pickle_.end; }
+  [[nodiscard]] bool ended_cleanly() const { return pickle_.ended_cleanly; }
   /// Each mention of a storage, in the pickle's order.
   [[nodiscard]] std::span<const StorageId> storage_ids() const { return ids_; }
 

@@ -26,21 +26,41 @@ bool is_quantized(const Object& object) {
          object.class_name.find(".quantized.") != std::string::npos;
 }
 
-// The dict of a module's attributes, or null for any other object.
-const Value* attributes_of(const Object& object, Tree& tree) {
-  const Value* state = object.state;
-  if (object.class_name == "torch.fx.graph_module.reduce_graph_module" &&
-      !object.arguments.empty()) {
-    state = object.arguments[0];
-  }
-  if (items_of(state).size() == 2) state = items_of(state)[0];  // The second has the slots.
-  if (state == nullptr || !state->is<Dict>()) return nullptr;
+bool has_tables(const Value* state, Tree& tree) {
+  if (state == nullptr || !state->is<Dict>()) return false;
   charge_copy(tree, std::span(state->get<Dict>()->items).size_bytes());
   const auto has_dict = [&](std::string_view key) {
     const Value* const found = find_item(state, key);
     return found != nullptr && found->is<Dict>();
   };
-  return has_dict("_parameters") && has_dict("_buffers") ? state : nullptr;
+  return has_dict("_parameters") && has_dict("_buffers");
+}
+
+// Any number of calls may share one large argument, so only its first items are looked at. A
+// module's tables are among the first of its attributes.
+const Value* early_item(const Value& value, std::string_view key) {
+  constexpr std::size_t kMostItems = 32;
+  const auto* dict = value.get<Dict>();
+  for (std::size_t i = 0; dict != nullptr && i < std::min(dict->items.size(), kMostItems); ++i) {
+    if (text_of(dict->items[i].first) == key) return dict->items[i].second;
+  }
+  return nullptr;
+}
+
+// The dict of a module's attributes, or null for any other object. It is the object's state, or a
+// call rebuilds the module from it: as an argument, like torch.fx's, or within one, like
+// StyleGAN's.
+const Value* attributes_of(const Object& object, Tree& tree) {
+  const Value* state = object.state;
+  if (items_of(state).size() == 2) state = items_of(state)[0];  // The second has the slots.
+  if (state != nullptr) return has_tables(state, tree) ? state : nullptr;
+  for (const Value* argument : object.arguments) {
+    for (const Value* dict : {argument, early_item(*argument, "state")}) {
+      if (dict != nullptr && early_item(*dict, "_parameters") && has_tables(dict, tree))
+        return dict;
+    }
+  }
+  return nullptr;
 }
 
 // The values at or below `pending` from which a tensor can be reached, through cycles too.
@@ -100,6 +120,11 @@ class Module {
     for (const Dict::Item& item : others) {
       const std::string_view name = text_of(item.first);
       if (!is_bookkeeping(name)) add(item, !holders.contains(item.second));
+    }
+    for (std::size_t i = 0; i < object_.arguments.size(); ++i) {
+      const Value* const argument = object_.arguments[i];
+      if (argument == attributes_ || !holders.contains(argument)) continue;
+      add({tree_.add("args." + std::to_string(i)), argument}, false);
     }
     return {.class_name = object_.class_name,
             .items = std::move(listed_),
@@ -210,6 +235,8 @@ void lower_modules(std::span<Value* const> objects, Tree& tree) {
     if (const Value* const attributes = attributes_of(*object, tree)) {
       modules.emplace_back(object, attributes);
       all_attributes.push_back(attributes);
+      all_attributes.insert(all_attributes.end(), object->arguments.begin(),
+                            object->arguments.end());
     }
   }
   const std::unordered_set<const Value*> holders = find_holders(std::move(all_attributes));

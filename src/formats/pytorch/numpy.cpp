@@ -4,9 +4,11 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/numpy/array.hpp"
+#include "formats/pytorch/joblib.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/bytes.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
@@ -20,25 +22,52 @@ std::string_view numpy_name(std::string_view name) {
   return {};
 }
 
-// ("f4", align, copy), with the state (version, byte order, ...).
-std::optional<Value> descriptor(const Object& dtype) {
-  constexpr std::size_t kLongest = 16;
+constexpr std::string_view kReconstruct = "multiarray._reconstruct";
+
+// JAX and dill call a function of their own with NumPy's function, its arguments and the state.
+bool wraps_reconstruct(const Object& call) {
+  const auto* function = call.arguments.size() >= 3 ? call.arguments[0]->get<Global>() : nullptr;
+  return function != nullptr && numpy_name(function->name) == kReconstruct;
+}
+
+// The descriptor of a dtype that ml_dtypes adds to NumPy is this and its name.
+constexpr std::string_view kAddedType = "ml_dtypes.";
+
+std::optional<NumpyType> parse_type(std::string_view descriptor) {
+  if (!descriptor.starts_with(kAddedType)) return parse_numpy_type(descriptor);
+  descriptor.remove_prefix(kAddedType.size());
+  const std::optional<DType> dtype = parse_dtype(descriptor);
+  if (!dtype || !is_floating(*dtype) || to_string(*dtype) != descriptor) return std::nullopt;
+  return NumpyType{'f', element_size(*dtype), false, dtype};
+}
+
+// ("f4" or a class, align, copy), with the state (version, byte order, ...).
+std::optional<std::string> descriptor_of(const Object& dtype) {
+  constexpr std::size_t kLongest = 64;
   const auto state = items_of(dtype.state);
   if (dtype.arguments.empty() || state.size() < 2) return std::nullopt;
-  const auto* code = dtype.arguments[0]->get<std::string>();
   const auto* order = state[1]->get<std::string>();
-  if (code == nullptr || order == nullptr || code->size() > kLongest || order->size() != 1) {
-    return std::nullopt;
+  if (order == nullptr || order->size() != 1) return std::nullopt;
+  // Older releases of JAX and TensorFlow kept these classes in modules of their own.
+  if (const auto* type = dtype.arguments[0]->get<Global>(); type && type->name.size() <= kLongest) {
+    if (*order == ">") return std::nullopt;
+    return std::string(kAddedType) + type->name.substr(type->name.rfind('.') + 1);
   }
-  const std::optional<NumpyType> type = parse_numpy_type(*order + *code);
+  const auto* code = dtype.arguments[0]->get<std::string>();
+  if (code == nullptr || code->size() > kLongest) return std::nullopt;
+  return *order + *code;
+}
+
+std::optional<Value> descriptor(const Object& dtype) {
+  const std::optional<NumpyType> type = pickled_numpy_type(dtype);
   // The rest of the state tells a record's fields or a date's unit.
   if (!type || (!type->dtype && !type->is_text() && type->kind != 'O')) return std::nullopt;
-  return Value{*order + *code};
+  return Value{descriptor_of(dtype).value_or("")};
 }
 
 std::optional<NumpyType> as_type(const Value& value) {
   const auto* text = value.get<std::string>();
-  return text == nullptr ? std::nullopt : parse_numpy_type(*text);
+  return text == nullptr ? std::nullopt : parse_type(*text);
 }
 
 std::string_view text_of(const Source& bytes) { return as_text({bytes.address(), bytes.size()}); }
@@ -54,8 +83,43 @@ std::optional<Value> scalar(const Object& call, Lowering& lowering) {
   return numpy_scalar(*type, text_of(*bytes), lowering.tree());
 }
 
-std::optional<Value> array(const Value& dtype, const Value& extents, bool fortran_order,
-                           const Value& data, Lowering& lowering) {
+// The state is ([version,] shape, dtype, fortran_order, data). A masked array's goes on, and it
+// stays an object.
+std::optional<Value> reconstructed(const Value* fields, Lowering& lowering) {
+  auto state = items_of(fields);
+  if (state.size() != 4 && state.size() != 5) return std::nullopt;
+  state = state.last(4);
+  const bool* const flag = state[2]->get<bool>();
+  const bool fortran_order = flag != nullptr ? *flag : as_count(*state[2]) != 0;
+  return lower_array(*state[1], *state[0], fortran_order, *state[3], lowering);
+}
+
+// Protocol 5: (bytes, dtype, shape, "C" or "F"), or (bytes, dtype, shape, "K", order of the axes).
+std::optional<Value> from_buffer(const Object& call, Lowering& lowering) {
+  const auto& arguments = call.arguments;
+  const auto* order = arguments.size() < 4 ? nullptr : arguments[3]->get<std::string>();
+  if (order == nullptr) return std::nullopt;
+  std::optional<Value> value =
+      lower_array(*arguments[1], *arguments[2], *order == "F", *arguments[0], lowering);
+  if (!value || *order != "K" || arguments.size() < 5 || arguments[4]->is<None>()) return value;
+  const TensorPtr stored = stored_tensor(*value);
+  const std::optional<Shape> axes = as_shape(*arguments[4]);
+  if (!stored || !axes) return std::nullopt;
+  Shape identity(stored->shape.size());
+  std::iota(identity.begin(), identity.end(), 0);
+  if (!std::ranges::is_permutation(*axes, identity)) return malformed(call, lowering);
+  return lowering.node(permute(*stored, *axes));
+}
+
+}  // namespace
+
+std::optional<NumpyType> pickled_numpy_type(const Object& dtype) {
+  const std::optional<std::string> text = descriptor_of(dtype);
+  return text ? parse_type(*text) : std::nullopt;
+}
+
+std::optional<Value> lower_array(const Value& dtype, const Value& extents, bool fortran_order,
+                                 const Value& data, Lowering& lowering) {
   const std::optional<NumpyType> type = as_type(dtype);
   const std::optional<Shape> shape = as_shape(extents);
   if (!type || !shape) return std::nullopt;
@@ -80,41 +144,18 @@ std::optional<Value> array(const Value& dtype, const Value& extents, bool fortra
   return lowering.node(std::move(tensor));
 }
 
-// The state is ([version,] shape, dtype, fortran_order, data). A masked array's goes on, and it
-// stays an object.
-std::optional<Value> reconstructed(const Object& call, Lowering& lowering) {
-  auto state = items_of(call.state);
-  if (state.size() != 4 && state.size() != 5) return std::nullopt;
-  state = state.last(4);
-  const bool* const flag = state[2]->get<bool>();
-  const bool fortran_order = flag != nullptr ? *flag : as_count(*state[2]) != 0;
-  return array(*state[1], *state[0], fortran_order, *state[3], lowering);
+bool is_numpy_array(const Object& object) {
+  const std::string_view name = numpy_name(object.class_name);
+  return name == kReconstruct || name == "numeric._frombuffer" ||
+         name == "ma.core._mareconstruct" || wraps_reconstruct(object) || is_joblib_wrapper(object);
 }
-
-// Protocol 5: (bytes, dtype, shape, "C" or "F"), or (bytes, dtype, shape, "K", order of the axes).
-std::optional<Value> from_buffer(const Object& call, Lowering& lowering) {
-  const auto& arguments = call.arguments;
-  const auto* order = arguments.size() < 4 ? nullptr : arguments[3]->get<std::string>();
-  if (order == nullptr) return std::nullopt;
-  std::optional<Value> value =
-      array(*arguments[1], *arguments[2], *order == "F", *arguments[0], lowering);
-  if (!value || *order != "K" || arguments.size() < 5 || arguments[4]->is<None>()) return value;
-  const TensorPtr stored = stored_tensor(*value);
-  const std::optional<Shape> axes = as_shape(*arguments[4]);
-  if (!stored || !axes) return std::nullopt;
-  Shape identity(stored->shape.size());
-  std::iota(identity.begin(), identity.end(), 0);
-  if (!std::ranges::is_permutation(*axes, identity)) return malformed(call, lowering);
-  return lowering.node(permute(*stored, *axes));
-}
-
-}  // namespace
 
 std::optional<Value> lower_numpy(const Object& object, Lowering& lowering) {
   const std::string_view name = numpy_name(object.class_name);
   if (name == "dtype") return descriptor(object);
   if (name == "multiarray.scalar") return scalar(object, lowering);
-  if (name == "multiarray._reconstruct") return reconstructed(object, lowering);
+  if (name == kReconstruct) return reconstructed(object.state, lowering);
+  if (wraps_reconstruct(object)) return reconstructed(object.arguments[2], lowering);
   if (name == "numeric._frombuffer") return from_buffer(object, lowering);
   return std::nullopt;
 }

@@ -25,7 +25,7 @@ bool is_pickle(std::string_view head);
 /// What `pickle.dump` writes.
 const Value* read_pickle(const Candidate& file, OpenContext& context);
 
-/// A pickle that runs from `offset` to the end, and has no storages outside itself.
-const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& tree);
+/// A pickle that has no storages outside itself. What follows it gets a note.
+const Value* read_bare_pickle(const SourcePtr& source, std::uint64_t offset, Tree& tree);
 
 }  // namespace statedict::detail

@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
+#include "formats/notes.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/read.hpp"
@@ -46,7 +47,10 @@ class Storages {
       storages_[*position] = storage_at(source, offset, ids[*position]);
       offset += kCountBytes + storages_[*position]->size();
     }
+    end_ = offset;
   }
+
+  [[nodiscard]] std::uint64_t end() const { return end_; }
 
   [[nodiscard]] StoragePtr find(const StorageId& id) const {
     const std::optional<std::size_t> position = positions_.find(id.key);
@@ -76,6 +80,7 @@ class Storages {
 
   NameIndex positions_;
   std::vector<StoragePtr> storages_;
+  std::uint64_t end_ = 0;
 };
 
 }  // namespace
@@ -115,6 +120,7 @@ const Value* read_pytorch_legacy(const Candidate& file, OpenContext& context) {
   Lowering lowering(source, read_preamble(source, context.tree), context.tree);
   const Storages storages(file.source, lowering.storage_ids(),
                           unpickle(source, lowering.end(), context.tree));
+  if (storages.end() < source.size()) note_rest(source, storages.end(), "checkpoint", context.tree);
   return lowering.run([&](const StorageId& id) { return storages.find(id); }, false);
 }
 

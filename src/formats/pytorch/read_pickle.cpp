@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/notes.hpp"
 #include "formats/pytorch/lowering.hpp"
 #include "formats/pytorch/read.hpp"
 #include "pickle/opcodes.hpp"
@@ -36,13 +37,12 @@ bool is_pickle(std::string_view head) {
          starts_with_global(head.substr(head.starts_with('(') ? 1 : 0));
 }
 
-const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& tree) {
+const Value* read_bare_pickle(const SourcePtr& source, std::uint64_t offset, Tree& tree) {
   Lowering lowering(source, offset, tree);
-  if (lowering.end() != source.size()) {
-    fail(ErrorKind::corrupt,
-         "its pickle is followed by {}; it is damaged, or holds several pickles, which must be "
-         "saved as one",
-         count_text(source.size() - lowering.end(), "more byte"));
+  if (lowering.end() != source->size()) {
+    // One changed byte can end a pickle early, in the middle of its values.
+    if (!lowering.ended_cleanly()) fail_pickle("it ends early, and more bytes follow");
+    note_rest(*source, lowering.end(), "pickle", tree);
   }
   const auto find_nothing = [](const StorageId& id) -> StoragePtr {
     fail(ErrorKind::corrupt,
@@ -54,7 +54,7 @@ const Value* read_bare_pickle(const Source& source, std::uint64_t offset, Tree& 
 }
 
 const Value* read_pickle(const Candidate& file, OpenContext& context) {
-  return read_bare_pickle(*file.source, 0, context.tree);
+  return read_bare_pickle(file.source, 0, context.tree);
 }
 
 }  // namespace statedict::detail

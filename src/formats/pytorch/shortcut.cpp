@@ -17,9 +17,9 @@ std::optional<StorageId> scan_storage(PickleScanner& in) {
   return storage_id(*key, type->name, static_cast<std::uint64_t>(size));
 }
 
-// `requires_grad`, and no backward hooks.
+// It requires no grad, and has no backward hooks.
 bool scan_autograd(PickleScanner& in) {
-  if (!in.take(Opcode::newfalse) && !in.take(Opcode::newtrue)) return false;
+  if (!in.take(Opcode::newfalse)) return false;
   const Global* const hooks = in.global();
   Dims arguments;
   return hooks != nullptr && hooks->name == std::string_view("collections.OrderedDict") &&

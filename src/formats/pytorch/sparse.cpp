@@ -68,9 +68,6 @@ Value dense_form(const SparseLayout& layout, const Shape& shape,
 // (layout, shape, requires_grad, parts..., hooks).
 std::optional<Value> lower_sparse(const Object& call, Lowering& lowering) {
   const std::span<const Value* const> arguments = call.arguments;
-  if (call.class_name == "torch.serialization._get_layout" && arguments.size() == 1) {
-    return lowering.copy(*arguments[0]);
-  }
   if (call.class_name != "torch._utils._rebuild_sparse_tensor" &&
       call.class_name != "torch._utils._rebuild_sparse_csr_tensor") {
     return std::nullopt;

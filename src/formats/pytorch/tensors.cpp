@@ -75,16 +75,35 @@ const Value* optional_argument(const Object& call, std::size_t index) {
   return index < call.arguments.size() ? call.arguments[index] : nullptr;
 }
 
+bool is_true(const Object& call, std::size_t index) {
+  const Value* const flag = optional_argument(call, index);
+  return flag != nullptr && flag->is<bool>() && *flag->get<bool>();
+}
+
+Value with_grad(Value tensor, const Object& call) {
+  if (is_true(call, 4)) tensor.python_type = PythonType::requires_grad;
+  return tensor;
+}
+
+// Slots come as the second of a pair.
+const Value* attributes_in(const Value* state) {
+  const Arguments pair = items_of(state);
+  if (pair.size() == 2) state = pair[pair[1]->is<Dict>() ? 1 : 0];
+  return state != nullptr && state->is<Dict>() ? state : nullptr;
+}
+
 // (storage, offset, shape, strides[, requires_grad, hooks[, flags]])
 Value tensor_v2(const Object& call, Lowering& lowering) {
   if (call.arguments.size() > 7) return malformed(call, lowering);
-  return strided(call, call.arguments, nullptr, optional_argument(call, 6), lowering);
+  return with_grad(strided(call, call.arguments, nullptr, optional_argument(call, 6), lowering),
+                   call);
 }
 
 // (storage, offset, shape, strides, requires_grad, hooks, dtype[, flags])
 Value tensor_v3(const Object& call, Lowering& lowering) {
   if (call.arguments.size() != 7 && call.arguments.size() != 8) return malformed(call, lowering);
-  return strided(call, call.arguments, call.arguments[6], optional_argument(call, 7), lowering);
+  return with_grad(
+      strided(call, call.arguments, call.arguments[6], optional_argument(call, 7), lowering), call);
 }
 
 Value same_tensor(const Value* data, const Object& call, Lowering& lowering) {
@@ -94,9 +113,18 @@ Value same_tensor(const Value* data, const Object& call, Lowering& lowering) {
                     "its values are kept as " + repr(*data, 80) + ", which is not known");
 }
 
-// (tensor, ...)
-Value parameter(const Object& call, Lowering& lowering) {
+Value first_argument(const Object& call, Lowering& lowering) {
   return same_tensor(optional_argument(call, 0), call, lowering);
+}
+
+// (tensor, requires_grad, hooks[, attributes])
+Value parameter(const Object& call, Lowering& lowering) {
+  Value value = first_argument(call, lowering);
+  value.python_type = is_true(call, 1) ? PythonType::parameter : PythonType::frozen_parameter;
+  if (const Value* const attributes = attributes_in(optional_argument(call, 3))) {
+    value.get<TensorValue>()->attributes = attributes;
+  }
+  return value;
 }
 
 // Before PyTorch 0.4, objects were made empty and then given a state: a tensor its storage, offset,
@@ -104,7 +132,7 @@ Value parameter(const Object& call, Lowering& lowering) {
 Value stateful_tensor(const Object& call, Lowering& lowering) {
   const Arguments state = items_of(call.state);
   if (state.size() == 5) return same_tensor(state[0], call, lowering);
-  if (state.size() != 4) return parameter(call, lowering);
+  if (state.size() != 4) return first_argument(call, lowering);
   if (!state[0]->is<None>()) return strided(call, state, nullptr, nullptr, lowering);
   return lowering.node(empty_tensor_of(call.class_name));
 }
@@ -112,7 +140,7 @@ Value stateful_tensor(const Object& call, Lowering& lowering) {
 // (tensor, dtype, device, requires_grad)
 Value device_tensor(const Object& call, Lowering& lowering) {
   if (call.arguments.size() < 2) return malformed(call, lowering);
-  Value data = parameter(call, lowering);
+  Value data = first_argument(call, lowering);
   const LazyTensor& tensor = *data.get<TensorValue>()->tensor;
   const std::optional<DType> dtype = as_dtype(*call.arguments[1]);
   if (tensor.failure || dtype == tensor.dtype) return data;
@@ -166,11 +194,8 @@ Value subclass(const Object& call, Lowering& lowering) {
   const Object inner{function->name, {arguments.begin(), arguments.end()}};
   std::optional<Value> lowered = lower_object(inner, lowering);
   if (!lowered || !lowered->is<TensorValue>()) return *lower_unknown_tensor(call, lowering);
-  // A wrapper keeps its inner tensors in its attributes, and slots come as the second of a pair.
-  TensorValue& node = *lowered->get<TensorValue>();
-  const Arguments pair = items_of(call.arguments[3]);
-  const Value* const attributes = pair.size() == 2 ? pair[1] : call.arguments[3];
-  if (node.tensor->failure && attributes->is<Dict>()) node.parts = attributes;
+  // A wrapper keeps its inner tensors in its attributes.
+  lowered->get<TensorValue>()->attributes = attributes_in(call.arguments[3]);
   return *std::move(lowered);
 }
 
@@ -216,22 +241,6 @@ std::optional<Value> lower_tensor(const Object& object, Lowering& lowering) {
   if (rule != kRules.end()) return rule->lower(object, lowering);
   if (is_tensor_class(object.class_name)) return stateful_tensor(object, lowering);
   return std::nullopt;
-}
-
-std::optional<Value> lower_tensor_property(const Object& object, Lowering& /*lowering*/) {
-  const Arguments arguments = object.arguments;
-  if (arguments.empty() || arguments.size() > 2) return std::nullopt;
-  if (object.class_name == "torch.Size" && as_shape(*arguments[0])) {
-    return Value{Sequence{Sequence::Type::tuple, arguments[0]->get<Sequence>()->items}};
-  }
-  const auto* device = arguments[0]->get<std::string>();
-  if (object.class_name != "torch.device" || device == nullptr || device->size() > kLongestTuple) {
-    return std::nullopt;
-  }
-  if (arguments.size() == 1) return Value{*device};
-  const std::optional<std::uint64_t> index = as_count(*arguments[1]);
-  if (!index) return std::nullopt;
-  return Value{fmt::format("{}:{}", *device, *index)};
 }
 
 std::optional<Value> lower_unknown_tensor(const Object& object, Lowering& lowering) {

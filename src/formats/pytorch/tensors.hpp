@@ -9,8 +9,6 @@ namespace statedict::detail {
 
 /// Plain tensors, parameters and subclasses, and those that have no values in the file.
 std::optional<Value> lower_tensor(const Object& object, Lowering& lowering);
-/// `torch.Size` as a tuple, and `torch.device` as text such as "cuda:0".
-std::optional<Value> lower_tensor_property(const Object& object, Lowering& lowering);
 /// Any other way to rebuild a tensor, as an unreadable one.
 std::optional<Value> lower_unknown_tensor(const Object& object, Lowering& lowering);
 

@@ -9,6 +9,7 @@
 #include "formats/safetensors/seal.hpp"
 #include "io/zip_writer.hpp"
 #include "pickle/pickler.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/tie_table.hpp"
 #include "tensor/views.hpp"
 #include "tree/subtree.hpp"
@@ -37,23 +38,31 @@ class StorageTable {
  public:
   struct Use {
     std::size_t key;
-    Shape strides;
+    Dims strides;
   };
 
   Use use(const Entry& entry) {
     const TensorPtr& tensor = Internal::tensor(entry);
     const Shape order = storage_order(*tensor);
     auto stored = std::make_unique<LazyTensor>(permute(*tensor, order));
-    Shape strides = row_major_strides(tensor->shape);
-    if (const auto known = known_.find(stored.get()); known != known_.end()) {
-      for (std::size_t i = 0; i < order.size(); ++i) strides[order[i]] = known->second.strides[i];
-      return {known->second.key, std::move(strides)};
+    Dims strides = tensor->strides_of_copy();
+    const auto known = known_.find(stored.get());
+    if (known != known_.end()) {
+      Dims shared(order.size());
+      for (std::size_t i = 0; i < order.size(); ++i) shared[order[i]] = known->second.strides[i];
+      if (are_same_layout(tensor->shape, shared, strides)) return {known->second.key, strides};
+      if (!tensor->pytorch_strides) return {known->second.key, shared};
+    } else {
+      Shape ordered;
+      for (const std::int64_t axis : order) ordered.push_back(strides[axis]);
+      Known& added = known_[stored.get()];
+      added = {std::move(stored), std::move(ordered), slots.size()};
     }
-    Shape ordered;
-    for (const std::int64_t axis : order) ordered.push_back(strides[axis]);
-    Known& known = known_[stored.get()];
-    known = {std::move(stored), std::move(ordered), slots.size()};
-    slots.push_back({entry.name(), tensor, 0});
+    slots.push_back({entry.name(),
+                     is_row_major(tensor->shape, strides)
+                         ? tensor
+                         : std::make_shared<LazyTensor>(permute(*tensor, memory_order(strides))),
+                     0});
     return {slots.size() - 1, std::move(strides)};
   }
 
@@ -76,10 +85,11 @@ struct TextRecord {
   [[nodiscard]] std::uint32_t crc() const { return crc32_of(std::as_bytes(std::span(content))); }
 };
 
-void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::Use& use) {
+void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::Use& use,
+                   bool requires_grad) {
   const auto* const type = std::ranges::find(kStorageTypes, tensor.dtype, &StorageType::dtype);
   const bool typed = type != kStorageTypes.end();
-  const auto integers = [&](const Shape& numbers) {
+  const auto integers = [&](Extents numbers) {
     out.tuple([&] {
       for (const std::int64_t number : numbers) out.integer(number);
     });
@@ -96,9 +106,23 @@ void pickle_tensor(Pickler& out, const LazyTensor& tensor, const StorageTable::U
     out.integer(0);
     integers(tensor.shape);
     integers(use.strides);
-    out.opcode(Opcode::newfalse);                // requires_grad
+    out.opcode(requires_grad ? Opcode::newtrue : Opcode::newfalse);
     out.call("collections.OrderedDict", [] {});  // backward hooks
     if (!typed) out.global("torch." + std::string(to_string(tensor.dtype)));
+  });
+}
+
+void pickle_node(Pickler& out, const Value& value, const StorageTable::Use& use) {
+  const LazyTensor& tensor = *value.get<TensorValue>()->tensor;
+  const PythonType type = value.python_type;
+  const bool has_grad = is_floating(tensor.dtype) || is_complex(tensor.dtype);
+  if (type != PythonType::parameter && type != PythonType::frozen_parameter) {
+    return pickle_tensor(out, tensor, use, has_grad && type == PythonType::requires_grad);
+  }
+  out.call("torch._utils._rebuild_parameter", [&] {
+    pickle_tensor(out, tensor, use, false);
+    out.opcode(has_grad && type == PythonType::parameter ? Opcode::newtrue : Opcode::newfalse);
+    out.call("collections.OrderedDict", [] {});
   });
 }
 
@@ -108,9 +132,8 @@ FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options
   StorageTable storages;
   // The pickler meets the tensors in the order of the entries.
   auto entry = plain.entries().begin();
-  Pickler pickler([&](Pickler& out, const TensorPtr& tensor) {
-    pickle_tensor(out, *tensor, storages.use(*entry++));
-  });
+  Pickler pickler(
+      [&](Pickler& out, const Value& tensor) { pickle_node(out, tensor, storages.use(*entry++)); });
 
   std::vector<TextRecord> texts;
   texts.push_back({"data.pkl", std::move(pickler).dump(*Internal::subtree(plain).root)});

@@ -12,6 +12,7 @@
 #include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/strides.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "io/bytes.hpp"
 #include "statedict/detail/huge_pages.hpp"
@@ -36,17 +37,6 @@ struct Description {
 
 [[noreturn]] void fail_header(std::string_view what) {
   fail(ErrorKind::corrupt, "the safetensors header is damaged: {}", what);
-}
-
-bool parse_shape(dom::element json, Dims& shape) {
-  dom::array extents;
-  if (json.get(extents) != simdjson::SUCCESS) return false;
-  shape.reserve(extents.size());
-  for (const dom::element extent : extents) {
-    shape.push_back(0);
-    if (extent.get(shape.back()) != simdjson::SUCCESS || shape.back() < 0) return false;
-  }
-  return true;
 }
 
 bool parse_range(dom::element json, Range& range) {
@@ -212,6 +202,7 @@ const Value* read_safetensors(const Candidate& file, OpenContext& context) {
         tree.add(make_tensor(tensor, file.source, data_offset, crc, tree.arena())));
   }
   check_tiling(ranges, file.source->size() - data_offset);
+  restore_strides(dict, tree);
   const Value* const flat = tree.add(std::move(dict));
   return context.in_shard ? flat : restore_tree(flat, tree);
 }

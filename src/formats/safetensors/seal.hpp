@@ -17,6 +17,7 @@ inline constexpr std::size_t kLengthBytes = 8;
 inline constexpr std::string_view kOwnKeys = "statedict.";
 inline constexpr std::string_view kSealKey = "statedict.crc32";
 inline constexpr std::string_view kTreeKey = "statedict.tree";
+inline constexpr std::string_view kStridesKey = "statedict.strides";
 inline constexpr std::string_view kShardKey = "statedict.shard";
 /// In the metadata of an index: the shards' `kShardKey` values.
 inline constexpr std::string_view kShardsKey = "statedict.shards";

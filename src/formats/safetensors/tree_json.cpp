@@ -26,6 +26,13 @@ void append_hex(std::string& out, std::string_view tag, std::string_view bytes) 
   out += "\"}";
 }
 
+void append_text(std::string& out, std::string_view text, PythonType type) {
+  if (!is_utf8(text)) return append_hex(out, is_python_text(text) ? "text" : "bytes", text);
+  if (type == PythonType::plain) return append_json_string(out, text);
+  append_json_string(out += type == PythonType::device ? R"({"device":)" : R"({"layout":)", text);
+  out += '}';
+}
+
 void encode(std::string& out, const Value& value);
 
 template <class Items, class Encode>
@@ -45,17 +52,21 @@ void encode(std::string& out, const Value& value) {
          "some, or write a .pt file");
   }
   if (const auto* dict = value.get<Dict>()) {
-    append_array(out, dict->ordered ? "ordered" : "dict", dict->items, [&](const Dict::Item& item) {
+    const std::string_view tag = value.python_type == PythonType::counter ? "counter"
+                                 : dict->ordered                          ? "ordered"
+                                                                          : "dict";
+    append_array(out, tag, dict->items, [&](const Dict::Item& item) {
       encode(out, *item.first);
       encode(out += ',', *item.second);
     });
   } else if (const auto* list = value.get<Sequence>()) {
-    const std::string_view tag = list->type == Sequence::Type::tuple ? "tuple"
-                                 : list->type == Sequence::Type::set ? "set"
-                                                                     : "";
+    const std::string_view tag = value.python_type == PythonType::size ? "size"
+                                 : list->type == Sequence::Type::tuple ? "tuple"
+                                 : list->type == Sequence::Type::set   ? "set"
+                                                                       : "";
     append_array(out, tag, list->items, [&](const Value* item) { encode(out, *item); });
   } else if (const auto* text = value.get<std::string>()) {
-    is_utf8(*text) ? append_json_string(out, *text) : append_hex(out, "bytes", *text);
+    append_text(out, *text, value.python_type);
   } else if (const auto* real = value.get<double>()) {
     out += std::isfinite(*real) ? real_text(*real) : fmt::format(R"({{"float":"{}"}})", *real);
   } else if (const auto* number = value.get<std::int64_t>()) {
@@ -63,11 +74,14 @@ void encode(std::string& out, const Value& value) {
   } else if (const auto* flag = value.get<bool>()) {
     out += *flag ? "true" : "false";
   } else if (const auto* bytes = value.get<Bytes>()) {
-    append_hex(out, "bytes", bytes->data);
+    append_hex(out, value.python_type == PythonType::plain ? "bytes" : "bytearray", bytes->data);
   } else if (const auto* big = value.get<BigInteger>()) {
     append_hex(out, "int", big->bytes);
   } else if (const auto* dtype = value.get<Global>()) {
     out += fmt::format(R"({{"dtype":"{}"}})", dtype->name.substr(dtype->name.find('.') + 1));
+  } else if (as_complex(value)) {
+    append_array(out, "complex", value.get<Object>()->arguments,
+                 [&](const Value* part) { encode(out, *part); });
   } else {
     out += value.is<TensorValue>() ? "{}" : "null";
   }
@@ -118,7 +132,12 @@ class Decoder {
       return container(tag, items, depth);
     std::string_view text;
     if (content.get(text) != simdjson::SUCCESS) return nullptr;
-    if (tag == "dtype" && parse_dtype(text)) return tree_.add(Global{"torch." + std::string(text)});
+    if (tag == "dtype") {
+      const std::string name = "torch." + std::string(text);
+      return is_torch_constant(name) ? tree_.add(Global{name}) : nullptr;
+    }
+    if (tag == "device") return tree_.add(Value{std::string(text), PythonType::device});
+    if (tag == "layout") return tree_.add(Value{std::string(text), PythonType::layout});
     if (tag == "float")
       return tree_.add(text.ends_with("nan") ? std::nan("") : text == "inf" ? HUGE_VAL : -HUGE_VAL);
     std::string bytes(text.size() / 2, '\0');
@@ -128,12 +147,13 @@ class Decoder {
       bytes[i] = static_cast<char>(byte);
     }
     if (tag == "int") return tree_.add(BigInteger{std::move(bytes)});
+    if (tag == "text") return tree_.add(std::move(bytes));
+    if (tag == "bytearray") return tree_.add(Value{Bytes{std::move(bytes)}, PythonType::bytearray});
     return tag == "bytes" ? tree_.add(Bytes{std::move(bytes)}) : nullptr;
   }
 
   const Value* container(std::string_view tag, dom::array json, std::size_t depth) {
-    const bool is_dict = tag == "dict" || tag == "ordered";
-    if (!is_dict && tag != "list" && tag != "tuple" && tag != "set") return nullptr;
+    const bool is_dict = tag == "dict" || tag == "ordered" || tag == "counter";
     const std::size_t length = name_.size();
     std::vector<const Value*> items;
     for (const dom::element item : json) {
@@ -145,19 +165,26 @@ class Decoder {
       if (items.emplace_back(decode(item, depth + 1)) == nullptr) return nullptr;
       name_.resize(length);
     }
-    if (!is_dict) {
-      using Type = Sequence::Type;
-      return tree_.add(Sequence{tag == "list"  ? Type::list
-                                : tag == "set" ? Type::set
-                                               : Type::tuple,
-                                std::move(items)});
-    }
+    if (!is_dict) return sequence(tag, std::move(items));
     Dict dict{.ordered = tag == "ordered"};
     for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
       if (!is_plain_key(*items[i])) return nullptr;
       dict.items.emplace_back(items[i], items[i + 1]);
     }
-    return items.size() % 2 == 0 ? tree_.add(std::move(dict)) : nullptr;
+    const PythonType type = tag == "counter" ? PythonType::counter : PythonType::plain;
+    return items.size() % 2 == 0 ? tree_.add(Value{std::move(dict), type}) : nullptr;
+  }
+
+  const Value* sequence(std::string_view tag, std::vector<const Value*> items) {
+    using enum Sequence::Type;
+    if (tag == "list") return tree_.add(Sequence{list, std::move(items)});
+    if (tag == "tuple") return tree_.add(Sequence{tuple, std::move(items)});
+    if (tag == "set") return tree_.add(Sequence{set, std::move(items)});
+    if (tag == "size" && std::ranges::all_of(items, &Value::is<std::int64_t>)) {
+      return tree_.add(Value{Sequence{tuple, std::move(items)}, PythonType::size});
+    }
+    const Value* const number = tree_.add(Object{std::string(kComplexClass), std::move(items)});
+    return tag == "complex" && as_complex(*number) ? number : nullptr;
   }
 
   // A tensor's place gives its name, so the tree cannot rename what other tools see.
@@ -182,8 +209,10 @@ std::string encode_tree(const Value& root) {
     return item.first->is<std::string>() && item.second->is<TensorValue>();
   };
   std::string json;
-  if (!root.is<Dict>() || !std::ranges::all_of(root.get<Dict>()->items, is_flat))
+  if (!root.is<Dict>() || root.python_type != PythonType::plain ||
+      !std::ranges::all_of(root.get<Dict>()->items, is_flat)) {
     encode(json, root);
+  }
   return json;
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
+#include "formats/safetensors/strides.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "io/bytes.hpp"
 #include "tree/subtree.hpp"
@@ -94,6 +95,9 @@ FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& opt
   const std::string tree =
       options.shard_of ? *options.shard_of : encode_tree(*Internal::subtree(plain).root);
   if (!tree.empty()) append_item(header.rest, kTreeKey, tree);
+  if (const std::string strides = encode_strides(entries); !strides.empty()) {
+    append_item(header.rest, kStridesKey, strides);
+  }
   header.rest += '}';
   for (std::size_t i = 0; i < entries.size(); ++i) {
     append_tensor(header.rest, entries[i], layout.slots[i].offset);

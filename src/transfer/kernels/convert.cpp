@@ -68,10 +68,9 @@ class Route {
       widen_integers(in, step.from, out, step.to, count);
       return {};
     }
-    return {.overflowed =
-                step.to == DType::float32
-                    ? floats_to_float32(in, step.from, static_cast<float*>(out), count)
-                    : float32_to_floats(static_cast<const float*>(in), out, step.to, count)};
+    return step.to == DType::float32
+               ? floats_to_float32(in, step.from, static_cast<float*>(out), count)
+               : float32_to_floats(static_cast<const float*>(in), out, step.to, count);
   }
 
   std::array<Step, 3> steps_{};

@@ -76,6 +76,10 @@ struct SmallCodec {
   static constexpr std::int32_t kRebias = (kBias - kFormat.bias) << kMantissaBits;
   static constexpr int kLeastExponent = 1 - kFormat.bias - kFormat.mantissa_bits;
 
+  static HWY_INLINE Mask is_zero(Ints code) {
+    return hn::Eq(kFormat.has_negative_zero() ? hn::And(code, all(kSign - 1)) : code, all(0));
+  }
+
   static HWY_INLINE Ints widen(Ints code) {
     const Ints magnitude = hn::And(code, all(kSign - 1));
     const auto subnormal = hn::Mul(hn::ConvertTo(kFloats, magnitude), power_of_two(kLeastExponent));
@@ -107,6 +111,8 @@ struct SmallCodec {
 struct BFloat16Codec {
   using Code = std::uint16_t;
 
+  static HWY_INLINE Mask is_zero(Ints code) { return hn::Eq(hn::And(code, all(0x7fff)), all(0)); }
+
   static HWY_INLINE Ints widen(Ints code) { return hn::ShiftLeft<16>(code); }
 
   static HWY_INLINE Ints narrow(Ints bits, Ints magnitude, Mask is_nan, Mask& beyond) {
@@ -122,6 +128,8 @@ struct E8M0Codec {
   using Code = std::uint8_t;
   static constexpr std::int32_t kLeast = 1 << (kMantissaBits - 1);
   static constexpr std::int32_t kNaNCode = 0xff;
+
+  static HWY_INLINE Mask is_zero(Ints /*code*/) { return hn::FirstN(kInts, 0); }
 
   static HWY_INLINE Ints widen(Ints code) {
     return hn::IfThenElse(hn::Eq(code, all(kNaNCode)), all(kNaN),
@@ -140,53 +148,65 @@ struct E8M0Codec {
 };
 
 template <class Codec>
-std::uint64_t widen_all(const void* in, float* out, std::size_t count) {
+Losses widen_all(const void* in, float* out, std::size_t count) {
   const auto* codes = static_cast<const typename Codec::Code*>(in);
   const hn::Rebind<typename Codec::Code, IntTag> tag;
   for (std::size_t i = 0; i < count; i += hn::Lanes(kInts)) {
     const Ints bits = Codec::widen(hn::PromoteTo(kInts, hn::LoadU(tag, codes + i)));
     hn::StoreU(hn::BitCast(kFloats, bits), kFloats, out + i);
   }
-  return 0;
+  return {};
 }
 
 template <class Codec>
-std::uint64_t narrow_all(const float* in, void* out, std::size_t count) {
+Losses narrow_all(const float* in, void* out, std::size_t count) {
   auto* codes = static_cast<typename Codec::Code*>(out);
   const hn::Rebind<typename Codec::Code, IntTag> tag;
-  std::uint64_t overflowed = 0;
+  // Each lane counts for itself, since a true mask is -1.
+  Ints overflowed = all(0);
+  Ints underflowed = all(0);
   for (std::size_t i = 0; i < count; i += hn::Lanes(kInts)) {
     const Ints bits = hn::BitCast(kInts, hn::LoadU(kFloats, in + i));
     const Ints magnitude = hn::And(bits, all(kMagnitude));
     Mask beyond{};
     const Ints code = Codec::narrow(bits, hn::Min(magnitude, all(kInfinity)),
                                     hn::Gt(magnitude, all(kInfinity)), beyond);
-    overflowed += hn::CountTrue(kInts, hn::And(beyond, hn::Lt(magnitude, all(kInfinity))));
+    const Mask finite = hn::Lt(magnitude, all(kInfinity));
+    overflowed = hn::Sub(overflowed, hn::VecFromMask(kInts, hn::And(beyond, finite)));
+    const Mask vanished = hn::And(Codec::is_zero(code), hn::Gt(magnitude, all(0)));
+    underflowed = hn::Sub(underflowed, hn::VecFromMask(kInts, vanished));
     hn::StoreU(hn::DemoteTo(tag, code), tag, codes + i);
   }
-  return overflowed;
+  const auto sum = [](Ints lanes) {
+    return static_cast<std::uint64_t>(hn::GetLane(hn::SumOfLanes(kInts, lanes)));
+  };
+  return {.overflowed = sum(overflowed), .underflowed = sum(underflowed)};
 }
 
 // Halfway between the largest float32 and 2^128.
 constexpr double kRoundsToInfinity = 0x1.ffffffp127;
+// Halfway between zero and the least float32.
+constexpr double kRoundsToZero = 0x1p-150;
 constexpr double kDoubleInfinity = std::numeric_limits<double>::infinity();
 
 // Highway's emulated targets saturate where the hardware gives infinity.
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || !HWY_HAVE_FLOAT64
 
-std::uint64_t from_doubles(const void* in, float* out, std::size_t count) {
-  std::uint64_t overflowed = 0;
+Losses from_doubles(const void* in, float* out, std::size_t count) {
+  Losses losses;
   for (std::size_t i = 0; i < count; ++i) {
     const double value = static_cast<const double*>(in)[i];
-    overflowed += std::abs(value) >= kRoundsToInfinity && std::abs(value) < kDoubleInfinity ? 1 : 0;
+    losses.overflowed +=
+        std::abs(value) >= kRoundsToInfinity && std::abs(value) < kDoubleInfinity ? 1 : 0;
     out[i] = static_cast<float>(value);
+    losses.underflowed += value != 0 && std::abs(value) <= kRoundsToZero ? 1 : 0;
   }
-  return overflowed;
+  return losses;
 }
 
-std::uint64_t to_doubles(const float* in, void* out, std::size_t count) {
+Losses to_doubles(const float* in, void* out, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) static_cast<double*>(out)[i] = in[i];
-  return 0;
+  return {};
 }
 
 #else
@@ -195,31 +215,34 @@ using DoubleTag = hn::CappedTag<double, kFloatLanes>;
 constexpr DoubleTag kDoubles;
 constexpr hn::Rebind<float, DoubleTag> kHalfFloats;
 
-std::uint64_t from_doubles(const void* in, float* out, std::size_t count) {
-  std::uint64_t overflowed = 0;
+Losses from_doubles(const void* in, float* out, std::size_t count) {
+  Losses losses;
   for (std::size_t i = 0; i < count; i += hn::Lanes(kDoubles)) {
     const auto values = hn::LoadU(kDoubles, static_cast<const double*>(in) + i);
     const auto beyond = hn::And(hn::Ge(hn::Abs(values), hn::Set(kDoubles, kRoundsToInfinity)),
                                 hn::Lt(hn::Abs(values), hn::Set(kDoubles, kDoubleInfinity)));
-    overflowed += hn::CountTrue(kDoubles, beyond);
+    const auto vanishes = hn::And(hn::Gt(hn::Abs(values), hn::Zero(kDoubles)),
+                                  hn::Le(hn::Abs(values), hn::Set(kDoubles, kRoundsToZero)));
+    losses.overflowed += hn::CountTrue(kDoubles, beyond);
+    losses.underflowed += hn::CountTrue(kDoubles, vanishes);
     hn::StoreU(hn::DemoteTo(kHalfFloats, values), kHalfFloats, out + i);
   }
-  return overflowed;
+  return losses;
 }
 
-std::uint64_t to_doubles(const float* in, void* out, std::size_t count) {
+Losses to_doubles(const float* in, void* out, std::size_t count) {
   for (std::size_t i = 0; i < count; i += hn::Lanes(kDoubles)) {
     hn::StoreU(hn::PromoteTo(kDoubles, hn::LoadU(kHalfFloats, in + i)), kDoubles,
                static_cast<double*>(out) + i);
   }
-  return 0;
+  return {};
 }
 
 #endif
 
 struct Loops {
-  std::uint64_t (*to_float32)(const void*, float*, std::size_t);
-  std::uint64_t (*from_float32)(const float*, void*, std::size_t);
+  Losses (*to_float32)(const void*, float*, std::size_t);
+  Losses (*from_float32)(const float*, void*, std::size_t);
 };
 
 template <class Codec>
@@ -246,11 +269,11 @@ Loops loops_for(DType dtype) {
   }
 }
 
-std::uint64_t to_float32(const void* in, DType from, float* out, std::size_t count) {
+Losses to_float32(const void* in, DType from, float* out, std::size_t count) {
   return loops_for(from).to_float32(in, out, count);
 }
 
-std::uint64_t from_float32(const float* in, void* out, DType to, std::size_t count) {
+Losses from_float32(const float* in, void* out, DType to, std::size_t count) {
   return loops_for(to).from_float32(in, out, count);
 }
 
@@ -264,11 +287,11 @@ namespace statedict::detail {
 HWY_EXPORT(to_float32);
 HWY_EXPORT(from_float32);
 
-std::uint64_t floats_to_float32(const void* in, DType from, float* out, std::size_t count) {
+Losses floats_to_float32(const void* in, DType from, float* out, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(to_float32)(in, from, out, count);
 }
 
-std::uint64_t float32_to_floats(const float* in, void* out, DType to, std::size_t count) {
+Losses float32_to_floats(const float* in, void* out, DType to, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(from_float32)(in, out, to, count);
 }
 

@@ -6,14 +6,14 @@
 #include <cstdint>
 
 #include "statedict/dtype.hpp"
+#include "transfer/kernels.hpp"
 
 namespace statedict::detail {
 
 inline constexpr std::size_t kFloatLanes = 16;
 
-/// These two return the number of finite values that were beyond the output's range. Neither takes
-/// float32 itself.
-std::uint64_t floats_to_float32(const void* in, DType from, float* out, std::size_t count);
-std::uint64_t float32_to_floats(const float* in, void* out, DType to, std::size_t count);
+/// Neither takes float32 itself, or 2^31 elements.
+Losses floats_to_float32(const void* in, DType from, float* out, std::size_t count);
+Losses float32_to_floats(const float* in, void* out, DType to, std::size_t count);
 
 }  // namespace statedict::detail

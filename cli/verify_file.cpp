@@ -1,0 +1,85 @@
+#include "verify_file.hpp"
+
+#include <fmt/core.h>
+
+#include <unordered_set>
+
+#include "base/text.hpp"
+#include "tensor/derived.hpp"
+#include "tree/hidden.hpp"
+#include "tree/subtree.hpp"
+
+namespace statedict::cli {
+namespace {
+
+using namespace detail;
+
+struct Stored {
+  std::string name;
+  TensorPtr tensor;
+};
+
+// A sparse or quantized tensor is stored as its parts, and its dense form may be far larger.
+std::vector<Stored> stored_tensors(const Names& names, const Limits& limits) {
+  std::vector<Stored> tensors;
+  for (const Leaf& leaf : names.leaves) {
+    const auto* node = leaf.value->get<TensorValue>();
+    if (node == nullptr || (node->parts != nullptr && !node->tensor->failure)) continue;
+    tensors.push_back({std::string(leaf.name), node->tensor});
+  }
+  for (HiddenTensor& hidden : find_hidden(names, limits)) {
+    // Damage counts wherever it is, but a module may well hide a tensor that has no values.
+    const TensorPtr& tensor = hidden.value->get<TensorValue>()->tensor;
+    if (tensor->failure && tensor->failure->kind() == ErrorKind::unsupported) continue;
+    tensors.push_back({std::move(hidden.name), tensor});
+  }
+  return tensors;
+}
+
+struct Coverage {
+  std::uint64_t bytes = 0;
+  std::uint64_t checked_bytes = 0;
+};
+
+Coverage coverage_of(const std::vector<Stored>& tensors) {
+  Coverage coverage;
+  std::unordered_set<const Storage*> seen(tensors.size());
+  for (const Stored& stored : tensors) {
+    for (const Piece& piece : stored.tensor->pieces) {
+      for_each_origin(piece.storage, [&](const StoragePtr& storage) {
+        if (!seen.insert(storage.get()).second) return;
+        coverage.bytes += storage->size();
+        coverage.checked_bytes += storage->checksum() ? storage->size() : 0;
+      });
+    }
+  }
+  return coverage;
+}
+
+std::string verdict(const Coverage& coverage, bool no_verify) {
+  if (no_verify) return paint(Style::warning, "checksums were not checked (--no-verify)");
+  if (coverage.bytes == 0) return "there is no tensor data to check";
+  if (coverage.checked_bytes == coverage.bytes) return paint(Style::good, "all checksums match");
+  if (coverage.checked_bytes == 0) {
+    return paint(Style::warning, "the tensors have no checksums, so damage would go unseen");
+  }
+  return paint(Style::warning, fmt::format("the checksums match, but {} have none of their own",
+                                           size_text(coverage.bytes - coverage.checked_bytes)));
+}
+
+}  // namespace
+
+std::string verification(const Checkpoint& checkpoint, const InputArguments& input) {
+  const Subtree& subtree = Internal::subtree(checkpoint);
+  const std::vector<Stored> tensors = stored_tensors(subtree.names(), subtree.tree->limits);
+  ProgressBar progress("verifying");
+  Transfer transfer(transfer_options(input, progress));
+  for (const Stored& stored : tensors) transfer.verify(stored.name, stored.tensor);
+  transfer.run();
+  const Coverage coverage = coverage_of(tensors);
+  return fmt::format("{}: read {} ({}); {}\n", subtree.description(),
+                     quantity_text(checkpoint.entries().size(), "tensor"),
+                     size_text(coverage.bytes), verdict(coverage, input.no_verify));
+}
+
+}  // namespace statedict::cli

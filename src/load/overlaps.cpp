@@ -1,0 +1,101 @@
+#include "load/overlaps.hpp"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "tensor/device.hpp"
+
+namespace statedict::detail {
+namespace {
+
+// The bytes from a field's first element to the end of its last.
+struct Extent {
+  std::uintptr_t space;
+  std::uintptr_t begin;
+  std::uintptr_t end;
+  const Assignment* assignment;
+
+  [[nodiscard]] bool has_gaps() const {
+    return end - begin != assignment->tensor->numel() * element_size(assignment->buffer.dtype);
+  }
+};
+
+// Whether the fields keep to separate parts of every `period` bytes, as two blocks of a matrix's
+// columns do with the length of a row.
+bool take_turns(const Extent& a, const Extent& b, std::uintptr_t period) {
+  const auto width = [period](const Extent& one) {
+    const Buffer& buffer = one.assignment->buffer;
+    const Dims strides = validated_strides(buffer.shape, buffer.strides);
+    std::uintptr_t bytes = element_size(buffer.dtype);
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const std::uintptr_t step = strides[axis] * element_size(buffer.dtype);
+      bytes += (buffer.shape[axis] - 1) * (step % period);
+    }
+    return bytes;
+  };
+  const std::uintptr_t distance = (b.begin - a.begin) % period;
+  return width(a) <= distance && width(b) <= period - distance;
+}
+
+bool are_apart(const Extent& a, const Extent& b) {
+  return std::ranges::any_of(std::array{&a, &b}, [&](const Extent* one) {
+    const Buffer& buffer = one->assignment->buffer;
+    return std::ranges::any_of(buffer.strides, [&](std::int64_t stride) {
+      return stride > 0 && take_turns(a, b, stride * element_size(buffer.dtype));
+    });
+  });
+}
+
+LongList<Extent> extents_of(std::span<const Assignment> assignments) {
+  LongList<Extent> extents;
+  for (const Assignment& one : assignments) {
+    const Buffer& buffer = one.buffer;
+    if (one.target != Target::in_place || one.twin != nullptr || buffer.data == nullptr) continue;
+    const std::int64_t span = buffer.strides.empty()
+                                  ? one.tensor->numel()
+                                  : checked_span(buffer.shape, buffer.strides).value_or(0);
+    if (span == 0) continue;
+    if (extents.empty()) extents.reserve(assignments.size());
+    const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data);
+    extents.push_back({reinterpret_cast<std::uintptr_t>(address_space_of(buffer)), begin,
+                       begin + span * element_size(buffer.dtype), &one});
+  }
+  std::ranges::sort(extents, {}, [](const Extent& one) {
+    return std::tuple(one.space, one.begin, one.assignment);
+  });
+  return extents;
+}
+
+}  // namespace
+
+void find_overlaps(Match& match) {
+  // Fields with gaps are tried pair by pair. This many pairs take a fraction of a second.
+  std::int64_t tries_left = 4'000'000;
+  const LongList<Extent> extents = extents_of(match.assignments);
+  // Earlier fields that reach the present one. Of those without gaps, only the one that reaches
+  // furthest is kept: it has been compared with the others.
+  std::vector<const Extent*> open;
+  for (const Extent& next : extents) {
+    std::erase_if(open, [&](const Extent* one) {
+      return one->space != next.space || one->end <= next.begin;
+    });
+    bool is_covered = false;
+    for (const Extent*& earlier : open) {
+      if (!earlier->has_gaps() && !next.has_gaps()) {
+        match.overlaps.push_back({earlier->assignment, next.assignment, next.begin - earlier->begin,
+                                  std::min(earlier->end, next.end) - next.begin});
+        if (next.end > earlier->end) earlier = &next;
+        is_covered = true;
+      } else if (--tries_left < 0 || !are_apart(*earlier, next)) {
+        match.unchecked_overlaps.push_back(earlier->assignment->name + " and " +
+                                           next.assignment->name);
+        break;
+      }
+    }
+    if (tries_left < 0) return;
+    if (!is_covered) open.push_back(&next);
+  }
+}
+
+}  // namespace statedict::detail
