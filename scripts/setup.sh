@@ -7,7 +7,7 @@ build_packages=(
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
 package_packages=(git dpkg-dev file python3-venv python3-dev)
-lint_packages=(clang-format clang-tidy)
+lint_packages=(clang-format)
 
 reference=$PWD/.deps/python
 python=$reference/bin/python
@@ -36,6 +36,15 @@ install_packages() {
     apt-get install -qq -y --no-install-recommends "${missing[@]}"; then
     printf '\nCannot install packages. As root, run:\n  apt-get install %s\n' "${missing[*]}" >&2
     exit 1
+  fi
+}
+
+# scripts/tidy.py says why it prefers this version. Not every system has it.
+install_clang_tidy() {
+  if command -v clang-tidy-22 >/dev/null || apt-cache show clang-tidy-22 &>/dev/null; then
+    install_packages clang-tidy-22
+  else
+    install_packages clang-tidy
   fi
 }
 

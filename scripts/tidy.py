@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = ROOT / ".deps" / "clang-tidy"
+# From version 21 on it does not search system headers, which takes older ones half their time.
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ def content_hash(path: Path) -> str:
 
 @cache
 def settings_for(folder: Path) -> str:
-    version = output_of(["clang-tidy", "--version"], folder)
-    return version + output_of(["clang-tidy", "--dump-config"], folder)
+    version = output_of([TIDY, "--version"], folder)
+    return version + output_of([TIDY, "--dump-config"], folder)
 
 
 def fingerprint(unit: Unit) -> str:
@@ -76,7 +79,7 @@ def check(unit: Unit) -> bool:
     if remembered.exists():
         return True
     # The compiler's own warnings are the build's business, and GCC's flags may be new to Clang.
-    command = ["clang-tidy", "--quiet", "--extra-arg=-w", "-p", str(unit.build), str(unit.source)]
+    command = [TIDY, "--quiet", "--extra-arg=-w", "-p", str(unit.build), str(unit.source)]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode != 0:
         print(run.stdout or run.stderr, flush=True)
