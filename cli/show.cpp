@@ -48,6 +48,7 @@ std::string children_text(const std::vector<Child>& items, bool all) {
   const std::size_t shown = all ? items.size() : std::min(items.size(), kMostChildren);
   const std::size_t most = all ? std::max<std::size_t>(kMostTextOfAll / shown, 200) : 200;
   std::vector<Row> rows;
+  rows.reserve(shown + 1);
   for (std::size_t i = 0; i < shown; ++i) {
     rows.push_back({{printable(items[i].segment)}, {repr(*items[i].value, most)}});
   }

@@ -29,6 +29,7 @@ std::vector<Stored> stored_tensors(const Names& names, const Limits& limits) {
   }
   for (HiddenTensor& hidden : find_hidden(names, limits)) {
     // Damage counts wherever it is, but a module may well hide a tensor that has no values.
+    if (!hidden.value->is<TensorValue>()) continue;
     const TensorPtr& tensor = hidden.value->get<TensorValue>()->tensor;
     if (tensor->failure && tensor->failure->kind() == ErrorKind::unsupported) continue;
     tensors.push_back({std::move(hidden.name), tensor});

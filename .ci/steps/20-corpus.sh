@@ -5,5 +5,6 @@ if [[ ! -d $corpus ]]; then
   echo "skipped: there is no corpus"
   exit 0
 fi
-.deps/python/bin/python "$corpus/check" build/release/statedict
+.deps/python/bin/python "$corpus/check" build/release/statedict \
+  --group core --group wide --group reported
 STATEDICT_CORPUS=$corpus build/release/tests/examples/test_examples --gtest_filter='*Published*'

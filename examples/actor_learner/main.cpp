@@ -59,6 +59,7 @@ int main() {
   const sd::Channel channel;
   Queue queue;
   std::vector<std::jthread> actors;
+  actors.reserve(kActors);
   for (unsigned seed = 0; seed < kActors; ++seed) {
     actors.emplace_back(act, channel.subscribe(), std::ref(queue), seed);
   }

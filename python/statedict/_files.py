@@ -83,8 +83,8 @@ def save(
 ) -> list[Path]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
-    Warns of what the format could not keep as it was. After an `Error` the path is as it was. No
-    other thread may change the tensors meanwhile.
+    Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
+    another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.
     """
     formats = _native.Format.__members__
     if format is not None and format not in formats:

@@ -86,8 +86,7 @@ const std::byte* SliceSource::address() const {
 
 std::shared_ptr<const std::byte> SliceSource::map() const {
   const std::shared_ptr<const std::byte> base = parent().map();
-  if (!base) return nullptr;
-  return {base, base.get() + start()};
+  return base ? std::shared_ptr<const std::byte>(base, base.get() + start()) : nullptr;
 }
 
 }  // namespace statedict::detail

@@ -54,6 +54,7 @@ class Execution {
   void run(std::span<const Override> overrides, const Checkpoint& root) {
     admit();
     std::vector<std::function<void()>> states;
+    states.reserve(match_.states.size());
     for (const StateField& state : match_.states) {
       states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
     }

@@ -58,6 +58,7 @@ class RootSearch {
     const Items nothing;
     const Match bare = match(model_, nothing);
     std::vector<const void*> memories;
+    memories.reserve(bare.missing.size());
     for (const Missing& field : bare.missing) {
       memories.push_back(field.footprint.address != nullptr ? field.footprint.address : &field);
     }
@@ -136,6 +137,7 @@ class RootSearch {
 
   [[noreturn]] void fail_ambiguous() const {
     std::vector<std::string> roots;
+    roots.reserve(found_.size());
     for (const LoadPlan& found : found_) roots.push_back(fmt::format("'{}'", found.root->name));
     fail(ErrorKind::mismatch, "each of {} holds the whole model; choose one with top_level_key",
          list_text(roots));

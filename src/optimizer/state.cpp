@@ -39,6 +39,7 @@ std::vector<NamedField> one_per_parameter(const Field& fields) {
 Checkpoint OptimizerState::Group::operator[](std::string_view option) const {
   if (const auto found = options.find(option); found != options.end()) return found->second;
   std::vector<std::string> known;
+  known.reserve(options.size());
   for (const auto& [name, value] : options) known.push_back(name);
   fail(ErrorKind::not_found, "the parameter group has no option '{}'; it has {}", printable(option),
        known.empty() ? "none" : list_text(known, 16));

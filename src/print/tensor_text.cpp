@@ -95,6 +95,7 @@ DType printed_type(DType dtype) {
 template <class T, class Format>
 std::vector<std::string> format_each(const Tensor& values, Format format) {
   std::vector<std::string> texts;
+  texts.reserve(values.numel());
   const auto* first = static_cast<const T*>(values.data());
   for (std::int64_t i = 0; i < values.numel(); ++i) texts.emplace_back(format(first[i]));
   return texts;

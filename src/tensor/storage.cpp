@@ -26,8 +26,7 @@ const std::byte* SourceStorage::address() const {
 
 std::shared_ptr<const std::byte> SourceStorage::map() const {
   const std::shared_ptr<const std::byte> base = source_->map();
-  if (!base) return nullptr;
-  return {base, base.get() + start()};
+  return base ? std::shared_ptr<const std::byte>(base, base.get() + start()) : nullptr;
 }
 
 StoragePtr memory_storage(std::shared_ptr<const void> data, std::uint64_t size) {

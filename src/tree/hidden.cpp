@@ -34,11 +34,7 @@ class HiddenFinder {
     const auto add = [&](HiddenTensor::Kind kind, const std::vector<Dict::Item>& all) {
       for (const auto& [segment, value] : all) {
         HiddenTensor one{kind, name_below(name, key_text(*segment)), value, parent, name.size()};
-        if (kind != part) {
-          pending_.push_back(std::move(one));
-        } else if (value->is<TensorValue>()) {
-          found_.push_back(std::move(one));
-        }
+        kind == part ? found_.push_back(std::move(one)) : pending_.push_back(std::move(one));
       }
     };
     const auto add_keys = [&](const std::vector<Dict::Item>& items) {

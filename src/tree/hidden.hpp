@@ -10,7 +10,7 @@ namespace statedict::detail {
 
 struct HiddenTensor {
   enum class Kind {
-    part,       ///< Of a sparse or quantized tensor.
+    part,       ///< Of a sparse or quantized tensor. It may be a number.
     attribute,  ///< Python had attached it to a tensor.
     unlisted,   ///< A module has it, and its `state_dict()` does not.
     key,        ///< Of a dict. No path reaches it, and its name is the dict's.

@@ -135,7 +135,7 @@ TEST(Compare, KeepsWideIntegersExact) {
 
 TEST(Compare, ComparesOpaqueTypesByTheirBits) {
   const Tensor zeros(DType::bits16, {3});
-  Tensor other = zeros;
+  Tensor other(DType::bits16, {3});
   EXPECT_TRUE(compare(other, zeros));
   static_cast<std::uint16_t*>(other.data())[2] = 0x100;
   const Difference found = only(other, zeros, {.atol = 1e9});

@@ -158,6 +158,23 @@ TEST(Broadcast, DamageInADistributedCheckpointChangesNoRank) {
   EXPECT_EQ(first.values<float>()[0], rank);
 }
 
+TEST(Shard, InASaveGetsANoteOnlyWhereItCutsAModel) {
+  const SaveOptions options{.transforms = {mpi::shard("w", 0)}};
+  const Tensor whole = iota({8 * ranks});
+  SaveReport report;
+  const Checkpoint cut = open(to_bytes(open(to_bytes({{"w", whole}})), options, &report));
+  EXPECT_EQ(floats(cut["w"].as<Tensor>()), floats(iota({8}, static_cast<float>(8 * rank))));
+  EXPECT_THAT(report.notes, ElementsAre());
+  EXPECT_FALSE(to_bytes({{"w", whole}}, options, &report).empty());
+  EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("mpi::shard")));
+}
+
+TEST(Broadcast, FillsAnArenaAndTheViewsOfIt) {
+  std::vector<float> arena = rank == 0 ? floats(iota({6})) : std::vector<float>(6);
+  mpi::broadcast({{"all", arena}, {"tail", std::span(arena).last(2)}});
+  EXPECT_EQ(arena, floats(iota({6})));
+}
+
 TEST(Broadcast, GoesPast2GiBInBoundedMemory) {
   constexpr std::int64_t kCount = (std::int64_t{1} << 28) + 1001;
   if (std::getenv("STATEDICT_LARGE_TESTS") == nullptr) {

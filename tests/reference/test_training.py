@@ -85,6 +85,8 @@ class Training(nn.Module):
         self.load_state_dict(run["model"])
         self.optimizer.load_state_dict(run["optimizer"])
         self.scheduler.load_state_dict(run["scheduler"])
+        rates = [group["lr"] for group in run["optimizer"]["param_groups"]]
+        assert run["scheduler"]["_last_lr"] == self.scheduler.get_last_lr() == rates
         self.step = run["step"]
         torch.set_rng_state(run["rng"])
         return self

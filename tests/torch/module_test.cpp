@@ -159,6 +159,21 @@ TEST(TorchTensor, RefusesMemoryThatIsNotItsValues) {
   EXPECT_ERROR(load({{"x", ones.to(torch::kMeta)}}, file), unsupported, "meta");
   EXPECT_ERROR(to_bytes({{"x", ones.to(torch::kComplexFloat).conj()}}), unsupported, "conj");
   EXPECT_ERROR(load({{"x", torch::ones(1).expand(2)}}, file), invalid_argument, "x: ", "repeats");
+  const torch::Tensor shrunk = torch::ones(1000);
+  shrunk.storage().set_nbytes(8);
+  EXPECT_ERROR(to_bytes({{"x", shrunk}}), unsupported, "x: ", "freed or shrunk");
+}
+
+TEST(TorchTensor, KeepsItsStridesInAFileUnlessARuleMovesItsAxes) {
+  const torch::Tensor x = torch::randn({2, 3, 4, 5}).contiguous(at::MemoryFormat::ChannelsLast);
+  const auto saved = [&](const Checkpoint& source, const SaveOptions& options) {
+    return open(to_bytes(source, options))["x"].as<TensorView>();
+  };
+  const Checkpoint copy = snapshot({{"x", x}});
+  EXPECT_EQ(saved(copy, {}).strides(), x.strides().vec());
+  EXPECT_TRUE(torch_tensor(open(to_bytes(copy))["x"]).equal(x));
+  EXPECT_EQ(saved(copy, {.transforms = {transform::transpose("x")}}).strides(),
+            Shape({60, 20, 4, 1}));
 }
 
 }  // namespace

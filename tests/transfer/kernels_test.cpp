@@ -55,7 +55,8 @@ void for_each_conversion(Check check) {
   std::string to;
   Losses losses;
   std::size_t pairs = 0;
-  for (; lines >> from >> to >> losses.overflowed >> losses.inexact; ++pairs) {
+  for (; lines >> from >> to >> losses.overflowed >> losses.inexact >> losses.underflowed;
+       ++pairs) {
     const std::string name = std::string(from).append(".").append(to);
     check(Conversion{name, parse_dtype(from).value_or(DType::bits8),
                      parse_dtype(to).value_or(DType::bits8), losses, read(from), read(name),
@@ -96,6 +97,7 @@ TEST_P(Kernels, ConvertsEveryPairAsPyTorchDoes) {
     EXPECT_TRUE(matches(c, result.data(), 0, c.count()));
     EXPECT_EQ(losses.overflowed, c.losses.overflowed) << c.name;
     EXPECT_EQ(losses.inexact, c.losses.inexact) << c.name;
+    EXPECT_EQ(losses.underflowed, c.losses.underflowed) << c.name;
   });
 }
 

@@ -112,6 +112,8 @@ Losses convert_real(const std::byte* in, DType from, std::byte* out, DType to, s
     out += part * out_size;
     count -= part;
   }
+  // It has no zero, though the float32 on the way to it has.
+  if (to == DType::float8_e8m0fnu) losses.underflowed = 0;
   return losses;
 }
 
