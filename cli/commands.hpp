@@ -40,6 +40,7 @@ struct ConvertArguments {
   std::string dtype = {};
   std::vector<std::string> keep_dtype = {};
   std::vector<std::string> metadata = {};  ///< Each is "KEY=TEXT".
+  std::vector<std::pair<std::string, std::string>> quantize = {};
   std::uint64_t max_shard_size = 0;
   bool force = false;
   bool no_sync = false;

@@ -45,6 +45,8 @@ SaveOptions save_options(const ConvertArguments& arguments) {
                       .verify_checksums = !input.no_verify};
   if (!arguments.format.empty()) options.format = parse_format(arguments.format);
   if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);
+  for (const auto& [pattern, type] : arguments.quantize)
+    options.transforms.push_back(transform::quantize(pattern, type));
   for (const std::string& item : arguments.metadata) {
     const std::size_t equals = item.find('=');
     if (equals == std::string::npos) {
@@ -73,8 +75,7 @@ void warn(const std::map<std::string, std::uint64_t>& counts, std::string_view v
 int convert(const ConvertArguments& arguments) {
   SaveOptions options = save_options(arguments);
   // The save selects, so that it can say which objects become plain data.
-  const Checkpoint checkpoint = open_input(
-      arguments.file, {.limits = arguments.input.limits, .no_verify = arguments.input.no_verify});
+  const Checkpoint checkpoint = open_input(arguments.file, arguments.input.for_opening());
   SaveReport report;
   {
     ProgressBar progress("converting");

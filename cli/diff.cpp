@@ -84,7 +84,9 @@ int diff(const DiffArguments& arguments) {
   // Filters and remaps need both sides' names, so they are left to the comparison.
   const InputArguments& input = arguments.input;
   const auto open_side = [&](const std::string& path, const std::optional<std::string>& key) {
-    return open_input(path, {.key = key, .limits = input.limits, .no_verify = input.no_verify});
+    InputArguments own = input.for_opening();
+    own.key = key;
+    return open_input(path, own);
   };
   const Checkpoint actual =
       open_side(arguments.actual, arguments.expected_key ? input.key : std::nullopt);

@@ -30,7 +30,9 @@ void set_limit(Limits& limits, std::string_view setting) {
 }  // namespace
 
 Checkpoint open_input(const std::string& path, const InputArguments& arguments) {
-  OpenOptions options{.verify_checksums = !arguments.no_verify};
+  OpenOptions options{.verify_checksums = !arguments.no_verify,
+                      .dequantize = arguments.dequantize,
+                      .recover_names = arguments.recover_names};
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
   const Checkpoint file = open(std::filesystem::path(path), options);
   return select(file, {.top_level_key = arguments.key,

@@ -21,6 +21,16 @@ struct InputArguments {
   std::vector<std::pair<std::string, std::string>> remap = {};
   std::vector<std::string> limits = {};  ///< Each is "NAME=N".
   bool no_verify = false;
+  bool dequantize = false;
+  bool recover_names = false;
+
+  /// The same arguments without those that select or rename.
+  [[nodiscard]] InputArguments for_opening() const {
+    return {.limits = limits,
+            .no_verify = no_verify,
+            .dequantize = dequantize,
+            .recover_names = recover_names};
+  }
 };
 
 /// What the arguments select from `path`, under the new names.

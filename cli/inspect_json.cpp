@@ -3,7 +3,9 @@
 #include "base/fail.hpp"
 #include "callables.hpp"
 #include "json.hpp"
+#include "tensor/blocks.hpp"
 #include "tree/repr.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -28,7 +30,9 @@ void write_tensor(Json& json, const Inventory& inventory, std::size_t index) {
   json.begin_object().key("name").text(item.name).key("dtype").text(to_string(tensor.dtype));
   json.key("shape").begin_array();
   for (const std::int64_t extent : tensor.shape) json.integer(extent);
-  json.end().key("bytes").integer(tensor.nbytes());
+  json.end().key("bytes").integer(stored_bytes(tensor));
+  if (const BlockType* const blocks = block_form(tensor).type)
+    json.key("quantization").text(blocks->name);
   if (item.tied_to) json.key("tied_to").text(inventory.items[*item.tied_to].name);
   if (tensor.failure) json.key("error").text(tensor.failure->what());
   if (const auto checksum = inventory.checksum(index)) json.key("crc32").text(*checksum);
@@ -103,7 +107,9 @@ std::string inventory_json(const Inventory& inventory) {
     check_size();
   }
   json.end().key("metadata").begin_object();
-  for (const auto& [key, value] : tree.metadata) json.key(key).text(value);
+  const Checkpoint metadata = inventory.checkpoint.metadata();
+  for (const auto& [key, value] : children(*Internal::subtree(metadata).root))
+    write_value(json.key(key), *value);
   json.end().key("notes").begin_array();
   for (const std::string& note : tree.notes) json.text(note);
   json.end().key("foreign_callables").begin_array();
@@ -112,6 +118,10 @@ std::string inventory_json(const Inventory& inventory) {
   json.key("dtypes").begin_object();
   for (const auto& [dtype, totals] : inventory.totals_by_dtype) {
     write_totals(json.key(to_string(dtype)).begin_object(), totals);
+    json.end();
+  }
+  for (const auto& [name, totals] : inventory.totals_by_blocks) {
+    write_totals(json.key(name).begin_object(), totals);
     json.end();
   }
   return json.end().end().end().str();

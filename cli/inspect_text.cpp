@@ -8,6 +8,8 @@
 #include "callables.hpp"
 #include "name_tree.hpp"
 #include "table.hpp"
+#include "tensor/blocks.hpp"
+#include "tree/repr.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
@@ -95,9 +97,9 @@ class TreeRows {
     const Item& item = inventory_.items[index];
     if (!item.tensor) return row.push_back({value_text(item), Style::good});
     const LazyTensor& tensor = *item.tensor;
-    row.push_back({std::string(to_string(tensor.dtype)), Style::type});
+    row.push_back({std::string(type_text(tensor)), Style::type});
     row.push_back({shape_text(item)});
-    row.push_back(size_cell(tensor.nbytes(), item.tied_to ? Style::faint : Style::plain));
+    row.push_back(size_cell(stored_bytes(tensor), item.tied_to ? Style::faint : Style::plain));
     if (const auto checksum = inventory_.checksum(index)) row.push_back({*checksum});
     if (const Statistics* statistics = inventory_.statistics(index))
       add_statistics(row, *statistics);
@@ -116,19 +118,30 @@ class TreeRows {
   std::vector<Row> rows_;
 };
 
-std::string metadata_text(const Tree& tree, bool all) {
+// A list takes one line, even a vocabulary.
+std::string metadata_value_text(const Value& value, bool all) {
+  constexpr std::size_t kWidth = 80;
+  if (const auto* text = value.get<std::string>())
+    return printable(*text, all ? text->npos : kWidth);
+  const auto* list = value.get<Sequence>();
+  const std::string start = repr(value, kWidth);
+  return list != nullptr && start.ends_with("...]")
+             ? quantity_text(list->items.size(), "item") + ": " + start
+             : start;
+}
+
+std::string metadata_text(const Checkpoint& metadata, bool all) {
+  const std::vector<Child> items = children(*Internal::subtree(metadata).root);
   std::vector<Row> rows = {{{"metadata", Style::strong}}};
-  for (const auto& [key, value] : tree.metadata) {
+  for (const auto& [key, value] : items) {
     if (!all && rows.size() > kMostValues) {
       rows.push_back(
-          {{fmt::format("  {} more; --all lists them", tree.metadata.size() - kMostValues),
-            Style::faint}});
+          {{fmt::format("  {} more; --all lists them", items.size() - kMostValues), Style::faint}});
       break;
     }
-    rows.push_back(
-        {{"  " + printable(key)}, {printable(value, all ? value.npos : 80), Style::good}});
+    rows.push_back({{"  " + printable(key)}, {metadata_value_text(*value, all), Style::good}});
   }
-  return table_text(rows);
+  return items.empty() ? "" : table_text(rows) + "\n";
 }
 
 // None is left out, since a file could hide one behind many.
@@ -154,9 +167,12 @@ Row totals_row(Cell label, const Totals& totals) {
 
 std::string totals_text(const Inventory& inventory) {
   std::vector<Row> rows;
-  if (inventory.totals_by_dtype.size() > 1) {
+  if (inventory.totals_by_dtype.size() > 1 || !inventory.totals_by_blocks.empty()) {
     for (const auto& [dtype, totals] : inventory.totals_by_dtype) {
       rows.push_back(totals_row({std::string(to_string(dtype)), Style::type}, totals));
+    }
+    for (const auto& [name, totals] : inventory.totals_by_blocks) {
+      rows.push_back(totals_row({std::string(name), Style::type}, totals));
     }
   }
   rows.push_back(totals_row({"total", Style::strong}, inventory.totals));
@@ -181,7 +197,7 @@ std::string inventory_text(const Inventory& inventory, const TextOptions& option
                   paint(Style::strong, Internal::subtree(inventory.checkpoint).description()),
                   tree.format, class_name.empty() ? "" : ", ", class_name);
   if (!inventory.items.empty()) out += table_text(TreeRows(inventory, options).rows()) + "\n";
-  if (!tree.metadata.empty()) out += metadata_text(tree, options.all_values) + "\n";
+  out += metadata_text(inventory.checkpoint.metadata(), options.all_values);
   return out + callables_text(tree) + totals_text(inventory);
 }
 

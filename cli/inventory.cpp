@@ -4,6 +4,7 @@
 
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
+#include "tensor/blocks.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/tie_table.hpp"
 #include "tree/subtree.hpp"
@@ -48,10 +49,15 @@ Totals& Totals::operator+=(const Totals& other) {
   return *this;
 }
 
+std::string_view type_text(const LazyTensor& tensor) {
+  const BlockType* const blocks = block_form(tensor).type;
+  return blocks != nullptr ? blocks->name : to_string(tensor.dtype);
+}
+
 Totals totals_of(const Item& item) {
   if (!item.tensor) return {};
   if (item.tied_to) return {.tensors = 1};
-  return {1, static_cast<std::uint64_t>(item.tensor->numel()), item.tensor->nbytes()};
+  return {1, static_cast<std::uint64_t>(item.tensor->numel()), stored_bytes(*item.tensor)};
 }
 
 Inventory::Inventory(Checkpoint source) : checkpoint(std::move(source)) {
@@ -66,7 +72,9 @@ Inventory::Inventory(Checkpoint source) : checkpoint(std::move(source)) {
   for (const Item& item : items) {
     if (!item.tensor) continue;
     totals += totals_of(item);
-    totals_by_dtype[item.tensor->dtype] += totals_of(item);
+    const BlockType* const blocks = block_form(*item.tensor).type;
+    (blocks != nullptr ? totals_by_blocks[blocks->name] : totals_by_dtype[item.tensor->dtype]) +=
+        totals_of(item);
     tied += item.tied_to ? 1 : 0;
     unreadable += item.tensor->failure ? 1 : 0;
   }

@@ -32,6 +32,9 @@ struct Totals {
   Totals& operator+=(const Totals& other);
 };
 
+/// Its block type if it is quantized, and else its dtype.
+std::string_view type_text(const detail::LazyTensor& tensor);
+
 Totals totals_of(const Item& item);
 
 class Inventory {
@@ -54,6 +57,7 @@ class Inventory {
   std::vector<detail::Branch> branches;
   Totals totals;
   std::map<DType, Totals> totals_by_dtype;
+  std::map<std::string_view, Totals> totals_by_blocks;  ///< These count under no dtype.
   std::uint64_t tied = 0;
   std::uint64_t unreadable = 0;
 

@@ -52,6 +52,10 @@ void add_input_options(CLI::App& command, InputArguments& input) {
            add_repeatable(command, "--remap", 2, take_rules,
                           "Replace each match in a name; $1 is a group; may be repeated")
                ->type_name("RE TO"),
+           command.add_flag("--dequantize", input.dequantize,
+                            "Give a quantized model's weights as float32"),
+           command.add_flag("--recover-names", input.recover_names,
+                            "Give an ONNX model's weights their names in PyTorch"),
            command.add_flag("--no-verify", input.no_verify, "Ignore the file's checksums"),
            add_list(command, "--limit", input.limits,
                     "Change a bound on what a file may cost:\n" + detail::limit_names())
@@ -69,8 +73,7 @@ void add_file(CLI::App& command, const std::string& name, std::string& path) {
 
 // The parser, and the exit status of the command that it ran.
 struct Program {
-  CLI::App app{"Inspects and converts PyTorch checkpoints, and never runs code from them.",
-               "statedict"};
+  CLI::App app{"Inspects and converts checkpoints, and never runs code from them.", "statedict"};
   int status = 0;
 
   // The arguments live as long as the program.
@@ -127,12 +130,12 @@ void add_convert(Program& program) {
   add_file(*command, "IN", arguments->file);
   command
       ->add_option("OUT", arguments->output,
-                   "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .npz or .npy")
+                   "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz or .npy")
       ->required()
       ->type_name("");
   command
       ->add_option("--format", arguments->format,
-                   "pytorch, safetensors, npz or npy, whatever OUT ends in")
+                   "pytorch, safetensors, gguf, npz or npy, whatever OUT ends in")
       ->type_name("F");
   command
       ->add_option("--dtype", arguments->dtype,
@@ -147,8 +150,14 @@ void add_convert(Program& program) {
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE");
   add_list(*command, "--metadata", arguments->metadata,
-           "Add to a safetensors header; may be repeated")
+           "Add to a safetensors or GGUF header; may be repeated")
       ->type_name("KEY=TEXT");
+  const auto take_types = [&rules = arguments->quantize](const Words& words) {
+    for (std::size_t i = 0; i + 1 < words.size(); i += 2)
+      rules.emplace_back(words[i], words[i + 1]);
+  };
+  add_repeatable(*command, "--quantize", 2, take_types, "Encode as Q8_0, Q4_0, Q4_1, Q5_0 or Q5_1")
+      ->type_name("RE TYPE");
   command->add_flag("--force", arguments->force, "Replace OUT if it exists");
   command->add_flag("--no-sync", arguments->no_sync, "Do not wait for the disk");
   add_input_options(*command, arguments->input);

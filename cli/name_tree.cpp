@@ -54,7 +54,7 @@ std::string numbers_text(std::vector<std::uint64_t> numbers) {
 // Everything that the tree shows of an item, but its name.
 std::string look_of(const Item& item) {
   if (!item.tensor) return "=" + value_text(item);
-  std::string look = fmt::format("{} {}", to_string(item.tensor->dtype), shape_text(item));
+  std::string look = fmt::format("{} {}", type_text(*item.tensor), shape_text(item));
   if (item.tied_to) look += fmt::format(" tied {}", *item.tied_to);
   if (item.tensor->failure) look += item.tensor->failure->what();
   return look;

@@ -25,3 +25,6 @@ foreach(module IN LISTS STATEDICT_PKGCONFIG_MODULES)
   pkg_check_modules(statedict_${module} REQUIRED IMPORTED_TARGET ${module})
   list(APPEND STATEDICT_DEPENDENCIES PkgConfig::statedict_${module})
 endforeach()
+
+# It is only headers, so the users of an installed library do not need it.
+find_path(STATEDICT_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)

@@ -8,6 +8,7 @@ foreach(unit IN ITEMS "base os io tensor tree"
                       "transfer ops print"
                       "pickle formats/pytorch formats/numpy"
                       "formats formats/safetensors formats/distributed"
+                      "formats/gguf formats/onnx formats/quantized"
                       "model rules load save"
                       "snapshot channel group"
                       compare
@@ -15,11 +16,15 @@ foreach(unit IN ITEMS "base os io tensor tree"
   string(REPLACE " " "|" folders "${unit}")
   set(members ${sources})
   list(FILTER members INCLUDE REGEX "/src/(${folders})/(kernels/)?[^/]*$")
-  string(REGEX MATCH "^[a-z]+" name "${unit}")
+  string(REGEX MATCH "^[a-z/]+" name "${unit}")
+  string(REPLACE "/" "_" name "${name}")
   statedict_compile_together(statedict_objects ${name} ${members})
 endforeach()
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
+target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}")
+# Quantizers must round after each step, as their references do.
+target_compile_options(statedict_objects PRIVATE -ffp-contract=off)
 set_target_properties(
   statedict_objects
   PROPERTIES POSITION_INDEPENDENT_CODE ON

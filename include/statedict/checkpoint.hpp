@@ -24,6 +24,9 @@ class STATEDICT_API Entry {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] DType dtype() const noexcept;
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
+  /// The type of the blocks that it is stored in, such as "Q4_K", or else empty. Its values are
+  /// then float32, and the layout `blocks` takes the blocks themselves.
+  [[nodiscard]] std::string quantization() const;
   /// Reads the values into new memory and checks the file's checksum. Throws `Error`.
   [[nodiscard]] Tensor read() const;
   /// Like `read`, but maps the file where the bytes allow. Such a view sees later writes to the
@@ -57,8 +60,8 @@ class STATEDICT_API Checkpoint {
   /// An object's class, such as "argparse.Namespace". Empty for every other kind.
   [[nodiscard]] std::string class_name() const;
 
-  /// The text pairs that the file carries beside its values, such as safetensors' `__metadata__`,
-  /// as a dict. Each part of a file gives the same.
+  /// What the file carries beside its values, as a dict: the text of safetensors' `__metadata__`,
+  /// or GGUF's numbers, text and lists. Each part of a file gives the same.
   [[nodiscard]] Checkpoint metadata() const;
   /// What opening the file passed over or assumed, in sentences. Each part of a file gives the
   /// same.

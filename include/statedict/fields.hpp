@@ -96,6 +96,14 @@ template <class T>
                              {detail::Layout::Step::reshape, std::move(shape)});
 }
 
+/// The field takes a quantized tensor's blocks as they lie, in place of its values: as uint8, with
+/// the bytes of a row along the last axis, or all in a row if it has rank 1. Any other tensor comes
+/// as it is stored. A save writes the field as it is.
+template <class T>
+[[nodiscard]] auto blocks(T&& field) {
+  return detail::with_layout(std::forward<T>(field), {detail::Layout::Step::blocks});
+}
+
 }  // namespace statedict
 
 /// Lists members under their own names. Write it anywhere inside the class `Type`.

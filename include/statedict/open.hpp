@@ -17,6 +17,12 @@ struct OpenOptions {
   /// False ignores the file's checksums, now and in every later read of this checkpoint.
   bool verify_checksums = true;
   Limits limits = {};
+  /// Gives a quantized model's weights as float32, with the names, shapes and orientation that they
+  /// have in the unquantized one. The `config.json` beside the tensors says how.
+  bool dequantize = false;
+  /// Gives the anonymous, transposed weights of an ONNX model the names and orientation that they
+  /// had in PyTorch, where the graph shows them.
+  bool recover_names = false;
 };
 
 /// Opens a file, a folder or the index of a sharded checkpoint. It reads no tensor. Throws `Error`.

@@ -31,7 +31,8 @@ struct SaveOptions {
   Strings keep_precision = {};
   /// Unset, it follows the path's extension, and is `pytorch` for bytes.
   std::optional<Format> format = {};
-  /// Text for a safetensors header, added to what the source had.
+  /// Text for a safetensors or GGUF header, added to what the source had. A GGUF key that the
+  /// source has keeps its type, and its text is parsed as that.
   std::map<std::string, std::string> metadata = {};
   /// Above 0, tensors go into shards of at most this many bytes, with a Hugging Face index.
   std::uint64_t max_shard_size = 0;

@@ -91,6 +91,9 @@ STATEDICT_API Transform fold_weight_norm(Selector weights = "");
 /// field is written, once for tensors that are tied, and its results are held until the operation
 /// ends.
 STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> function);
+/// Encodes each tensor in the blocks of a GGUF `type`: "Q8_0", "Q4_0", "Q4_1", "Q5_0" or "Q5_1".
+/// Only GGUF can save the result. A load gives the rounded values, or to `blocks` the blocks.
+STATEDICT_API Transform quantize(Selector tensors, const std::string& type);
 
 /// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.
 template <class Owner>

@@ -76,7 +76,7 @@ class Describer {
     if (nb::isinstance<Checkpoint>(described)) {
       const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(described));
       tree_.graft(subtree.tree);
-      if (depth_ == 1) tree_.metadata = subtree.tree->metadata;
+      if (depth_ == 1) tree_.take_metadata(*subtree.tree);
       return subtree.root;
     }
     if (nb::isinstance(described, memory_)) {
@@ -105,8 +105,8 @@ class Describer {
       const bool ordered = PyODict_Check(raw);
       const nb::object metadata =
           ordered ? nb::getattr(object, "_metadata", nb::none()) : nb::none();
-      value.data =
-          detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata), ordered};
+      value.data = detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata)};
+      if (ordered) value.python_type = PythonType::ordered_dict;
       if (nb::isinstance(object, counter_)) value.python_type = PythonType::counter;
     } else if (PyList_Check(raw) || PyTuple_Check(raw) || PyAnySet_Check(raw)) {
       using enum Sequence::Type;

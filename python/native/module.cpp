@@ -108,7 +108,9 @@ SaveOptions common_options(nb::handle given) {
 }
 
 Checkpoint open_source(nb::handle given) {
-  OpenOptions options{.verify_checksums = member<bool>(given, "verify_checksums")};
+  OpenOptions options{.verify_checksums = member<bool>(given, "verify_checksums"),
+                      .dequantize = member<bool>(given, "dequantize"),
+                      .recover_names = member<bool>(given, "recover_names")};
   for (const auto& [name, value] : member<std::map<std::string, std::uint64_t>>(given, "limits")) {
     const auto* const limit = std::ranges::find(kNamedLimits, name, &NamedLimit::name);
     if (limit == kNamedLimits.end()) {
@@ -197,6 +199,11 @@ void bind_checkpoint(nb::module_& module) {
   nb::class_<Entry>(module, "Entry")
       .def_prop_ro("name", [](const Entry& entry) { return text_to_python(entry.name()); })
       .def_prop_ro("dtype", [](const Entry& e) { return text_to_python(to_string(e.dtype())); })
+      .def_prop_ro("quantization",
+                   [](const Entry& entry) {
+                     const std::string type = entry.quantization();
+                     return type.empty() ? std::nullopt : std::optional(type);
+                   })
       .def_prop_ro("shape", [](const Entry& entry) { return shape_to_python(entry.shape()); });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
@@ -228,7 +235,8 @@ void bind_checkpoint(nb::module_& module) {
       .value("pytorch", Format::pytorch)
       .value("safetensors", Format::safetensors)
       .value("npz", Format::npz)
-      .value("npy", Format::npy);
+      .value("npy", Format::npy)
+      .value("gguf", Format::gguf);
 
   nb::enum_<PythonType>(module, "PythonType")
       .value("plain", PythonType::plain)

@@ -96,9 +96,10 @@ class Converter {
   }
 
   nb::object dict(const Value& value, const detail::Dict& dict) {
-    nb::object made = value.python_type == PythonType::counter   ? counter_()
-                      : dict.ordered || dict.metadata != nullptr ? ordered_dict_()
-                                                                 : nb::dict();
+    nb::object made = value.python_type == PythonType::counter ? counter_()
+                      : value.python_type == PythonType::ordered_dict || dict.metadata != nullptr
+                          ? ordered_dict_()
+                          : nb::dict();
     update(remember(value, made), dict.items);
     if (dict.metadata != nullptr) made.attr("_metadata") = convert(*dict.metadata);
     return made;

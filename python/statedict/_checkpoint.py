@@ -10,7 +10,7 @@ from ._data import Entry
 
 
 def entry_of(native: _native.Entry) -> Entry:
-    return Entry(native.name, native.dtype, native.shape)
+    return Entry(native.name, native.dtype, native.shape, native.quantization)
 
 
 class Checkpoint:

@@ -13,6 +13,8 @@ class Entry:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    quantization: str | None = None
+    """The type of the blocks that it is stored in, such as "Q4_K"."""
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,19 @@ Remap = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
 def open(
-    source: Source, *, verify_checksums: bool = True, limits: Mapping[str, int] | None = None
+    source: Source,
+    *,
+    verify_checksums: bool = True,
+    limits: Mapping[str, int] | None = None,
+    dequantize: bool = False,
+    recover_names: bool = False,
 ) -> Checkpoint:
     """Opens a file, a folder, the index of shards, or a file's bytes. It reads no tensor.
 
     Raises `Error`. Any thread may use the result.
     """
     options = {"source": source, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
+    options.update(dequantize=dequantize, recover_names=recover_names)
     return Checkpoint(_native.open(options), source)
 
 
@@ -43,6 +49,8 @@ def load(
     precision: object = None,
     verify_checksums: bool = True,
     threads: int = 0,
+    dequantize: bool = False,
+    recover_names: bool = False,
 ) -> Any:
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
@@ -52,7 +60,14 @@ def load(
     """
     tensors = framework_named(framework)
     if not isinstance(source, Checkpoint):
-        source = open(source, verify_checksums=verify_checksums)
+        source = open(
+            source,
+            verify_checksums=verify_checksums,
+            dequantize=dequantize,
+            recover_names=recover_names,
+        )
+    elif dequantize or recover_names:
+        raise make_error("invalid_argument", "give dequantize and recover_names to open")
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads)
     options.update(verify_checksums=verify_checksums)
@@ -74,7 +89,7 @@ def save(
     compact_indices: bool = False,
     precision: object = None,
     keep_precision: Strings = (),
-    format: Literal["pytorch", "safetensors", "npz", "npy"] | None = None,
+    format: Literal["pytorch", "safetensors", "npz", "npy", "gguf"] | None = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_size: int = 0,
     overwrite: bool = True,

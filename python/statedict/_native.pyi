@@ -9,20 +9,22 @@ class Format(enum.Enum):
     safetensors = 1
     npz = 2
     npy = 3
+    gguf = 4
 
 class PythonType(enum.Enum):
-    plain = 0
-    device = 3
-    layout = 4
-    bytearray = 5
-    requires_grad = 6
-    parameter = 7
-    frozen_parameter = 8
+    plain = ...
+    device = ...
+    layout = ...
+    bytearray = ...
+    requires_grad = ...
+    parameter = ...
+    frozen_parameter = ...
 
 class Entry:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    quantization: str | None
 
 class Checkpoint:
     def format(self) -> str: ...

@@ -47,6 +47,12 @@ bool is_utf8(std::string_view text) {
   return text.empty();
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  return lower;
+}
+
 bool is_python_text(std::string_view text) {
   if (is_utf8(text)) return true;
   while (!text.empty()) {

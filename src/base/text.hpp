@@ -15,6 +15,9 @@ bool is_utf8(std::string_view text);
 /// The same, but with lone surrogates too, which is how a pickle holds any `str` of Python's.
 bool is_python_text(std::string_view text);
 
+/// Of the ASCII letters.
+std::string lower_case(std::string_view text);
+
 /// Escapes control characters and bytes that are not UTF-8, and cuts the text after `most` bytes.
 std::string printable(std::string_view text, std::size_t most = 400);
 

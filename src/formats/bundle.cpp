@@ -11,6 +11,7 @@
 #include "formats/foreign.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
+#include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
@@ -47,16 +48,22 @@ class Bundle {
       : members_(std::move(members)), zip_(zip), context_(context), tree_(context.tree) {}
 
   const Value* read(std::string_view format) {
-    if (format != "npz") read_folders();
-    for (Member& member : members_) {
-      if (!member.is_taken) add(member.name, [&] { return read_member(member); });
-    }
+    const bool may_be_newer = !std::exchange(context_.older_formats_only, true);
+    if (format != "npz") open_store();
+    if (store_) read_folders();
+    read_members();
+    context_.older_formats_only = !may_be_newer;
+    if (found_.empty() && may_be_newer) read_newer_formats();
     if (found_.empty()) return nullptr;
-    if (!passed_over_.empty()) {
+    std::vector<std::string> left;
+    for (const Member* member : passed_over_) {
+      if (!member->is_taken) left.emplace_back(member->name);
+    }
+    if (!left.empty()) {
       tree_.add_note(
           "these members of the archive are passed over, and may hold tensors; unpack it "
           "and open each by itself: " +
-          list_text(passed_over_));
+          list_text(left));
     }
     if (found_.size() > 1 || format == "npz") return subtrees(format);
     tree_.format = format_;
@@ -100,24 +107,45 @@ class Bundle {
     }
   }
 
-  // Finds the checkpoints that have several files. Their folders open as they would if unpacked.
-  void read_folders() {
+  void open_store() {
     std::vector<std::string_view> names;
     names.reserve(members_.size());
     for (const Member& member : members_) names.push_back(member.name);
-    std::vector<Member*> opened;
-    ArchiveStore store(names, [&](std::size_t position) {
-      Member& member = *opened.emplace_back(&members_[position]);
+    store_.emplace(names, [this](std::size_t position) {
+      Member& member = *opened_.emplace_back(&members_[position]);
       const bool is_first_time = !member.was_opened;
       SourcePtr bytes = bytes_of(member);
       if (is_first_time) check(member, head_of(*bytes, 8));
       return bytes;
     });
+  }
+
+  void read_members() {
+    for (Member& member : members_) {
+      if (!member.is_taken) add(member.name, [&] { return read_member(member); });
+    }
+  }
+
+  // These may take other members along, as their parts or their data.
+  void read_newer_formats() {
+    std::vector<Member*> candidates = std::exchange(passed_over_, {});
+    std::ranges::sort(candidates, {}, &Member::name);
+    for (Member* member : candidates) member->was_opened = false;
+    for (Member* member : candidates) {
+      opened_.clear();
+      if (member->is_taken || !add(member->name, [&] { return read_member(*member); })) continue;
+      for (Member* part : opened_) part->is_taken = true;
+    }
+  }
+
+  // Finds the checkpoints that have several files. Their folders open as they would if unpacked.
+  void read_folders() {
+    ArchiveStore& store = *store_;
     const auto take = [&](const std::string& name, const auto& read) {
-      opened.clear();
+      opened_.clear();
       if (!add(name, read)) return false;
       found_.back().is_folder = true;
-      for (Member* member : opened) {
+      for (Member* member : opened_) {
         member->is_taken = true;
         whole_folders_.insert(folder_of(*member));
       }
@@ -150,11 +178,14 @@ class Bundle {
     }
     refuse_distributed_part(member.name);
     if (member.record != nullptr && is_npy(head)) return read_array(member, source);
+    std::optional<Folder> folder;
+    if (store_) folder.emplace(*store_, folder_of(member));
+    const FilePlace place{folder ? &*folder : nullptr, file_name(member.name)};
     const Value* const root = has_extension(member.name, &Extension::is_exclusive)
-                                  ? read_source(source, context_)
-                                  : read_if_checkpoint(member, source, head);
+                                  ? read_source(source, context_, place)
+                                  : read_if_checkpoint(member, source, head, place);
     if (root != nullptr || member.name.ends_with(".pkl")) check(member, head);
-    return root;
+    return root != nullptr ? dequantize_model(root, place.folder, context_) : nullptr;
   }
 
   // An array's storage checks the record as it is read.
@@ -170,11 +201,11 @@ class Bundle {
   }
 
   // A pickle of settings or of a tokenizer is no checkpoint, whether or not it can be read.
-  const Value* read_if_checkpoint(const Member& member, const SourcePtr& source,
-                                  std::string_view head) {
+  const Value* read_if_checkpoint(Member& member, const SourcePtr& source, std::string_view head,
+                                  FilePlace place) {
     const Value* root = nullptr;
     try {
-      root = try_read_source(source, context_);
+      root = try_read_source(source, context_, place);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::limit || !is_pickle(head) || tree_.format != "pickle") throw;
     }
@@ -183,8 +214,8 @@ class Bundle {
     return name_values(*root, tree_.limits, Leaves::tensors).leaves.empty() ? nullptr : root;
   }
 
-  const Value* pass_over(const Member& member, std::string_view head) {
-    if (may_hold_tensors(member.name, head)) passed_over_.emplace_back(member.name);
+  const Value* pass_over(Member& member, std::string_view head) {
+    if (may_hold_tensors(member.name, head)) passed_over_.push_back(&member);
     return nullptr;
   }
 
@@ -237,14 +268,14 @@ class Bundle {
   std::vector<Found> found_;
   std::string format_;  // Of the last one found.
   std::set<std::string> whole_folders_;
-  std::vector<std::string> passed_over_;
+  std::vector<Member*> passed_over_;
+  std::optional<ArchiveStore> store_;
+  std::vector<Member*> opened_;  // Through the store, for the checkpoint that is being read.
 };
 
 // These keep their weights where only their own loaders look, beside pickles that would mislead.
 void refuse_packages(const ZipArchive& zip) {
   constexpr auto kSigns = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"archive_format", "torch.export"},
-      {"serialized_exported_program.json", "torch.export"},
       {".data/extern_modules", "torch.package"},
       {"tensors/0", "TorchScript from before PyTorch 1.3"},
   });
@@ -261,6 +292,7 @@ void refuse_packages(const ZipArchive& zip) {
 
 const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
   refuse_packages(zip);
+  if (is_exported(zip)) return nullptr;  // Its records are no checkpoints by themselves.
   std::vector<Member> members;
   bool all_arrays = true;
   for (const ZipRecord& record : zip.records()) {

@@ -17,7 +17,7 @@ const Value* read_compressed(const Candidate& file, OpenContext& context) {
   if (inner.end < file.source->size()) {
     note_rest(*file.source, inner.end, "compressed data", context.tree);
   }
-  return try_read_source(context.metered(inner.bytes), context);
+  return try_read_source(context.metered(inner.bytes), context, file.place);
 }
 
 }  // namespace statedict::detail

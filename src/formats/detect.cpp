@@ -28,7 +28,7 @@ class MeteredSource final : public NestedSource {
   std::weak_ptr<OpenContext*> context_;
 };
 
-const Value* detect(const SourcePtr& source, OpenContext& context, bool required) {
+const Value* detect(const SourcePtr& source, OpenContext& context, FilePlace place, bool required) {
   const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
   context.tree.format.clear();
   std::optional<ZipArchive> zip;
@@ -36,9 +36,10 @@ const Value* detect(const SourcePtr& source, OpenContext& context, bool required
   if (is_zip(head) && !is_safetensors(head)) zip.emplace(source);
   if (zip && zip->end() < source->size())
     note_rest(*source, zip->end(), "zip archive", context.tree);
-  const Candidate file{source, head, zip ? &*zip : nullptr};
+  const Candidate file{source, head, zip ? &*zip : nullptr, place};
   for (const FormatRow& format : format_table()) {
     if (format.detect == nullptr || !format.detect(head)) continue;
+    if (format.is_newer && context.older_formats_only) continue;
     context.tree.format = format.name;  // A reader may be more precise.
     if (const Value* const root = format.read(file, context)) return root;
   }
@@ -85,12 +86,12 @@ SourcePtr OpenContext::metered(const SourcePtr& source) {
   return std::make_shared<MeteredSource>(source, self);
 }
 
-const Value* read_source(const SourcePtr& source, OpenContext& context) {
-  return detect(source, context, true);
+const Value* read_source(const SourcePtr& source, OpenContext& context, FilePlace place) {
+  return detect(source, context, place, true);
 }
 
-const Value* try_read_source(const SourcePtr& source, OpenContext& context) {
-  return detect(source, context, false);
+const Value* try_read_source(const SourcePtr& source, OpenContext& context, FilePlace place) {
+  return detect(source, context, place, false);
 }
 
 }  // namespace statedict::detail

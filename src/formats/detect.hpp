@@ -21,6 +21,10 @@ struct OpenContext {
   bool verify_checksums = true;
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
   bool in_shard = false;  ///< The file is part of a sharded checkpoint, and must stay flat.
+  bool dequantize = false;
+  bool recover_names = false;
+  /// Passes over the formats that count only where no older one is present; see `FormatRow`.
+  bool older_formats_only = false;
 
   /// Opens a file, and counts its size unless it lies in an archive, which was counted whole.
   SourcePtr open_file(const Folder& folder, std::string_view name);
@@ -50,16 +54,23 @@ struct OpenContext {
   std::shared_ptr<OpenContext*> self = {};  ///< For metered sources to tell when it is over.
 };
 
+/// Where a file lies, for the formats that have others beside it. Bytes in memory lie nowhere.
+struct FilePlace {
+  const Folder* folder = nullptr;
+  std::string_view name = {};
+};
+
 /// Bytes of a format that is not known yet.
 struct Candidate {
   const SourcePtr& source;
   std::string_view head;  ///< Up to `kHeadBytes`.
   const ZipArchive* zip;  ///< Null unless it is a zip archive.
+  FilePlace place = {};
 };
 
 /// Reads one file of any format, and sets `Tree::format`. Throws, saying what the file is instead.
-const Value* read_source(const SourcePtr& source, OpenContext& context);
+const Value* read_source(const SourcePtr& source, OpenContext& context, FilePlace place = {});
 /// The same, but null for a file of no known format.
-const Value* try_read_source(const SourcePtr& source, OpenContext& context);
+const Value* try_read_source(const SourcePtr& source, OpenContext& context, FilePlace place = {});
 
 }  // namespace statedict::detail

@@ -9,6 +9,7 @@
 #include "formats/distributed/read.hpp"
 #include "formats/folder_choice.hpp"
 #include "formats/json.hpp"
+#include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
@@ -36,9 +37,10 @@ const Value* read_file(const Folder& folder, const std::string& name, OpenContex
     if (const Value* const root = try_folder_formats(folder, context)) return root;
   }
   const Value* const sharded = read_sharded(*source, folder, context);
-  const Value* const root = sharded != nullptr ? sharded : read_source(source, context);
+  const Value* const root =
+      sharded != nullptr ? sharded : read_source(source, context, {&folder, name});
   refuse_distributed_slices(name, context.tree);
-  return root;
+  return dequantize_model(root, &folder, context);
 }
 
 const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenContext& context) {
@@ -107,7 +109,8 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
   if (const Value* const root = try_folder_formats(folder, context)) return root;
   const FolderChoice choice = choose_in_folder(folder);
   if (const Value* const root = try_pipeline(folder, choice, context)) return root;
-  return read_choice(folder, choice, context);
+  const bool has_nothing = choice.candidates.empty() && choice.orphans.empty();
+  return read_choice(folder, has_nothing ? choose_among_newer_formats(folder) : choice, context);
 }
 
 }  // namespace

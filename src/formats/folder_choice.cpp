@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/gguf/read.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
@@ -144,6 +145,19 @@ class Chooser {
 }  // namespace
 
 FolderChoice choose_in_folder(const Folder& folder) { return Chooser(folder).run(); }
+
+FolderChoice choose_among_newer_formats(const Folder& folder) {
+  FolderChoice choice;
+  for (const std::string& name : folder.list()) {
+    if (!has_extension(name, &Extension::names_fallback)) continue;
+    const std::string first = first_gguf_part(name).value_or(name);
+    if (!folder.has(first)) {
+      fail(ErrorKind::io, "its part {} is missing; is the download complete?", printable(first));
+    }
+    if (first == name) choice.candidates.push_back(name);
+  }
+  return choice;
+}
 
 void fail_choice(const Folder& folder, const FolderChoice& choice) {
   if (!choice.orphans.empty()) {

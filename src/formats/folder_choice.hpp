@@ -18,6 +18,9 @@ struct FolderChoice {
 
 FolderChoice choose_in_folder(const Folder& folder);
 
+/// For a folder in which that finds nothing.
+FolderChoice choose_among_newer_formats(const Folder& folder);
+
 /// Throws the error for a choice that does not have exactly one candidate.
 [[noreturn]] void fail_choice(const Folder& folder, const FolderChoice& choice);
 

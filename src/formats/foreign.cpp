@@ -24,7 +24,6 @@ struct Signature {
 };
 
 constexpr auto kOtherFormats = std::to_array<Signature>({
-    {0, "GGUF", "a GGUF file"},
     {0, "lmgg", "a GGML file"},
     {0, "tjgg", "a GGML file"},
     {0, "\x89HDF\r\n\x1a\n", "an HDF5 file"},
@@ -54,12 +53,6 @@ std::string_view identify(std::string_view head, std::span<const Signature> sign
   return {};
 }
 
-// ONNX has no magic number. Its protobuf starts with a small ir_version, and then a later field.
-bool is_onnx(std::string_view head) {
-  return head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32 &&
-         "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(head[2]) != std::string_view::npos;
-}
-
 bool is_text(std::string_view head) {
   // The head may end within a character.
   for (std::size_t at = 0; at < head.size() && (at < 64 || at + 4 < head.size());) {
@@ -80,7 +73,6 @@ bool is_lua_table(std::string_view head) {
 }
 
 std::string_view other_format(std::string_view head) {
-  if (is_onnx(head)) return "an ONNX model";
   return is_lua_table(head) ? "a Torch7 file" : identify(head, kOtherFormats);
 }
 
@@ -141,11 +133,14 @@ bool may_hold_tensors(std::string_view name, std::string_view head) {
 }
 
 Promise promise_of(std::string_view name, std::string_view head) {
-  constexpr auto kOtherExtensions = std::to_array<std::string_view>(
-      {".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".pb", ".t7", ".pt2",
-       ".pte", ".ot", ".pkl", ".joblib"});
+  constexpr auto kOtherExtensions =
+      std::to_array<std::string_view>({".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".pb",
+                                       ".t7", ".pte", ".ot", ".pkl", ".joblib"});
   if (!identify(head, kOtherFormats).empty()) return Promise::other_format;
-  if (has_extension(name, &Extension::is_exclusive)) return Promise::checkpoint;
+  if (has_extension(name, &Extension::is_exclusive) ||
+      has_extension(name, &Extension::names_fallback)) {
+    return Promise::checkpoint;
+  }
   if (has_extension(name, &Extension::names_model)) {
     // Text or zeros are what a failed download leaves.
     const bool is_zeros = head.find_first_not_of('\0') == std::string_view::npos;

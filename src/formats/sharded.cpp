@@ -103,14 +103,14 @@ void check_shard_id(Tree& tree, std::size_t first_item, std::string_view known_i
   tree.metadata.erase(id);
 }
 
-const Dict& read_shard(const Folder& folder, std::string_view shard, std::string_view known_ids,
-                       OpenContext& context) {
+const Value& read_shard(const Folder& folder, std::string_view shard, std::string_view known_ids,
+                        OpenContext& context) {
   try {
     const std::size_t first_item = context.tree.metadata.size();
     const Value* const root = read_source(context.open_file(folder, shard), context);
     check_shard_id(context.tree, first_item, known_ids);
     if (!root->is<Dict>()) fail(ErrorKind::corrupt, "a shard must hold a dict");
-    return *root->get<Dict>();
+    return *root;
   } catch (const Error& error) {
     rethrow_in(printable(shard), error);
   }
@@ -133,9 +133,11 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
   }
 
   Dict whole{.items = std::vector<Dict::Item>(placements.size())};
+  PythonType type = PythonType::plain;
   std::vector<std::string> repeated;
   for (const std::string_view shard : list_shards(placements, folder)) {
-    const Dict& part = read_shard(folder, shard, ids, context);
+    const Value& root = read_shard(folder, shard, ids, context);
+    const Dict& part = *root.get<Dict>();
     for (const Dict::Item& item : part.items) {
       const std::optional<std::size_t> position = positions.find(key_text(*item.first));
       // Where several shards have a name, the index says which one counts.
@@ -150,7 +152,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
       }
     }
     if (whole.metadata == nullptr) whole.metadata = part.metadata;
-    whole.ordered = whole.ordered || part.ordered;
+    if (root.python_type == PythonType::ordered_dict) type = root.python_type;
   }
   context.in_shard = false;
   if (!repeated.empty()) {
@@ -169,7 +171,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
     whole.items[i] = {tree.add(std::string(placements[i].name)),
                       tree.add(unreadable_tensor(DType::bits8, {}, ErrorKind::corrupt, reason))};
   }
-  return restore_tree(tree.add(std::move(whole)), tree);
+  return restore_tree(tree.add(Value{std::move(whole), type}), tree);
 }
 
 std::vector<std::string> shards_named_by(const Source& index) {

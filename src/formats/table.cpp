@@ -8,7 +8,9 @@
 #include "formats/bundle.hpp"
 #include "formats/compressed.hpp"
 #include "formats/distributed/read.hpp"
+#include "formats/gguf/read.hpp"
 #include "formats/numpy/read.hpp"
+#include "formats/onnx/read.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/safetensors/read.hpp"
 #include "io/tar.hpp"
@@ -27,6 +29,13 @@ constexpr auto kPytorchExtensions = std::to_array<Extension>({
 });
 constexpr auto kNpzExtensions = std::to_array<Extension>({{".npz", false, true}});
 constexpr auto kNpyExtensions = std::to_array<Extension>({{".npy", false, true}});
+
+constexpr auto kGgufExtensions =
+    std::to_array<Extension>({{.text = ".gguf", .names_fallback = true}});
+constexpr auto kOnnxExtensions =
+    std::to_array<Extension>({{.text = ".onnx", .names_fallback = true}});
+constexpr auto kExportExtensions =
+    std::to_array<Extension>({{.text = ".pt2", .names_fallback = true}});
 
 constexpr auto kFormatTable = std::to_array<FormatRow>({
     {.name = "pytorch-distributed", .read_folder = read_distributed},
@@ -49,6 +58,11 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
      .can_be_sharded = true},
     {.name = "pytorch-legacy", .detect = is_pytorch_legacy, .read = read_pytorch_legacy},
     {.name = "pytorch-tar", .detect = is_tar, .read = read_pytorch_tar},
+    {.name = "pytorch-export",
+     .detect = is_zip,
+     .read = read_exported,
+     .extensions = kExportExtensions,
+     .is_newer = true},
     // Any other zip archive is read like an .npz file, member by member.
     {.name = "npz",
      .detect = is_zip,
@@ -62,9 +76,21 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
      .written_as = Format::npy,
      .lay_out = lay_out_npy,
      .extensions = kNpyExtensions},
+    {.name = "gguf",
+     .detect = is_gguf,
+     .read = read_gguf,
+     .written_as = Format::gguf,
+     .lay_out = lay_out_gguf,
+     .extensions = kGgufExtensions,
+     .is_newer = true},
     {.name = "tar", .detect = is_tar, .read = read_bundle},
     {.name = "gzip", .detect = is_compressed, .read = read_compressed},
     {.name = "pickle", .detect = is_pickle, .read = read_pickle},
+    {.name = "onnx",
+     .detect = is_onnx,
+     .read = read_onnx,
+     .extensions = kOnnxExtensions,
+     .is_newer = true},
 });
 
 }  // namespace
@@ -85,8 +111,7 @@ const FormatRow& row_of(Format format) {
 }
 
 std::optional<Format> format_by_extension(std::string_view name) {
-  std::string lower(name);
-  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  const std::string lower = lower_case(name);
   for (const FormatRow& row : kFormatTable) {
     for (const Extension& extension : row.extensions) {
       if (lower.ends_with(extension.text)) return row.written_as;
@@ -106,6 +131,7 @@ bool has_extension(std::string_view name, bool Extension::*property) {
 std::string written_extensions_text() {
   std::vector<std::string> all;
   for (const FormatRow& row : kFormatTable) {
+    if (!row.written_as) continue;
     for (const Extension& extension : row.extensions) all.emplace_back(extension.text);
   }
   return list_text(all, all.size());

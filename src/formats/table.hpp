@@ -17,6 +17,8 @@ struct Extension {
   bool names_model = false;
   /// Nothing else has it, so a file with it that is no checkpoint is damaged.
   bool is_exclusive = false;
+  /// A file with it is the model only if no file's extension `names_model`.
+  bool names_fallback = false;
 };
 
 struct FormatRow {
@@ -29,11 +31,15 @@ struct FormatRow {
   /// The same for a format that is a whole folder.
   const Value* (*read_folder)(const Folder& folder, OpenContext& context) = nullptr;
 
-  /// The rest is for the formats that are written.
+  /// For the formats that are written.
   std::optional<Format> written_as = {};
   FileLayout (*lay_out)(const Checkpoint& plain, const LayoutOptions& options) = nullptr;
   std::span<const Extension> extensions = {};
   bool can_be_sharded = false;
+
+  /// In an archive, it counts only if there is no older format. What opened in format version 1
+  /// thus opens the same.
+  bool is_newer = false;
 };
 
 /// In the order in which a file is tried.

@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/table.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
 
@@ -40,6 +41,33 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
   }
   layout.write_frame(sink, written.crcs);
   return written;
+}
+
+std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format) {
+  std::vector<std::string> names;
+  for (const Leaf& leaf : Internal::subtree(plain).names().leaves) {
+    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.emplace_back(leaf.name);
+  }
+  if (names.empty()) return {};
+  return {
+      fmt::format("{} holds only tensors, so these are left out: {}", format, list_text(names))};
+}
+
+void note_lost_blocks(const Entry& entry, std::string_view why, std::vector<std::string>& names) {
+  const LazyTensor& tensor = *Internal::tensor(entry);
+  const auto was_asked_for = [](const Storage& storage) {
+    return storage.as_derived() != nullptr &&
+           storage.as_derived()->derivation().blocks.was_asked_for;
+  };
+  if (tensor.is_stored()) return;
+  if (any_storage(tensor, was_asked_for)) {
+    fail(ErrorKind::unsupported, "{} was quantized, but {}", printable(entry.name()), why);
+  }
+  if (block_form(tensor).type != nullptr) names.push_back(entry.name());
+}
+
+std::string lost_blocks_text(std::span<const std::string> names) {
+  return "these quantized tensors are written as their values: " + list_text(names, 4);
 }
 
 void fail_dtype(const Entry& entry, std::string_view format) {

@@ -58,7 +58,16 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
 FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_gguf(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& options);
+
+/// The note of a format that holds only tensors, if there are other values.
+std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format);
+
+/// Adds a quantized tensor that is written as its values to `names`. If a transform made its
+/// blocks, it throws instead, saying `why` they are lost.
+void note_lost_blocks(const Entry& entry, std::string_view why, std::vector<std::string>& names);
+std::string lost_blocks_text(std::span<const std::string> names);
 
 /// Throws the error for a tensor whose dtype the format lacks.
 [[noreturn]] void fail_dtype(const Entry& entry, std::string_view format);

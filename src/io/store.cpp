@@ -34,9 +34,13 @@ std::string Folder::joined(std::string_view folder, std::string_view name) {
   return fmt::format("{}{}{}", folder, folder.empty() || name.empty() ? "" : "/", name);
 }
 
+bool is_within_folder(std::string_view name) {
+  return !name.empty() && !name.starts_with('/') && name.find('\0') == std::string_view::npos &&
+         fmt::format("/{}/", name).find("/../") == std::string::npos;
+}
+
 std::string_view name_within_folder(std::string_view name) {
-  if (name.empty() || name.starts_with('/') || name.find('\0') != std::string_view::npos ||
-      fmt::format("/{}/", name).find("/../") != std::string::npos) {
+  if (!is_within_folder(name)) {
     fail(ErrorKind::corrupt, "the index names the shard '{}', which is outside its folder",
          printable(name));
   }

@@ -56,6 +56,7 @@ class Folder {
   std::string path_;
 };
 
+bool is_within_folder(std::string_view name);
 /// Returns a name that came from a file. Throws `ErrorKind::corrupt` if it leads out of its folder.
 std::string_view name_within_folder(std::string_view name);
 

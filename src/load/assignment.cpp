@@ -93,8 +93,15 @@ void assign(Assignment& assignment, const Item& item) {
     assignment.tensor = std::make_shared<LazyTensor>(reshape(*assignment.tensor, {}));
   }
 
-  const LazyTensor& tensor = *assignment.tensor;
   const Accepted own = accepted_by(assignment);
+  if (std::ranges::count(assignment.field.layouts, Layout::Step::blocks, &Layout::step) > 0) {
+    const LazyTensor stored =
+        as_stored(*assignment.tensor, own && assignment.buffer.dtype == DType::uint8);
+    const bool is_flat = own && own->size() == 1;
+    assignment.tensor =
+        std::make_shared<LazyTensor>(is_flat ? reshape(stored, {stored.numel()}) : stored);
+  }
+  const LazyTensor& tensor = *assignment.tensor;
   const Accepted wanted = shape_in_file(own, assignment.field.layouts);
   if (!accepts(wanted, tensor.shape)) {
     fail(ErrorKind::mismatch, "the model has {}, the file {}{}", accepted_text(*wanted),

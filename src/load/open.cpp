@@ -11,6 +11,7 @@
 #include "formats/distributed/read.hpp"
 #include "formats/folder.hpp"
 #include "formats/notes.hpp"
+#include "formats/quantized/dequantize.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
@@ -26,7 +27,10 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   const auto tree = std::make_shared<Tree>();
   tree->name = std::move(name);
   tree->limits = options.limits;
-  OpenContext context{*tree, options.verify_checksums};
+  OpenContext context{.tree = *tree,
+                      .verify_checksums = options.verify_checksums,
+                      .dequantize = options.dequantize,
+                      .recover_names = options.recover_names};
   const Value* root = nullptr;
   try {
     root = read(context);
@@ -44,8 +48,7 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   // Names that collide or pass a limit fail here.
   const Names& names = Internal::subtree(checkpoint).names();
   try {
-    // Only a pickle has places for tensors that get no name.
-    if (tree->has_pickles) note_unlisted_tensors(names, *tree);
+    if (tree->may_hide_tensors) note_unlisted_tensors(names, *tree);
   } catch (const Error& error) {
     rethrow_in(tree->name, error);
   }
@@ -81,7 +84,7 @@ Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
     context.stored_bytes = size;
     const Value* const root = read_source(source, context);
     refuse_distributed_slices({}, context.tree);
-    return root;
+    return dequantize_model(root, nullptr, context);
   });
 }
 

@@ -45,9 +45,9 @@ class Describer {
     if (is_leaf(kind)) return leaf(name, field, false);
     if (kind == FieldKind::state) return graft(name, field);
     if (holds_models(field, depth) && kind != FieldKind::optional) {
-      Dict flat{.ordered = true};
+      Dict flat;
       flatten(flat, name, {}, field, depth);
-      return tree_.add(std::move(flat));
+      return tree_.add(Value{std::move(flat), PythonType::ordered_dict});
     }
     const std::vector<NamedField> fields = open_up(name, field, depth);
     const auto child = [&](const NamedField& below) {

@@ -4,6 +4,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/blocks.hpp"
+#include "tensor/derived.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
@@ -24,6 +26,7 @@ Shape folded(const Shape& tensor, const Accepted& field) {
 
 LazyTensor to_file_layout(LazyTensor tensor, std::span<const Layout> layouts) {
   for (const Layout& layout : layouts) {
+    if (layout.step == Layout::Step::blocks) continue;
     tensor = layout.step == Layout::Step::transpose ? transpose(tensor, -2, -1)
              : layout.step == Layout::Step::permute ? permute(tensor, layout.argument)
                                                     : reshape(tensor, layout.argument);
@@ -43,6 +46,25 @@ Accepted shape_in_file(Accepted shape, std::span<const Layout> layouts) {
   return shape;
 }
 
+LazyTensor as_stored(const LazyTensor& tensor, bool as_bytes) {
+  if (block_form(tensor).type != nullptr) {
+    if (std::optional<LazyTensor> blocks = blocks_of(tensor)) return *std::move(blocks);
+    fail(ErrorKind::mismatch, "the model takes blocks, and a transform has cut or reordered them");
+  }
+  if (!as_bytes || tensor.dtype == DType::uint8) return tensor;
+  Dims shape = tensor.shape.empty() ? Dims{1} : tensor.shape;
+  shape.back() *= static_cast<std::int64_t>(element_size(tensor.dtype));
+  const auto copy = [](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
+    const auto size = static_cast<std::int64_t>(element_size(in[0].dtype));
+    in.read_into(0, first / size, count / size, in[0].dtype, out);
+  };
+  return derived_tensor(DType::uint8, std::move(shape),
+                        {"bytes",
+                         {std::make_shared<LazyTensor>(tensor)},
+                         copy,
+                         static_cast<std::int64_t>(element_size(tensor.dtype))});
+}
+
 bool accepts(const Accepted& accepted, Extents shape) {
   return !accepted || std::ranges::equal(*accepted, shape, [](std::int64_t a, std::int64_t b) {
     return a == kAnyExtent || a == b;
@@ -57,7 +79,7 @@ LazyTensor to_field_layout(LazyTensor tensor, std::span<const Layout> layouts,
       tensor = transpose(tensor, -2, -1);
     } else if (layout.step == Layout::Step::permute) {
       tensor = permute(tensor, inverse_order(layout.argument));
-    } else {
+    } else if (layout.step == Layout::Step::reshape) {
       tensor = reshape(tensor, folded(tensor.shape, shape_in_file(shape, layouts.first(count))));
     }
   }

@@ -28,4 +28,8 @@ bool accepts(const Accepted& accepted, Extents shape);
 LazyTensor to_field_layout(LazyTensor tensor, std::span<const Layout> layouts,
                            const Accepted& shape);
 
+/// What the layout `blocks` takes: the tensor's blocks if it has any, and else its values or their
+/// bytes. Throws `ErrorKind::mismatch`.
+LazyTensor as_stored(const LazyTensor& tensor, bool as_bytes);
+
 }  // namespace statedict::detail

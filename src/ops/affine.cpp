@@ -45,18 +45,4 @@ LazyTensor dequantize_affine(const AffineParts& parts) {
                          kernel});
 }
 
-LazyTensor unpack_bits(TensorPtr bytes, unsigned bits, Dims shape) {
-  const auto kernel = [bits](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
-    const std::int64_t per_byte = 8 / bits;
-    const std::int64_t start = first / per_byte;
-    const auto packed = in.read<std::uint8_t>(0, start, (first + count - 1) / per_byte - start + 1);
-    for (std::int64_t i = first; i < first + count; ++i) {
-      static_cast<std::uint8_t*>(out)[i - first] =
-          packed[i / per_byte - start] >> (i % per_byte * bits) & ((1U << bits) - 1);
-    }
-  };
-  return derived_tensor(DType::uint8, std::move(shape),
-                        {fmt::format("unpack {}", bits), {std::move(bytes)}, kernel});
-}
-
 }  // namespace statedict::detail

@@ -16,7 +16,4 @@ struct AffineParts {
 /// float32, as PyTorch's `dequantize` gives it bit for bit.
 LazyTensor dequantize_affine(const AffineParts& parts);
 
-/// The values of 2 or 4 `bits` that `bytes` hold, one to a byte. The lowest bits come first.
-LazyTensor unpack_bits(TensorPtr bytes, unsigned bits, Dims shape);
-
 }  // namespace statedict::detail

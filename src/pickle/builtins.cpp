@@ -31,9 +31,8 @@ Value instance(const std::string& class_name, Arguments arguments, PickleInput& 
   return {std::make_unique<Object>(Object{class_name, {arguments.begin(), arguments.end()}})};
 }
 
-template <bool kOrdered>
 Result make_dict(Arguments arguments, PickleInput& input) {
-  Dict dict{.ordered = kOrdered};
+  Dict dict;
   if (arguments.size() > 1) return std::nullopt;
   if (const auto* other = argument<Dict>(arguments, 0)) {
     dict.items = copy_of(other->items, input);
@@ -51,7 +50,7 @@ Result make_dict(Arguments arguments, PickleInput& input) {
 }
 
 Result make_defaultdict(Arguments arguments, PickleInput& input) {
-  return make_dict<false>(arguments.subspan(arguments.empty() ? 0 : 1), input);
+  return make_dict(arguments.subspan(arguments.empty() ? 0 : 1), input);
 }
 
 template <Sequence::Type kType>
@@ -158,11 +157,11 @@ struct Builtin {
 };
 
 constexpr auto kBuiltins = std::to_array<Builtin>({
-    {"collections.OrderedDict", make_dict<true>},
-    {"collections.Counter", typed<make_dict<false>, PythonType::counter>},
+    {"collections.OrderedDict", typed<make_dict, PythonType::ordered_dict>},
+    {"collections.Counter", typed<make_dict, PythonType::counter>},
     {"collections.defaultdict", make_defaultdict},
     {"collections.deque", make_deque},
-    {"builtins.dict", make_dict<false>},
+    {"builtins.dict", make_dict},
     {"builtins.list", make_sequence<Sequence::Type::list>},
     {"builtins.tuple", make_sequence<Sequence::Type::tuple>},
     {"builtins.set", make_sequence<Sequence::Type::set>},

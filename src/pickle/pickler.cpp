@@ -40,7 +40,7 @@ void Pickler::spell_out(const Value& value) {
   if (value.is<TensorValue>()) return write_tensor_(*this, value);
   switch (value.python_type) {
     case PythonType::counter:
-      return call("collections.Counter", [&] { dict({value.get<Dict>()->items}); });
+      return call("collections.Counter", [&] { dict({value.get<Dict>()->items}, false); });
     case PythonType::size:
       return call("torch.Size", [&] { plain(value); });
     case PythonType::device:
@@ -67,7 +67,7 @@ void Pickler::plain(const Value& value) {
   } else if (const auto* flag = value.get<bool>()) {
     opcode(*flag ? Opcode::newtrue : Opcode::newfalse);
   } else if (const auto* items = value.get<Dict>()) {
-    dict(*items);
+    dict(*items, value.python_type == PythonType::ordered_dict);
   } else if (const auto* list = value.get<Sequence>()) {
     sequence(*list);
   } else if (const auto* data = value.get<Bytes>()) {
@@ -159,8 +159,8 @@ void Pickler::sequence(const Sequence& sequence) {
   opcode(Opcode::appends);
 }
 
-void Pickler::dict(const Dict& dict) {
-  if (dict.ordered || dict.metadata != nullptr) {
+void Pickler::dict(const Dict& dict, bool ordered) {
+  if (ordered || dict.metadata != nullptr) {
     call("collections.OrderedDict", [] {});
   } else {
     opcode(Opcode::empty_dict);

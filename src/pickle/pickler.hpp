@@ -50,7 +50,7 @@ class Pickler {
   void bytes(std::string_view data);
   void long_integer(std::string_view bytes);
   void sequence(const Sequence& sequence);
-  void dict(const Dict& dict);
+  void dict(const Dict& dict, bool ordered);
   std::uint32_t remember();
   void recall(std::uint32_t index);
 

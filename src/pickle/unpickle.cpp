@@ -38,7 +38,7 @@ class Machine {
     keyed_.erase(std::unique(keyed_.begin(), keyed_.end()), keyed_.end());
     for (std::vector<Dict::Item>* items : keyed_) merge_equal_keys(*items, input_);
     tree_.limits.visits = std::max(tree_.limits.visits, kVisitsPerByte * input_.consumed());
-    tree_.has_pickles = true;
+    tree_.may_hide_tensors = true;
     tree_.copy_allowance = input_.spare_copies();
 
     Unpickled result{pop(), input_.offset()};

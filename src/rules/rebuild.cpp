@@ -34,7 +34,7 @@ class Builder {
     // An empty dict is a leaf, and its `_metadata` may be anything.
     const auto* dict = value.get<Dict>();
     if (dict != nullptr && dict->metadata != nullptr) {
-      return tree_.add(Dict{.metadata = checked(*dict->metadata), .ordered = dict->ordered});
+      return tree_.add(Value{Dict{.metadata = checked(*dict->metadata)}, value.python_type});
     }
     const auto* node = value.get<TensorValue>();
     if (node == nullptr) return &value;
@@ -133,7 +133,6 @@ class Builder {
   void restore_kind(const Value& original, Value& copy) {
     Dict& dict = *copy.get<Dict>();
     if (const auto* before = original.get<Dict>()) {
-      dict.ordered = before->ordered;
       copy.python_type = original.python_type;
       // `_metadata` is keyed by module names, which a renaming would leave stale.
       if (!renamed_ && before->metadata != nullptr) dict.metadata = checked(*before->metadata);

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "rules/pattern.hpp"
+#include "tensor/blocks.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
@@ -272,7 +273,8 @@ void apply_precision(Items& items, DType precision, std::span<const Pattern> spa
   for (Item& item : items) {
     const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
     if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
-        !is_step_counter(item) && std::ranges::none_of(spared, matches)) {
+        !is_step_counter(item) && !block_form(*item.tensor).was_asked_for &&
+        std::ranges::none_of(spared, matches)) {
       item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
     }
   }

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "ops/block_types.hpp"
 #include "ops/weight_norm.hpp"
 #include "rules/rules.hpp"
 #include "tensor/views.hpp"
@@ -119,6 +120,18 @@ Transform fold_weight_norm(Selector weights) {
                            return std::vector{detail::folded_weight_norm(inputs[0], inputs[1])};
                          },
                      .type = Rule::Type::weight_norm});
+}
+
+Transform quantize(Selector tensors, const std::string& type) {
+  const detail::BlockType* const blocks = detail::find_block_type(type);
+  if (blocks == nullptr || !detail::can_quantize_to(*blocks)) {
+    detail::fail(ErrorKind::invalid_argument, "cannot quantize to {}; use one of {}",
+                 detail::printable(type), detail::quantizable_types_text());
+  }
+  return Rule::wrap({"quantize", std::move(tensors),
+                     [blocks](std::string_view, Inputs inputs, const TransferOptions&) {
+                       return std::vector{detail::quantize_blocks(*blocks, inputs[0])};
+                     }});
 }
 
 Transform apply(Selector tensors, std::function<Tensor(Tensor)> function) {

@@ -73,7 +73,15 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
     if (std::ranges::any_of(items, is_spared)) continue;
     notes.push_back(idle_pattern_note("keep_precision (--keep-dtype)", options.keep_precision[i]));
   }
-  if (options.precision) apply_precision(items, *options.precision, spared);
+  if (!options.precision) return;
+  // Asking for a precision asks for values, even if it is the float32 that blocks decode to.
+  for (Item& item : items) {
+    const BlockForm form = item.tensor ? block_form(*item.tensor) : BlockForm{};
+    const auto spares = [&](const Pattern& pattern) { return pattern.matches(item.name); };
+    if (form.type == nullptr || form.was_asked_for || std::ranges::any_of(spared, spares)) continue;
+    item.tensor = std::make_shared<LazyTensor>(without_blocks(*item.tensor));
+  }
+  apply_precision(items, *options.precision, spared);
 }
 
 // Those of a module's parameter do not count, since its `state_dict()` drops them too.

@@ -46,25 +46,36 @@ TransferOptions transfer_options(const SaveOptions& options) {
 
 LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
                              std::vector<std::string>& notes) {
+  const bool has_metadata = format == Format::safetensors || format == Format::gguf;
   for (const auto& [key, text] : options.metadata) {
-    if (format != Format::safetensors)
-      fail(ErrorKind::invalid_argument, "only safetensors has metadata");
+    if (!has_metadata) fail(ErrorKind::invalid_argument, "only safetensors and GGUF have metadata");
     if (key.starts_with(kOwnKeys)) {
       fail(ErrorKind::invalid_argument, "the metadata key {} is reserved", printable(key));
     }
   }
   LayoutOptions layout{options.metadata};
   std::vector<std::string> dropped;
-  for (const auto& [key, text] : Internal::subtree(plain).tree->metadata) {
+  const Tree& tree = *Internal::subtree(plain).tree;
+  for (const auto& [key, text] : tree.metadata) {
+    if (key == "format" && format != Format::safetensors) continue;
     // Our keys are made anew for each file. One that is left did not fit the file that it was in.
     // A distributed checkpoint's key says where slices lie, and would mislead once they change.
-    if (format == Format::safetensors && !key.starts_with(kOwnKeys) && key != kShardingKey) {
+    if (has_metadata && !key.starts_with(kOwnKeys) && key != kShardingKey) {
       layout.metadata.emplace(key, text);
-    } else if (key != "format") {
+    } else {
       dropped.push_back(key);
     }
   }
+  std::vector<std::string> decoded;
+  if (format != Format::gguf) {
+    for (const Entry& entry : plain.entries())
+      note_lost_blocks(entry, "only a .gguf file holds blocks", decoded);
+    for (std::size_t i = 0; tree.typed_metadata && i < tree.typed_metadata->items.size(); ++i) {
+      dropped.push_back(tree.typed_metadata->items[i].key);
+    }
+  }
   if (!dropped.empty()) notes.push_back("this metadata is left out: " + list_text(dropped));
+  if (!decoded.empty()) notes.push_back(lost_blocks_text(decoded));
   return layout;
 }
 

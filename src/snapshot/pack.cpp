@@ -2,13 +2,26 @@
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
+#include "ops/block_types.hpp"
+#include "tensor/views.hpp"
 #include "transfer/transfer.hpp"
 #include "tree/clone.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
 
-Packing::Packing(Checkpoint source) : source_(std::move(source)) {
+namespace {
+
+TensorPtr whole_blocks(const LazyTensor& tensor) {
+  if (block_form(tensor).type == nullptr || tensor.dtype != DType::float32) return nullptr;
+  std::optional<LazyTensor> blocks = blocks_of(tensor);
+  if (!blocks && tensor.is_one_run()) blocks = blocks_of(reshape(tensor, {-1}));
+  return blocks ? std::make_shared<LazyTensor>(*std::move(blocks)) : nullptr;
+}
+
+}  // namespace
+
+Packing::Packing(Checkpoint source, Form form) : source_(std::move(source)), form_(form) {
   const std::span<const Leaf> leaves = Internal::subtree(source_).names().leaves;
   parts_.reserve(leaves.size());
   indices_.reserve(leaves.size());
@@ -20,9 +33,11 @@ Packing::Packing(Checkpoint source) : source_(std::move(source)) {
 std::uint64_t Packing::add(std::string_view name, const TensorPtr& tensor) {
   const auto [known, is_new] = indices_.try_emplace(tensor.get(), parts_.size());
   if (!is_new) return parts_[known->second].offset;
-  budget_.admit(name, *tensor);
-  parts_.push_back({name, tensor, bytes_});
-  bytes_ = round_up(bytes_ + tensor->nbytes(), kCacheLine);
+  const TensorPtr blocks = form_ == Form::blocks ? whole_blocks(*tensor) : nullptr;
+  const LazyTensor& packed =
+      *parts_.emplace_back(Part{name, blocks ? blocks : tensor, bytes_}).tensor;
+  budget_.admit(name, packed);
+  bytes_ = round_up(bytes_ + packed.nbytes(), kCacheLine);
   if (!std::in_range<std::int64_t>(bytes_)) fail(ErrorKind::limit, "the tensors are too large");
   return parts_.back().offset;
 }
@@ -48,10 +63,10 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   tree->format = "memory";
   tree->name = std::move(name);
   tree->limits = subtree.tree->limits;
-  tree->metadata = subtree.tree->metadata;
+  tree->take_metadata(*subtree.tree);
   tree->notes = subtree.tree->notes;
 
-  Packing packing(source);
+  Packing packing(source, Packing::Form::blocks);
   const Clone copy = clone(*subtree.root, *tree);
   // Some have no name, such as a module's other buffers. Only those can be unreadable by now.
   std::vector<std::uint64_t> offsets;
@@ -65,7 +80,11 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   const StoragePtr storage = memory_storage(block, packing.bytes());
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const LazyTensor& old = *copy.tensors[i]->tensor;
-    LazyTensor packed = old.failure ? old : dense_tensor(storage, old.dtype, old.shape, offsets[i]);
+    const TensorPtr blocks = whole_blocks(old);
+    const LazyTensor& form = blocks ? *blocks : old;
+    LazyTensor packed =
+        old.failure ? old : dense_tensor(storage, form.dtype, form.shape, offsets[i]);
+    if (blocks) packed = dequantize_blocks(block_form(old), packed, old.shape);
     packed.pytorch_strides = old.pytorch_strides;
     copy.tensors[i]->tensor = tree->share(std::move(packed));
   }

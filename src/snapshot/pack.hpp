@@ -21,8 +21,11 @@ class Packing {
     std::uint64_t offset;  ///< A multiple of a cache line.
   };
 
+  /// What is packed of a quantized tensor.
+  enum class Form { values, blocks };
+
   /// Throws for a tensor that is unreadable or past the expansion limit.
-  explicit Packing(Checkpoint source);
+  explicit Packing(Checkpoint source, Form form = Form::values);
 
   /// Returns the tensor's offset, after adding it unless one that it is tied to is there.
   std::uint64_t add(std::string_view name, const TensorPtr& tensor);
@@ -39,6 +42,7 @@ class Packing {
 
  private:
   Checkpoint source_;
+  Form form_;
   std::vector<Part> parts_;
   TieTable<std::size_t> indices_;
   ReadBudget budget_;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tensor/blocks.hpp"
 #include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
@@ -75,6 +76,8 @@ struct Derivation {
   /// something is first about to read it.
   std::function<TensorPtr()> open_input = {};
   SourcePtr file = {};
+
+  BlockForm blocks = {};  ///< Set if the only input is blocks, which the kernel decodes.
 };
 
 /// A row-major tensor. It is unreadable if an input is.

@@ -16,12 +16,6 @@ void expect_readable(const LazyTensor& tensor) {
   if (tensor.failure) throw Error(*tensor.failure);
 }
 
-// The same values in `shape`, as one row-major piece of the tensor's own dtype.
-LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
-  return derived_tensor(tensor.dtype, std::move(shape),
-                        {"flatten", {std::make_shared<LazyTensor>(tensor)}});
-}
-
 Shape reordered(const Shape& values, Extents order) {
   Shape result(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) result[i] = values[order[i]];
@@ -45,6 +39,11 @@ std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
 }
 
 }  // namespace
+
+LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
+  return derived_tensor(tensor.dtype, std::move(shape),
+                        {"flatten", {std::make_shared<LazyTensor>(tensor)}});
+}
 
 std::size_t resolve_axis(const LazyTensor& tensor, std::int64_t axis) {
   expect_readable(tensor);

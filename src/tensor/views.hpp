@@ -24,6 +24,9 @@ LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis);
 /// Rounds the values to `dtype`, whatever they are converted to afterwards.
 LazyTensor cast(const LazyTensor& tensor, DType dtype);
 
+/// The same values in `shape`, as one row-major piece of a storage of their own dtype.
+LazyTensor flattened(const LazyTensor& tensor, Dims shape);
+
 /// Adds `part` as the box of `whole` that starts at `origin`. The caller has checked that it fits,
 /// and sees to it that the boxes cover `whole` exactly once.
 void place(LazyTensor& whole, const LazyTensor& part, Extents origin);

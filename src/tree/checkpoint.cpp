@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensor/blocks.hpp"
 #include "tree/names.hpp"
 #include "tree/paths.hpp"
 #include "tree/repr.hpp"
@@ -49,6 +50,11 @@ using namespace detail;
 
 DType Entry::dtype() const noexcept { return tensor_->dtype; }
 
+std::string Entry::quantization() const {
+  const BlockType* const type = block_form(*tensor_).type;
+  return type != nullptr ? std::string(type->name) : std::string();
+}
+
 Checkpoint::Checkpoint() {
   const auto tree = std::make_shared<Tree>();
   tree->name = "an empty checkpoint";
@@ -81,10 +87,16 @@ std::string Checkpoint::class_name() const {
 Checkpoint Checkpoint::metadata() const {
   const auto tree = std::make_shared<Tree>();
   tree->format = format();
+  tree->limits = subtree_->tree->limits;
   tree->name = "the metadata of " + subtree_->tree->name;
   detail::Dict dict;
   for (const auto& [key, text] : subtree_->tree->metadata) {
     dict.items.emplace_back(tree->add(key), tree->add(text));
+  }
+  if (const auto& typed = subtree_->tree->typed_metadata) {
+    for (const TypedItem& item : typed->items) {
+      dict.items.emplace_back(tree->add(item.key), typed->decode(item, *tree));
+    }
   }
   return Internal::checkpoint(tree, tree->add(std::move(dict)));
 }

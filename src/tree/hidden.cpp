@@ -51,6 +51,7 @@ class HiddenFinder {
       add_keys(object->items);
     } else if (const auto* dict = place.value->get<Dict>()) {
       add_keys(dict->items);
+      if (dict->unlisted != nullptr) add(unlisted, dict->unlisted->get<Dict>()->items);
     }
   }
 

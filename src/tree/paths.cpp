@@ -40,7 +40,8 @@ Matches match(const Value& root, std::string_view path, const Limits& limits) {
       const std::optional<std::uint64_t> index = parse_index(segment);
       if (index && *index < sequence->items.size()) consider(segment, sequence->items[*index]);
     } else if (const auto* dict = value->get<Dict>();
-               dict != nullptr && std::ranges::all_of(dict->items, is_named_alone)) {
+               dict != nullptr && dict->unlisted == nullptr &&
+               std::ranges::all_of(dict->items, is_named_alone)) {
       for (const auto& [key, child] : dict->items) {
         const auto* text = key->get<std::string>();
         text != nullptr ? consider(*text, child) : consider(key_text(*key), child);
@@ -60,6 +61,9 @@ std::vector<Child> addressable_children(const Value& value) {
     for (const Value* dict : {tensor->parts, tensor->attributes}) {
       if (dict != nullptr) std::ranges::move(children(*dict), std::back_inserter(all));
     }
+  }
+  if (const auto* dict = value.get<Dict>(); dict != nullptr && dict->unlisted != nullptr) {
+    std::ranges::move(children(*dict->unlisted), std::back_inserter(all));
   }
   if (const auto* object = value.get<Object>()) {
     for (const auto& [key, child] : object->unlisted) all.push_back({key_text(*key), child});

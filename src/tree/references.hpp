@@ -14,7 +14,7 @@ struct Link {
     item,      ///< Of a dict, or of an object's items or keywords.
     state,     ///< An object's.
     metadata,  ///< A `state_dict()`'s.
-    unlisted,  ///< An object's attribute that has no name, or a tensor's attributes.
+    unlisted,  ///< What an object, a dict or a tensor has without a name.
     parts,     ///< A tensor's.
   };
 
@@ -44,9 +44,10 @@ void for_each_reference(AnyValue& value, const Visit& visit) {
     auto& [type, items] = *sequence;
     visit_elements(items);
   } else if (auto* const dict = value.template get<Dict>()) {
-    auto& [items, own_metadata, ordered] = *dict;
+    auto& [items, own_metadata, own_unlisted] = *dict;
     visit_items(items, item);
     visit_one(own_metadata, metadata);
+    visit_one(own_unlisted, unlisted);
   } else if (auto* const object = value.template get<Object>()) {
     auto& [class_name, arguments, keywords, own_state, elements, items, own_unlisted] = *object;
     visit_elements(arguments);

@@ -14,6 +14,7 @@
 #include "base/long_list.hpp"
 #include "statedict/limits.hpp"
 #include "tensor/lazy_tensor.hpp"
+#include "tree/metadata.hpp"
 
 namespace statedict::detail {
 
@@ -41,7 +42,8 @@ struct Dict {
   std::vector<Item> items = {};  ///< Key and value, in file order.
   /// The `_metadata` attribute of a `state_dict()`. It is no item and has no name.
   const Value* metadata = nullptr;
-  bool ordered = false;  ///< It was an `OrderedDict`.
+  /// A dict of what a path reaches but that gets no names, such as an exported program's constants.
+  const Value* unlisted = nullptr;
 };
 
 /// A reference to a class or function, which is never looked up.
@@ -76,7 +78,8 @@ struct TensorValue {
 /// `load` mind it, so that a `Counter` is a dict to everything else.
 enum class PythonType : std::uint8_t {
   plain,
-  counter,           ///< Of a dict.
+  ordered_dict,  ///< Of a dict, as is the next.
+  counter,
   size,              ///< Of a tuple of integers.
   device,            ///< Of text such as "cuda:0".
   layout,            ///< Of text such as "torch.strided".
@@ -123,13 +126,14 @@ class Tree {
   Limits limits;
   /// Text pairs that a file carries beside its values, such as safetensors' `__metadata__`.
   std::vector<std::pair<std::string, std::string>> metadata;
+  std::shared_ptr<const TypedMetadata> typed_metadata;
   /// The classes and functions that the file's pickles name, used or not.
   std::vector<std::string> callables;
   /// What opening passed over or assumed, in sentences that are already printable.
   std::vector<std::string> notes;
   /// The files that it was read from, by their paths in their store. A derived tree has none.
   std::vector<std::string> files;
-  bool has_pickles = false;  ///< Whether some of its values came from one.
+  bool may_hide_tensors = false;  ///< Whether its format has places for tensors without names.
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;
 
@@ -155,6 +159,8 @@ class Tree {
 
   /// Makes a tensor of this tree, for a value that already exists.
   TensorPtr share(LazyTensor&& tensor);
+  /// Copies both kinds.
+  void take_metadata(const Tree& other);
   /// Adds to `notes`, which a file cannot make long.
   void add_note(std::string note);
 

@@ -73,8 +73,8 @@ TEST(Open, NamesWhatIsNoCheckpoint) {
                unsupported, "Git LFS", "git lfs pull");
   EXPECT_ERROR(open_text("\n\n<!DOCTYPE html><html>"), unsupported, "web page");
   EXPECT_ERROR(open_text("Entry not found"), unsupported, "text", "Entry not found");
-  EXPECT_ERROR(open_text("GGUF\3\0\0\0{\0\0\0"s + padding), unsupported, "GGUF");
-  EXPECT_ERROR(open_text("\x08\x07\x12\x07pytorch" + padding), unsupported, "ONNX");
+  EXPECT_ERROR(open_text("GGUF\3\0\0\0{\0\0\0"s + padding), corrupt, "GGUF");
+  EXPECT_ERROR(open_text("\x08\x07\x12\x07pytorch" + padding), corrupt, "ONNX");
   EXPECT_ERROR(open_text("\x89HDF\r\n\x1a\n" + padding), unsupported, "HDF5");
   EXPECT_ERROR(open_text("\x1f\x8b\x08" + padding), unsupported, "gzip");
   EXPECT_ERROR(open_text(std::string(2000, '\0')), unsupported, "zeros");
@@ -108,7 +108,7 @@ TEST(PyTorch, KeepsTheValuesThatAreNoTensors) {
     EXPECT_EQ(file["args"].class_name(), "argparse.Namespace");
     EXPECT_EQ(file["args.rate"].as<double>(), 0.5);
     const auto* model = Internal::subtree(file["model"]).root->get<detail::Dict>();
-    EXPECT_TRUE(model->ordered);
+    EXPECT_EQ(Internal::subtree(file["model"]).root->python_type, detail::PythonType::ordered_dict);
     EXPECT_NE(detail::find_item(model->metadata, "1"), nullptr);
   }
 }

@@ -145,7 +145,7 @@ TEST(Save, WhatAFormatCannotHoldIsAnError) {
                "UTF-8");
   EXPECT_ERROR(to_bytes(Net(), {.format = Format::npy}), unsupported, "one tensor");
   EXPECT_ERROR(to_bytes(half, {.metadata = {{"a", "b"}}}), invalid_argument, "metadata");
-  EXPECT_ERROR(save("net.gguf", half), invalid_argument, "net.gguf", ".safetensors");
+  EXPECT_ERROR(save("net.onnx", half), invalid_argument, "net.onnx", ".safetensors");
 }
 
 class RandomTree {

@@ -73,7 +73,7 @@ struct FieldType {
 
 /// One step from how a field holds a tensor to how files hold it.
 struct Layout {
-  enum class Step : std::uint8_t { transpose, permute, reshape };
+  enum class Step : std::uint8_t { transpose, permute, reshape, blocks };
   Step step;
   Shape argument = {};
 };

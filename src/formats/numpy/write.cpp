@@ -7,7 +7,6 @@
 #include "formats/numpy/dtypes.hpp"
 #include "io/bytes.hpp"
 #include "io/zip_writer.hpp"
-#include "tree/names.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -28,15 +27,6 @@ std::string npy_header(const Entry& entry) {
   return header + text + '\n';
 }
 
-std::vector<std::string> note_plain_values(const Checkpoint& plain) {
-  std::vector<std::string> names;
-  for (const Leaf& leaf : Internal::subtree(plain).names().leaves) {
-    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.emplace_back(leaf.name);
-  }
-  if (names.empty()) return {};
-  return {"NumPy's formats hold only tensors, so these are left out: " + list_text(names)};
-}
-
 }  // namespace
 
 FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& /*options*/) {
@@ -53,7 +43,7 @@ FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& /*options*/
           .write_frame = [header](Sink& sink,
                                   std::span<const std::uint32_t>) { sink.write_text(0, header); },
           .checksums = false,
-          .notes = note_plain_values(plain)};
+          .notes = note_plain_values(plain, "NumPy's format")};
 }
 
 FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& /*options*/) {
@@ -64,7 +54,7 @@ FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& /*options*/
   };
   std::vector<Member> members;
   ZipWriter zip;
-  FileLayout layout{.notes = note_plain_values(plain)};
+  FileLayout layout{.notes = note_plain_values(plain, "NumPy's format")};
   for (const Entry& entry : plain.entries()) {
     if (!is_utf8(entry.name()) || entry.name().find('\0') != std::string::npos) {
       fail(ErrorKind::unsupported, "{} cannot be a name in a .npz file; remap it",

@@ -5,7 +5,9 @@
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "ops/affine.hpp"
+#include "ops/codes.hpp"
 #include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -23,7 +25,7 @@ LazyTensor stored_integers(const StorageId& storage, StorageView view, Lowering&
   }
   LazyTensor bytes = lowering.view(storage, {view.dtype, 0, {(*count * bits + 7) / 8}, {1}});
   if (bytes.failure) return bytes;
-  return unpack_bits(std::make_shared<LazyTensor>(std::move(bytes)), bits, view.shape);
+  return reshape(unpack_codes(bytes, static_cast<int>(bits), *count), view.shape);
 }
 
 // A number, a list of numbers or a tensor of them; null unless it has `count`.

@@ -12,6 +12,10 @@ const Value* read_pytorch_zip(const Candidate& file, OpenContext& context);
 /// The files of such an archive, unpacked. Null unless `folder` has them.
 const Value* read_pytorch_folder(const Folder& folder, OpenContext& context);
 
+/// A `.pt2` file of `torch.export.save`. Null for any other zip archive.
+const Value* read_exported(const Candidate& file, OpenContext& context);
+bool is_exported(const ZipArchive& zip);
+
 bool is_pytorch_legacy(std::string_view head);
 
 /// Five pickles in a row, and then the storages.

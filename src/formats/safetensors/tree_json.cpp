@@ -52,9 +52,9 @@ void encode(std::string& out, const Value& value) {
          "some, or write a .pt file");
   }
   if (const auto* dict = value.get<Dict>()) {
-    const std::string_view tag = value.python_type == PythonType::counter ? "counter"
-                                 : dict->ordered                          ? "ordered"
-                                                                          : "dict";
+    const std::string_view tag = value.python_type == PythonType::counter        ? "counter"
+                                 : value.python_type == PythonType::ordered_dict ? "ordered"
+                                                                                 : "dict";
     append_array(out, tag, dict->items, [&](const Dict::Item& item) {
       encode(out, *item.first);
       encode(out += ',', *item.second);
@@ -166,12 +166,14 @@ class Decoder {
       name_.resize(length);
     }
     if (!is_dict) return sequence(tag, std::move(items));
-    Dict dict{.ordered = tag == "ordered"};
+    Dict dict;
     for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
       if (!is_plain_key(*items[i])) return nullptr;
       dict.items.emplace_back(items[i], items[i + 1]);
     }
-    const PythonType type = tag == "counter" ? PythonType::counter : PythonType::plain;
+    const PythonType type = tag == "counter"   ? PythonType::counter
+                            : tag == "ordered" ? PythonType::ordered_dict
+                                               : PythonType::plain;
     return items.size() % 2 == 0 ? tree_.add(Value{std::move(dict), type}) : nullptr;
   }
 
@@ -209,7 +211,7 @@ std::string encode_tree(const Value& root) {
     return item.first->is<std::string>() && item.second->is<TensorValue>();
   };
   std::string json;
-  if (!root.is<Dict>() || root.python_type != PythonType::plain ||
+  if (!root.is<Dict>() || root.python_type == PythonType::counter ||
       !std::ranges::all_of(root.get<Dict>()->items, is_flat)) {
     encode(json, root);
   }

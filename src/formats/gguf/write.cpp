@@ -1,0 +1,169 @@
+// Writes version 3 of GGUF, as strictly as ggml reads it.
+#include "formats/write.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/memory.hpp"
+#include "base/text.hpp"
+#include "formats/gguf/metadata.hpp"
+#include "formats/gguf/types.hpp"
+#include "io/bytes.hpp"
+#include "tensor/blocks.hpp"
+#include "tensor/views.hpp"
+#include "tree/subtree.hpp"
+
+namespace statedict::detail {
+namespace gguf {
+namespace {
+
+constexpr std::uint32_t kVersion = 3;
+constexpr std::size_t kLongestName = 63;
+constexpr std::size_t kMostAxes = 4;
+
+std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& options,
+                                   std::vector<std::string>& notes) {
+  std::vector<TypedItem> items;
+  std::vector<std::string> nested;
+  for (const TypedItem& item :
+       tree.typed_metadata ? std::span(tree.typed_metadata->items) : std::span<const TypedItem>()) {
+    if (item.type == kArray && little_endian<std::uint32_t>(item.bytes) == kArray) {
+      nested.push_back(item.key);
+    } else if (!item.key.starts_with(kSplitKeys)) {
+      items.push_back(item);
+    }
+  }
+  if (!nested.empty()) {
+    notes.push_back("ggml refuses nested arrays, so this metadata is left out: " +
+                    list_text(nested));
+  }
+  if (!tree.typed_metadata) {
+    notes.emplace_back(
+        "the names are written as they are, and no tokenizer or architecture is added; for a model "
+        "that llama.cpp runs, use its convert_hf_to_gguf.py");
+  }
+  for (const auto& [key, text] : options.metadata) {
+    if (key.empty() || key.starts_with(kSplitKeys)) {
+      fail(ErrorKind::invalid_argument, "GGUF reserves the metadata key '{}'", printable(key));
+    }
+    auto item = std::ranges::find(items, key, &TypedItem::key);
+    if (item == items.end())
+      item = items.insert(item, {key, key == kAlignmentKey ? kUint32 : kString, {}});
+    set_from_text(*item, text);
+  }
+  return items;
+}
+
+// What is written of a tensor: its blocks if they are whole, and else its values.
+struct Stored {
+  TensorPtr data;
+  Dims shape;
+  std::optional<std::uint32_t> type = {};
+};
+
+Stored stored_form(const Entry& entry, bool has_true_shape) {
+  const TensorPtr& tensor = Internal::tensor(entry);
+  const BlockType* const type = block_form(*tensor).type;
+  if (type != nullptr && tensor->dtype == DType::float32) {
+    const bool is_folded = has_true_shape && tensor->numel() % type->values == 0;
+    const LazyTensor values = is_folded ? reshape(*tensor, {-1, type->values}) : *tensor;
+    if (std::optional<LazyTensor> blocks = blocks_of(values)) {
+      return {std::make_shared<LazyTensor>(*std::move(blocks)), values.shape, type->id};
+    }
+  }
+  const bool is_flat = has_true_shape && tensor->shape.size() > kMostAxes;
+  return {tensor, is_flat ? Dims{tensor->numel()} : tensor->shape};
+}
+
+void append_info(std::string& out, const Entry& entry, const Stored& stored, std::uint64_t offset) {
+  if (entry.name().size() > kLongestName || entry.name().find('\0') != std::string::npos) {
+    fail(ErrorKind::unsupported,
+         "ggml refuses the name {}, as it allows {} bytes and no NUL; remap it",
+         printable(entry.name()), kLongestName);
+  }
+  if (stored.shape.size() > kMostAxes) {
+    fail(ErrorKind::unsupported, "{} has {} axes, and ggml allows {}; reshape or exclude it",
+         printable(entry.name()), stored.shape.size(), kMostAxes);
+  }
+  const auto* const plain =
+      std::ranges::find(kPlainTypes, entry.dtype(), [](const auto& row) { return row.second; });
+  if (plain == kPlainTypes.end()) fail_dtype(entry, "GGUF");
+  append_string(out, entry.name());
+  append_little_endian(out, static_cast<std::uint32_t>(stored.shape.size()));
+  for (std::size_t axis = stored.shape.size(); axis-- > 0;)
+    append_little_endian(out, stored.shape[axis]);
+  append_little_endian(out, stored.type.value_or(plain->first), offset);
+}
+
+// The key must describe the tensor as it is now, or the next reader would undo a transform.
+std::set<std::string> keep_true_shapes(std::vector<TypedItem>& items,
+                                       std::span<const Entry> entries) {
+  std::map<std::string_view, const Shape*> shapes;
+  for (const Entry& entry : entries) shapes[entry.name()] = &entry.shape();
+  std::set<std::string> names;
+  std::erase_if(items, [&](TypedItem& item) {
+    if (!item.key.starts_with(kTrueShapeKeys) || item.type != kArray) return false;
+    const auto found = shapes.find(std::string_view(item.key).substr(kTrueShapeKeys.size()));
+    if (found == shapes.end()) return true;
+    set_from_text(item, shape_text(*found->second));
+    names.emplace(found->first);
+    return false;
+  });
+  return names;
+}
+
+}  // namespace
+}  // namespace gguf
+
+FileLayout lay_out_gguf(const Checkpoint& plain, const LayoutOptions& options) {
+  using namespace gguf;
+  FileLayout layout{.checksums = false, .notes = note_plain_values(plain, "GGUF")};
+  std::vector<TypedItem> items = metadata_of(*Internal::subtree(plain).tree, options, layout.notes);
+  const std::set<std::string> true_shapes = keep_true_shapes(items, plain.entries());
+  const std::uint64_t alignment = alignment_of(items);
+  constexpr std::uint64_t kLargestAlignment = 1 << 24;
+  if (!std::has_single_bit(alignment) || alignment > kLargestAlignment) {
+    fail(ErrorKind::unsupported, "{} is {}; set it to a power of two, such as {}", kAlignmentKey,
+         alignment, kDefaultAlignment);
+  }
+
+  std::string infos;
+  std::vector<std::string> decoded;
+  for (const Entry& entry : plain.entries()) {
+    const Stored stored = stored_form(entry, true_shapes.contains(entry.name()));
+    if (!stored.type) note_lost_blocks(entry, "a later rule has cut its blocks", decoded);
+    append_info(infos, entry, stored, layout.size);
+    layout.slots.push_back({entry.name(), stored.data, layout.size});
+    layout.size = round_up(layout.size + stored.data->nbytes(), alignment);
+  }
+  if (!decoded.empty()) layout.notes.push_back(lost_blocks_text(decoded));
+
+  std::string header(kMagic);
+  append_little_endian(header, kVersion, std::uint64_t{layout.slots.size()},
+                       std::uint64_t{items.size()});
+  for (const TypedItem& item : items) {
+    append_string(header, item.key);
+    append_little_endian(header, item.type);
+    header += item.bytes;
+  }
+  header += infos;
+  header.resize(round_up(header.size(), alignment));
+  layout.size += header.size();
+  std::vector<std::uint64_t> ends;
+  for (FileLayout::Slot& slot : layout.slots) {
+    slot.offset += header.size();
+    ends.push_back(slot.offset + slot.tensor->nbytes());
+  }
+  layout.write_frame = [header = std::move(header), ends = std::move(ends), alignment](
+                           Sink& sink, std::span<const std::uint32_t>) {
+    sink.write_text(0, header);
+    for (const std::uint64_t end : ends) {
+      sink.write_text(end, std::string(round_up(end, alignment) - end, '\0'));
+    }
+  };
+  return layout;
+}
+
+}  // namespace statedict::detail
