@@ -168,4 +168,28 @@ std::size_t folder(std::string_view input) {
   return exercise([&] { return open(scratch.path, {false, kLimits}); });
 }
 
+std::size_t gguf(std::string_view input) {
+  exercise([&] {
+    const Checkpoint file = open(std::as_bytes(std::span(input)), {.limits = kLimits});
+    static_cast<void>(file.metadata().keys());
+    return open(to_bytes(file, {.format = Format::gguf}));
+  });
+  return exercise_bytes(input, true);
+}
+
+std::size_t onnx(std::string_view input) {
+  return exercise_bytes(input, true) + exercise([&] {
+           return open(std::as_bytes(std::span(input)), {.limits = kLimits, .recover_names = true});
+         });
+}
+
+std::size_t quantized(std::string_view input) {
+  const std::size_t end = input.find(kNextFile);
+  if (end == std::string_view::npos) return 0;
+  const Scratch scratch;
+  scratch.write("config.json", input.substr(0, end));
+  scratch.write("model.safetensors", input.substr(end + kNextFile.size()));
+  return exercise([&] { return open(scratch.path, {.limits = kLimits, .dequantize = true}); });
+}
+
 }  // namespace statedict::fuzz

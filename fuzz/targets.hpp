@@ -14,6 +14,12 @@ std::size_t archive(std::string_view input);
 /// A safetensors file; or an index, distributed metadata or nothing, and then the files that it
 /// names, each after `kNextFile`.
 std::size_t folder(std::string_view input);
+/// A GGUF file, which is also written again.
+std::size_t gguf(std::string_view input);
+/// An ONNX model, with and without `recover_names`.
+std::size_t onnx(std::string_view input);
+/// A config.json and, after `kNextFile`, the safetensors file that it says how to dequantize.
+std::size_t quantized(std::string_view input);
 
 inline constexpr std::string_view kNextFile = "\n--next file--\n";
 

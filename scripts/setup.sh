@@ -65,3 +65,22 @@ install_reference() {
   local pip=("$python" -m pip install --disable-pip-version-check -r scripts/requirements.txt)
   "${pip[@]}" --no-index &>/dev/null || PIP_ROOT_USER_ACTION=ignore "${pip[@]}" -q
 }
+
+# Only conda-forge has it built. Without it, its tests are skipped and its benchmark peer is left out.
+install_llama_cpp() {
+  local conda
+  if [[ ! -d .deps/llama.cpp ]] && conda=$(command -v micromamba || command -v conda); then
+    "$conda" create -q -y -p "$PWD/.deps/llama.cpp" --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+  fi
+}
+
+# The libraries that write quantized and exported models, for `./dev test all`.
+producers=$PWD/.deps/producers
+install_producers() {
+  install_llama_cpp
+  cmp -s scripts/producers.txt "$producers/producers.txt" && return
+  rm -rf "$producers"
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install -q --disable-pip-version-check --no-deps \
+    --target "$producers" -r scripts/producers.txt
+  cp scripts/producers.txt "$producers"
+}

@@ -17,9 +17,12 @@ struct Target {
   const char* fixture;
 };
 
-constexpr std::array<Target, 3> kTargets = {{{"pickle", fuzz::pickle, "variants"},
+constexpr std::array<Target, 6> kTargets = {{{"pickle", fuzz::pickle, "variants"},
                                              {"archive", fuzz::archive, "variants"},
-                                             {"folder", fuzz::folder, "distributed"}}};
+                                             {"folder", fuzz::folder, "distributed"},
+                                             {"gguf", fuzz::gguf, "engines"},
+                                             {"onnx", fuzz::onnx, "engines"},
+                                             {"quantized", fuzz::quantized, "engines"}}};
 
 std::size_t replay(const Target& target, const fs::path& input) {
   return target.run(detail::as_text(test::read_file(input)));

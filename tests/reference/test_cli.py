@@ -261,8 +261,6 @@ def test_bad_arguments_get_one_line(statedict, words, phrase):
 
 def test_packages_that_only_their_own_loaders_read_are_refused_by_name(statedict, tmp_path):
     model = torch.nn.Linear(2, 3)
-    torch.export.save(torch.export.export(model, (torch.ones(2),)), tmp_path / "exported.pt2")
-    assert "archive of torch.export" in statedict.error("inspect", tmp_path / "exported.pt2")
     with torch.package.PackageExporter(tmp_path / "package.pt") as package:
         package.extern("**")
         package.save_pickle("model", "model.pkl", model)

@@ -1,5 +1,6 @@
 #include "formats/onnx/recover_names.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/text.hpp"
@@ -48,6 +49,17 @@ std::optional<std::string> module_by_scopes(std::string_view scopes) {
   return std::string(scopes.substr(start + 1, last - start - 1));
 }
 
+// A module's later calls are numbered: "fc_1.weight" may be a repeat of "fc.weight".
+std::optional<std::string> name_of_first_call(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  const std::size_t mark = name.rfind('_', dot);
+  if (dot == std::string_view::npos || mark == std::string_view::npos ||
+      !parse_index(name.substr(mark + 1, dot - mark - 1))) {
+    return std::nullopt;
+  }
+  return std::string(name.substr(0, mark)).append(name.substr(dot));
+}
+
 class Recovery {
  public:
   Recovery(std::vector<NamedValue>& values, const std::vector<Node>& nodes, Tree& tree)
@@ -56,6 +68,7 @@ class Recovery {
   }
 
   void run() {
+    const auto stored = static_cast<std::ptrdiff_t>(values_.size());
     for (const Node& node : nodes_) {
       if (node.operation == "Identity") restore_equal(node);
       if (node.operation == "Add" && node.inputs.size() == 2) find_bias(node);
@@ -67,6 +80,9 @@ class Recovery {
         if (node.operation == "MatMul" && node.inputs.size() == 2) rename(node, by_bias);
       }
     }
+    values_.erase(std::remove_if(values_.begin() + stored, values_.end(),
+                                 [](const NamedValue& copy) { return is_anonymous(copy.name); }),
+                  values_.end());
     std::vector<std::string> left;
     for (const NamedValue& one : values_) {
       const auto* node = one.value->get<TensorValue>();
@@ -121,7 +137,12 @@ class Recovery {
     const LazyTensor* const matrix = as_matrix(*weight.value);
     const std::optional<std::string> name = name_for(node, by_bias);
     if (matrix == nullptr || !name || positions_.contains(*name)) return;
+    if (const auto first = by_bias ? std::nullopt : name_of_first_call(*name)) {
+      const auto named = stored_as_.find(*first);
+      if (named != stored_as_.end() && named->second == matrix) return;
+    }
     if (weight.name == node.inputs[1]) {
+      stored_as_.emplace(*name, matrix);
       weight = {*name, tree_.add(transpose(*matrix, 0, 1))};
       positions_.emplace(*name, found->second);
     } else if (by_bias) {
@@ -134,7 +155,8 @@ class Recovery {
   const std::vector<Node>& nodes_;
   Tree& tree_;
   std::map<std::string, std::size_t> positions_;
-  std::map<std::string, std::string> biases_;  // By what each is added to.
+  std::map<std::string, std::string> biases_;           // By what each is added to.
+  std::map<std::string, const LazyTensor*> stored_as_;  // The matrix behind each recovered name.
 };
 
 }  // namespace

@@ -95,8 +95,9 @@ bool is_coded_weight(std::string_view name, const LazyTensor& tensor) {
 
 // Any scheme, even one that we do not know, stores something narrow.
 bool is_narrow(std::string_view name, const LazyTensor& tensor) {
-  return is_part(name, tensor) || (tensor.shape.size() >= 2 && !name.ends_with("_ids") &&
-                                   (is_integral(tensor.dtype) || element_size(tensor.dtype) == 1));
+  return is_part(name, tensor) || is_of_bitsandbytes(name, tensor) ||
+         (tensor.shape.size() >= 2 && !name.ends_with("_ids") &&
+          (is_integral(tensor.dtype) || element_size(tensor.dtype) == 1));
 }
 
 const Scheme* find_scheme(std::string_view method) {
