@@ -59,6 +59,7 @@ struct ScalingKernel {
   std::int64_t block_columns;
   std::int64_t blocks_across;
   float zero;
+  bool has_small_codes;
   // The numbers of these inputs, or 0.
   std::size_t zeros = 0;
   std::size_t biases = 0;
@@ -71,8 +72,9 @@ struct ScalingKernel {
 
   void operator()(KernelInputs& in, std::int64_t first, std::int64_t count, void* out) const {
     auto* const values = static_cast<float*>(out);
+    const std::uint8_t* codes = nullptr;
     if (in[kCodes].dtype == DType::uint8) {
-      widen_codes(in.read<std::uint8_t>(kCodes, first, count).data(), count, values);
+      codes = in.read<std::uint8_t>(kCodes, first, count).data();
     } else {
       in.read_into(kCodes, first, count, DType::float32, values);
     }
@@ -101,20 +103,32 @@ struct ScalingKernel {
     float* const centre = read(zeros, 0);
     std::for_each(centre, centre + (end - begin), [this](float& one) { one += zero; });
 
-    for_each_run(first, count, columns, kMaxElements,
-                 [&](std::int64_t row, std::int64_t from, std::int64_t to) {
-                   const std::int64_t start = row_start(row) - begin;
-                   const std::int64_t column = (first + from) % columns;
-                   if (is_shuffled) {
-                     return rescale_by_group(values + from, to - from, &group_of[column - left],
-                                             centre + start, scale + start);
-                   }
-                   for_each_run(column, to - from, block_columns, kMaxElements,
-                                [&](std::int64_t block, std::int64_t i, std::int64_t j) {
-                                  rescale(values + from + i, j - i, centre[start + block],
-                                          scale[start + block], bias[start + block]);
-                                });
-                 });
+    const bool uses_table = is_shuffled && has_small_codes && right - left > 2 * blocks_across;
+    void* const table =
+        uses_table ? in.borrow(blocks_across * kSmallCodes * sizeof(float)) : nullptr;
+    const auto codes_at = [codes](std::int64_t i) {
+      return codes != nullptr ? codes + i : nullptr;
+    };
+    for_each_run(
+        first, count, columns, kMaxElements,
+        [&](std::int64_t row, std::int64_t from, std::int64_t to) {
+          const std::int64_t start = row_start(row) - begin;
+          const std::int64_t column = (first + from) % columns;
+          if (uses_table) {
+            return rescale_small_codes(codes + from, values + from, to - from,
+                                       &group_of[column - left], centre + start, scale + start,
+                                       blocks_across, static_cast<float*>(table));
+          }
+          if (is_shuffled) {
+            return rescale_by_group(codes_at(from), values + from, to - from,
+                                    &group_of[column - left], centre + start, scale + start);
+          }
+          for_each_run(column, to - from, block_columns, kMaxElements,
+                       [&](std::int64_t block, std::int64_t i, std::int64_t j) {
+                         rescale(codes_at(from + i), values + from + i, j - i,
+                                 centre[start + block], scale[start + block], bias[start + block]);
+                       });
+        });
   }
 };
 
@@ -131,9 +145,10 @@ LazyTensor apply_scales(const ScaledParts& parts) {
   blocks[last - 1] = blocks_in(shape[last - 1], parts.block_rows);
   blocks[last] = blocks_in(shape[last], parts.block_columns);
   ScalingKernel kernel{
-      shape[last - 1],  shape[last],
-      parts.block_rows, std::min(parts.block_columns, std::max<std::int64_t>(shape[last], 1)),
-      blocks[last],     parts.zero};
+      shape[last - 1],      shape[last],
+      parts.block_rows,     std::min(parts.block_columns, std::max<std::int64_t>(shape[last], 1)),
+      blocks[last],         parts.zero,
+      parts.has_small_codes};
   std::vector<TensorPtr> inputs = {shared_real(parts.codes)};
   const auto add = [&](std::string_view what, const LazyTensor& part, const Dims& wanted) {
     if (part.shape != wanted) {
@@ -142,6 +157,9 @@ LazyTensor apply_scales(const ScaledParts& parts) {
            shape_text(wanted));
     }
     inputs.push_back(shared_real(part));
+    // Transfer holds a larger one of its own accord.
+    if (!part.failure && !part.is_one_run() && part.nbytes() <= kScratchBytes)
+      inputs.back() = computed_once(part, DType::float32);
     return inputs.size() - 1;
   };
   add("scales", parts.scales, blocks);

@@ -17,7 +17,8 @@ struct ScaledParts {
   std::optional<LazyTensor> biases = {};  ///< Likewise.
   /// For each column, the block that it takes its scale from, in place of `block_columns`.
   std::optional<LazyTensor> groups = {};
-  float zero = 0;  ///< Added to each of `zeros`.
+  float zero = 0;                ///< Added to each of `zeros`.
+  bool has_small_codes = false;  ///< They are uint8, and of four bits at most.
 };
 
 /// Throws `ErrorKind::mismatch` if the parts do not fit together. The groups are checked when it is

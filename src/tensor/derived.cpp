@@ -43,6 +43,14 @@ LazyTensor derived_tensor(DType dtype, Dims shape, Derivation derivation) {
   return tensor;
 }
 
+TensorPtr computed_once(const LazyTensor& tensor, DType dtype) {
+  const auto kernel = [dtype](KernelInputs& in, std::int64_t, std::int64_t count, void* out) {
+    in.read_into(0, 0, count, dtype, out);
+  };
+  return std::make_shared<LazyTensor>(derived_tensor(
+      dtype, tensor.shape, {"once", {std::make_shared<LazyTensor>(tensor)}, kernel, kWhole}));
+}
+
 DerivedStorage::DerivedStorage(DType dtype, std::int64_t count, Derivation derivation)
     : Storage(static_cast<std::uint64_t>(count) * element_size(dtype)),
       dtype_(dtype),

@@ -83,6 +83,10 @@ struct Derivation {
 /// A row-major tensor. It is unreadable if an input is.
 LazyTensor derived_tensor(DType dtype, Dims shape, Derivation derivation);
 
+/// The same values as `dtype`, which an operation reads once and holds. It is for a small input
+/// that a kernel would otherwise gather or convert anew for each chunk.
+TensorPtr computed_once(const LazyTensor& tensor, DType dtype);
+
 class DerivedStorage final : public Storage {
  public:
   DerivedStorage(DType dtype, std::int64_t count, Derivation derivation);

@@ -80,6 +80,7 @@ void dequantize_gptq(Model& model, const Settings& settings) {
     if (word_bits(zeros) > 64) fail(ErrorKind::mismatch, "its zeros are no words");
     parts.codes =
         parts.groups ? unpack_codes(words, static_cast<int>(bits), inputs) : all_codes(words, bits);
+    parts.has_small_codes = bits <= 4;
     const std::int64_t groups = std::max<std::int64_t>(parts.scales.shape[1], 1);
     parts.block_columns =
         varies ? (inputs + groups - 1) / groups : group_size(settings, parts.codes.shape[1]);

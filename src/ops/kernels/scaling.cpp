@@ -33,27 +33,47 @@ void split_all(const std::uint8_t* bytes, std::size_t count, bool high_first, st
   });
 }
 
-void widen_all(const std::uint8_t* codes, std::size_t count, float* out) {
-  for_each_vector<float>(count, [&](auto tag, std::size_t i) HWY_ATTR {
-    const auto narrow = hn::LoadU(hn::Rebind<std::uint8_t, decltype(tag)>(), codes + i);
-    const auto wide = hn::PromoteTo(hn::Rebind<std::int32_t, decltype(tag)>(), narrow);
-    hn::StoreU(hn::ConvertTo(tag, wide), tag, out + i);
+template <class Tag>
+HWY_INLINE auto load_codes(Tag /*tag*/, const std::uint8_t* codes) {
+  return hn::PromoteTo(hn::Rebind<std::int32_t, Tag>(),
+                       hn::LoadU(hn::Rebind<std::uint8_t, Tag>(), codes));
+}
+
+template <class Tag>
+HWY_INLINE auto load_values(Tag tag, const std::uint8_t* codes, const float* out, std::size_t i) {
+  return codes != nullptr ? hn::ConvertTo(tag, load_codes(tag, codes + i))
+                          : hn::LoadU(tag, out + i);
+}
+
+void rescale_all(const std::uint8_t* codes, float* out, std::size_t count, float zero, float scale,
+                 float bias) {
+  for_each_vector<float>(count, [=](auto tag, std::size_t i) HWY_ATTR {
+    const auto centred = hn::Sub(load_values(tag, codes, out, i), hn::Set(tag, zero));
+    hn::StoreU(hn::Add(hn::Mul(centred, hn::Set(tag, scale)), hn::Set(tag, bias)), tag, out + i);
   });
 }
 
-void rescale_all(float* values, std::size_t count, float zero, float scale, float bias) {
-  for_each_vector<float>(count, [&](auto tag, std::size_t i) HWY_ATTR {
-    const auto centred = hn::Sub(hn::LoadU(tag, values + i), hn::Set(tag, zero));
-    hn::StoreU(hn::Add(hn::Mul(centred, hn::Set(tag, scale)), hn::Set(tag, bias)), tag, values + i);
-  });
-}
-
-void rescale_each(float* values, std::size_t count, const std::int32_t* groups, const float* zeros,
-                  const float* scales) {
-  for_each_vector<float>(count, [&](auto tag, std::size_t i) HWY_ATTR {
+void rescale_each(const std::uint8_t* codes, float* out, std::size_t count,
+                  const std::int32_t* groups, const float* zeros, const float* scales) {
+  for_each_vector<float>(count, [=](auto tag, std::size_t i) HWY_ATTR {
     const auto group = hn::LoadU(hn::Rebind<std::int32_t, decltype(tag)>(), groups + i);
-    const auto centred = hn::Sub(hn::LoadU(tag, values + i), hn::GatherIndex(tag, zeros, group));
-    hn::StoreU(hn::Mul(centred, hn::GatherIndex(tag, scales, group)), tag, values + i);
+    const auto centred =
+        hn::Sub(load_values(tag, codes, out, i), hn::GatherIndex(tag, zeros, group));
+    hn::StoreU(hn::Mul(centred, hn::GatherIndex(tag, scales, group)), tag, out + i);
+  });
+}
+
+void rescale_by_table(const std::uint8_t* codes, float* out, std::size_t count,
+                      const std::int32_t* groups, const float* zeros, const float* scales,
+                      std::size_t group_count, float* table) {
+  constexpr std::uint8_t kAll[kSmallCodes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  for (std::size_t group = 0; group < group_count; ++group) {
+    rescale_all(kAll, table + group * kSmallCodes, kSmallCodes, zeros[group], scales[group], -0.0F);
+  }
+  for_each_vector<float>(count, [=](auto tag, std::size_t i) HWY_ATTR {
+    const auto group = hn::LoadU(hn::Rebind<std::int32_t, decltype(tag)>(), groups + i);
+    const auto index = hn::Add(hn::ShiftLeft<4>(group), load_codes(tag, codes + i));
+    hn::StoreU(hn::GatherIndex(tag, table, index), tag, out + i);
   });
 }
 
@@ -65,7 +85,7 @@ HWY_AFTER_NAMESPACE();
 namespace statedict::detail {
 
 HWY_EXPORT(split_all);
-HWY_EXPORT(widen_all);
+HWY_EXPORT(rescale_by_table);
 HWY_EXPORT(rescale_all);
 HWY_EXPORT(rescale_each);
 
@@ -74,17 +94,21 @@ void split_nibbles(const std::uint8_t* bytes, std::size_t count, bool high_first
   HWY_DYNAMIC_DISPATCH(split_all)(bytes, count, high_first, out);
 }
 
-void widen_codes(const std::uint8_t* codes, std::size_t count, float* out) {
-  HWY_DYNAMIC_DISPATCH(widen_all)(codes, count, out);
+void rescale(const std::uint8_t* codes, float* out, std::size_t count, float zero, float scale,
+             float bias) {
+  HWY_DYNAMIC_DISPATCH(rescale_all)(codes, out, count, zero, scale, bias);
 }
 
-void rescale(float* values, std::size_t count, float zero, float scale, float bias) {
-  HWY_DYNAMIC_DISPATCH(rescale_all)(values, count, zero, scale, bias);
+void rescale_by_group(const std::uint8_t* codes, float* out, std::size_t count,
+                      const std::int32_t* groups, const float* zeros, const float* scales) {
+  HWY_DYNAMIC_DISPATCH(rescale_each)(codes, out, count, groups, zeros, scales);
 }
 
-void rescale_by_group(float* values, std::size_t count, const std::int32_t* groups,
-                      const float* zeros, const float* scales) {
-  HWY_DYNAMIC_DISPATCH(rescale_each)(values, count, groups, zeros, scales);
+void rescale_small_codes(const std::uint8_t* codes, float* out, std::size_t count,
+                         const std::int32_t* groups, const float* zeros, const float* scales,
+                         std::size_t group_count, float* table) {
+  HWY_DYNAMIC_DISPATCH(rescale_by_table)
+  (codes, out, count, groups, zeros, scales, group_count, table);
 }
 
 }  // namespace statedict::detail

@@ -11,13 +11,19 @@ namespace statedict::detail {
 void split_nibbles(const std::uint8_t* bytes, std::size_t count, bool high_first,
                    std::uint8_t* out);
 
-void widen_codes(const std::uint8_t* codes, std::size_t count, float* out);
-
-/// Makes each value `(value - zero) * scale + bias`, in place.
-void rescale(float* values, std::size_t count, float zero, float scale, float bias);
+/// Writes `(code - zero) * scale + bias`. Null `codes` stand for the values that `out` has.
+void rescale(const std::uint8_t* codes, float* out, std::size_t count, float zero, float scale,
+             float bias);
 
 /// The same without a bias, where value `i` takes the zero and the scale number `groups[i]`.
-void rescale_by_group(float* values, std::size_t count, const std::int32_t* groups,
-                      const float* zeros, const float* scales);
+void rescale_by_group(const std::uint8_t* codes, float* out, std::size_t count,
+                      const std::int32_t* groups, const float* zeros, const float* scales);
+
+/// The same for codes below `kSmallCodes`, and twice as fast. `table` is room for that many values
+/// for each of the `group_count` groups.
+inline constexpr std::size_t kSmallCodes = 16;
+void rescale_small_codes(const std::uint8_t* codes, float* out, std::size_t count,
+                         const std::int32_t* groups, const float* zeros, const float* scales,
+                         std::size_t group_count, float* table);
 
 }  // namespace statedict::detail
