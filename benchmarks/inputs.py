@@ -1,8 +1,10 @@
 """The files that rows share."""
 
+import os
+import shutil
 from typing import Any
 
-from harness import Input
+from harness import INPUTS, Input
 
 # TinyLlama's widths. One layer takes 88 MB in bfloat16, and the two embeddings 262 MB.
 VOCABULARY, HIDDEN, KEY_VALUE, INTERMEDIATE = 32000, 2048, 256, 5632
@@ -58,3 +60,9 @@ def llama(extension: str, layers: int = 9) -> Input:
 def small_tensors(extension: str, count: int = 50_000) -> Input:
     """Float32 tensors of [8, 8]."""
     return Input(f"small-{count}.{extension}", write_small, [str(count)])
+
+
+def remove_outputs() -> None:
+    for path in INPUTS.glob("saved*"):
+        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+    os.sync()

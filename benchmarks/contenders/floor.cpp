@@ -122,10 +122,30 @@ Result to_float32(const Arguments& arguments) {
   });
 }
 
+// Reads a file, or a model folder's, and writes as many bytes as the second argument says.
+Result fill(const Arguments& arguments) {
+  std::filesystem::path path = arguments.at(0);
+  if (is_directory(path)) path /= "model.safetensors";
+  const std::size_t size = std::stoull(arguments.at(1));
+  return bench::measure([&] {
+    const File file({path});
+    std::byte* const out = huge_pages(size);
+    const std::size_t share = file.size / (size / kPiece + 1);
+    in_parallel(size, kPiece, [&](std::size_t offset, std::size_t bytes) {
+      std::byte piece[kPiece];
+      file.read(piece, offset / kPiece * share, share);
+      std::fill_n(out + offset, bytes, piece[0]);
+    });
+  });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  return bench::run(
-      argc, argv,
-      {{"fresh", fresh}, {"existing", existing}, {"direct", direct}, {"float32", to_float32}});
+  return bench::run(argc, argv,
+                    {{"fresh", fresh},
+                     {"existing", existing},
+                     {"direct", direct},
+                     {"float32", to_float32},
+                     {"fill", fill}});
 }

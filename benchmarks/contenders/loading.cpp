@@ -21,9 +21,10 @@ std::size_t bytes_of(sd::DType dtype, const sd::Shape& shape) {
 
 template <class Field>
 Result load_into(std::map<std::string, Field> model, const Arguments& arguments,
-                 const sd::LoadOptions& options = {}) {
+                 const sd::LoadOptions& options = {}, sd::OpenOptions opening = {}) {
+  opening.verify_checksums = options.verify_checksums;
   const std::filesystem::path path = arguments.at(0);
-  Result result = bench::measure([&] { sd::load(model, path, options); });
+  Result result = bench::measure([&] { sd::load(model, sd::open(path, opening), options); });
   for (const auto& [name, field] : model) {
     if constexpr (std::is_same_v<Field, sd::Buffer>) {
       result.check(field.data, bytes_of(field.dtype, field.shape));
@@ -38,6 +39,10 @@ Result fresh(const Arguments& arguments) { return load_into<sd::Tensor>({}, argu
 
 Result to_float32(const Arguments& arguments) {
   return load_into<sd::Tensor>({}, arguments, {.precision = sd::DType::float32});
+}
+
+Result dequantized(const Arguments& arguments) {
+  return load_into<sd::Tensor>({}, arguments, {}, {.dequantize = true});
 }
 
 Result transposed(const Arguments& arguments) {
@@ -66,6 +71,7 @@ int main(int argc, char** argv) {
   return bench::run(argc, argv,
                     {{"fresh", fresh},
                      {"float32", to_float32},
+                     {"dequantized", dequantized},
                      {"transposed", transposed},
                      {"mapped", mapped},
                      {"existing", existing}});

@@ -1,10 +1,8 @@
 """Saving a model that lies in memory to a new file. Our side is contenders/saving.cpp."""
 
-import os
-
 from contender import Result, measure
 from harness import INPUTS, SLACK, Floor, Peer, Row, cpp, python
-from inputs import llama
+from inputs import llama, remove_outputs
 
 
 def peer_save(source: str, path: str) -> Result:
@@ -14,12 +12,6 @@ def peer_save(source: str, path: str) -> Result:
     model = torch.load(source)
     save = save_file if path.endswith(".safetensors") else torch.save
     return measure(lambda: save(model, path))
-
-
-def remove_outputs() -> None:
-    for path in INPUTS.glob("saved.*"):
-        path.unlink()
-    os.sync()
 
 
 def row(name: str, job: str, extension: str, speedup: float | None, *options: str) -> Row:

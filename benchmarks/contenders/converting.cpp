@@ -1,0 +1,22 @@
+// statedict's side of the rows that go from file to file. Each job's last argument is the output.
+
+#include "statedict/statedict.hpp"
+#include "support/contender.hpp"
+
+namespace {
+
+namespace sd = statedict;
+using bench::Arguments;
+using bench::Result;
+
+Result dequantized(const Arguments& arguments) {
+  return bench::measure([&] {
+    sd::save(arguments.back(),
+             sd::open(std::filesystem::path(arguments.at(0)), {.dequantize = true}),
+             {.precision = sd::DType::bfloat16, .durable = false});
+  });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return bench::run(argc, argv, {{"dequantized", dequantized}}); }
