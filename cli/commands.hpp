@@ -32,20 +32,31 @@ struct ShowArguments {
 };
 int show(const ShowArguments& arguments);
 
-struct ConvertArguments {
-  std::string file = {};
-  std::string output = {};
-  InputArguments input = {};
+struct OutputArguments {
+  std::string path = {};
   std::string format = {};
   std::string dtype = {};
   std::vector<std::string> keep_dtype = {};
   std::vector<std::string> metadata = {};  ///< Each is "KEY=TEXT".
-  std::vector<std::pair<std::string, std::string>> quantize = {};
   std::uint64_t max_shard_size = 0;
   bool force = false;
   bool no_sync = false;
 };
+
+struct ConvertArguments {
+  std::string file = {};
+  InputArguments input = {};
+  OutputArguments output = {};
+};
 int convert(const ConvertArguments& arguments);
+
+struct AverageArguments {
+  std::vector<std::string> files = {};
+  std::string weights = {};  ///< With commas.
+  InputArguments input = {};
+  OutputArguments output = {};
+};
+int average(const AverageArguments& arguments);
 
 struct DiffArguments {
   std::string actual = {};

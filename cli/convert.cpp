@@ -1,8 +1,11 @@
 
 #include "base/fail.hpp"
+
+#include <cstdlib>
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "formats/table.hpp"
+#include "statedict/average.hpp"
 #include "statedict/save.hpp"
 #include "tensor/dtype.hpp"
 
@@ -32,12 +35,12 @@ DType parse_precision(std::string_view name) {
        printable(name));
 }
 
-SaveOptions save_options(const ConvertArguments& arguments) {
-  const InputArguments& input = arguments.input;
+SaveOptions save_options(const InputArguments& input, const OutputArguments& arguments) {
   SaveOptions options{.top_level_key = input.key,
                       .include = input.include,
                       .exclude = input.exclude,
                       .remap = input.remap,
+                      .transforms = make_transforms(input.transforms),
                       .keep_precision = arguments.keep_dtype,
                       .max_shard_size = arguments.max_shard_size,
                       .overwrite = arguments.force,
@@ -45,8 +48,6 @@ SaveOptions save_options(const ConvertArguments& arguments) {
                       .verify_checksums = !input.no_verify};
   if (!arguments.format.empty()) options.format = parse_format(arguments.format);
   if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);
-  for (const auto& [pattern, type] : arguments.quantize)
-    options.transforms.push_back(transform::quantize(pattern, type));
   for (const std::string& item : arguments.metadata) {
     const std::size_t equals = item.find('=');
     if (equals == std::string::npos) {
@@ -70,17 +71,13 @@ void warn(const std::map<std::string, std::uint64_t>& counts, std::string_view v
   }
 }
 
-}  // namespace
-
-int convert(const ConvertArguments& arguments) {
-  SaveOptions options = save_options(arguments);
-  // The save selects, so that it can say which objects become plain data.
-  const Checkpoint checkpoint = open_input(arguments.file, arguments.input.for_opening());
+int write_output(const Checkpoint& checkpoint, SaveOptions options,
+                 const OutputArguments& arguments) {
   SaveReport report;
   {
     ProgressBar progress("converting");
     options.progress = progress.callback();
-    report = save(arguments.output, checkpoint, options);
+    report = save(arguments.path, checkpoint, options);
   }
   print_notes(report.notes);
   warn(report.overflowed, "overflow", arguments.dtype);
@@ -89,6 +86,39 @@ int convert(const ConvertArguments& arguments) {
   print(fmt::format("wrote {}{}\n", printable(report.files.back().native()),
                     shards > 0 ? " and " + count_text(shards, "shard") : ""));
   return 0;
+}
+
+std::vector<double> parse_weights(const std::string& text) {
+  std::vector<double> weights;
+  for (const std::string& word : split_at(text, ',')) {
+    char* end = nullptr;
+    weights.push_back(std::strtod(word.c_str(), &end));
+    if (word.empty() || *end != '\0')
+      fail(ErrorKind::invalid_argument, "--weights {}: expected numbers with commas, such as 1,3",
+           printable(text));
+  }
+  return weights;
+}
+
+}  // namespace
+
+int convert(const ConvertArguments& arguments) {
+  SaveOptions options = save_options(arguments.input, arguments.output);
+  // The save selects, so that it can say which objects become plain data.
+  return write_output(open_input(arguments.file, arguments.input.for_opening()), std::move(options),
+                      arguments.output);
+}
+
+int average(const AverageArguments& arguments) {
+  // Filters come before the average, so that they can leave out what differs, and transforms after.
+  InputArguments before = arguments.input;
+  InputArguments after = before.for_opening();
+  std::swap(before.transforms, after.transforms);
+  std::vector<Checkpoint> checkpoints;
+  checkpoints.reserve(arguments.files.size());
+  for (const std::string& file : arguments.files) checkpoints.push_back(open_input(file, before));
+  return write_output(statedict::average(checkpoints, parse_weights(arguments.weights)),
+                      save_options(after, arguments.output), arguments.output);
 }
 
 }  // namespace statedict::cli

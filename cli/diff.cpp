@@ -74,7 +74,8 @@ detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expe
        .exclude = input.exclude,
        .remap = input.remap,
        .verify_checksums = !input.no_verify,
-       .progress = progress.callback()},
+       .progress = progress.callback(),
+       .transforms = make_transforms(input.transforms)},
       arguments.json);
 }
 

@@ -35,10 +35,13 @@ Checkpoint open_input(const std::string& path, const InputArguments& arguments) 
                       .recover_names = arguments.recover_names};
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
   const Checkpoint file = open(std::filesystem::path(path), options);
-  return select(file, {.top_level_key = arguments.key,
-                       .include = arguments.include,
-                       .exclude = arguments.exclude,
-                       .remap = arguments.remap});
+  return select(file,
+                {.top_level_key = arguments.key,
+                 .include = arguments.include,
+                 .exclude = arguments.exclude,
+                 .remap = arguments.remap},
+                make_transforms(arguments.transforms), {},
+                {.verify_checksums = !arguments.no_verify});
 }
 
 void print_notes(std::span<const std::string> notes) {

@@ -11,6 +11,7 @@
 #include "statedict/checkpoint.hpp"
 #include "terminal.hpp"
 #include "transfer/transfer.hpp"
+#include "transforms.hpp"
 
 namespace statedict::cli {
 
@@ -23,8 +24,9 @@ struct InputArguments {
   bool no_verify = false;
   bool dequantize = false;
   bool recover_names = false;
+  TransformArguments transforms = {};
 
-  /// The same arguments without those that select or rename.
+  /// The same arguments without those that select, rename or transform.
   [[nodiscard]] InputArguments for_opening() const {
     return {.limits = limits,
             .no_verify = no_verify,

@@ -12,7 +12,9 @@
 namespace statedict::cli {
 namespace {
 
-using Words = std::vector<std::string>;
+constexpr const char* kTransformGroup = "Transforms, in the order given";
+constexpr const char* kOutputHelp =
+    "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz, .npy, or / for a model's folder";
 
 // An option that may be repeated, and takes exactly `count` words each time. The words are taken
 // as they are: CLI11's own lists would swallow positionals and split a pattern such as "[a,b]".
@@ -65,6 +67,46 @@ void add_input_options(CLI::App& command, InputArguments& input) {
   }
 }
 
+void add_transform_options(CLI::App& command, TransformArguments& given) {
+  for (const TransformOption& option : transform_options()) {
+    const auto take = [&given, &option](const Words& words) {
+      given.rules.emplace_back(&option, words);
+    };
+    add_repeatable(command, option.name, static_cast<int>(split_at(option.operands, ' ').size()),
+                   take, option.help)
+        ->trigger_on_parse()
+        ->type_name(option.operands)
+        ->group(kTransformGroup);
+  }
+  command.add_option("--batch-norm-eps", given.batch_norm_eps, "For the folds (default 1e-5)")
+      ->type_name("EPS")
+      ->group(kTransformGroup);
+  command.add_option("--lora-scale", given.lora_scale, "How strongly to merge (default 1)")
+      ->type_name("S")
+      ->group(kTransformGroup);
+}
+
+void add_output_options(CLI::App& command, OutputArguments& output) {
+  command
+      .add_option("--format", output.format,
+                  "pytorch, safetensors, gguf, npz or npy, whatever OUT ends in")
+      ->type_name("F");
+  command.add_option("--dtype", output.dtype, "Round floating-point tensors, except step counters")
+      ->type_name("T");
+  add_list(command, "--keep-dtype", output.keep_dtype, "Spare names that match; may be repeated")
+      ->type_name("RE");
+  command
+      .add_option("--max-shard-size", output.max_shard_size,
+                  "Write shards and an index: 2GB, 500MiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
+  add_list(command, "--metadata", output.metadata,
+           "Add to a safetensors or GGUF header; may be repeated")
+      ->type_name("KEY=TEXT");
+  command.add_flag("--force", output.force, "Replace OUT if it exists");
+  command.add_flag("--no-sync", output.no_sync, "Do not wait for the disk");
+}
+
 void add_file(CLI::App& command, const std::string& name, std::string& path) {
   command.add_option(name, path, "A checkpoint: a file, a folder or a shard index")
       ->required()
@@ -100,6 +142,7 @@ void add_inspect(Program& program) {
   command->add_flag("--stats", arguments->stats, "Add min, max, mean, std, NaNs and infinities");
   command->add_flag("--all", arguments->all, "Fold no layers, and leave out no values");
   add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_show(Program& program) {
@@ -119,6 +162,7 @@ void add_show(Program& program) {
       ->check(CLI::Range(0, 30).description(""))
       ->type_name("N");
   add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_convert(Program& program) {
@@ -126,41 +170,32 @@ void add_convert(Program& program) {
       program.add("convert", convert, "Write a checkpoint in another format, dtype or sharding",
                   "  statedict convert model.pt model.safetensors\n"
                   "  statedict convert run.ckpt net.safetensors --key model --dtype bfloat16\n"
-                  "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB");
+                  "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB\n"
+                  "  statedict convert base/ tuned/ --merge-lora adapter/ --dtype bfloat16");
   add_file(*command, "IN", arguments->file);
-  command
-      ->add_option("OUT", arguments->output,
-                   "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz or .npy")
+  command->add_option("OUT", arguments->output.path, kOutputHelp)->required()->type_name("");
+  add_output_options(*command, arguments->output);
+  add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
+}
+
+void add_average(Program& program) {
+  const auto [command, arguments] =
+      program.add("average", average, "Write the mean of several checkpoints",
+                  "  statedict average step-800.pt step-900.pt step-1000.pt -o soup.safetensors\n"
+                  "  statedict average base/ tuned/ --weights 1,3 -o mixed/");
+  command->add_option("FILES", arguments->files, "Checkpoints of any formats")
       ->required()
       ->type_name("");
+  command->add_option("-o,--output", arguments->output.path, kOutputHelp)
+      ->required()
+      ->type_name("OUT");
   command
-      ->add_option("--format", arguments->format,
-                   "pytorch, safetensors, gguf, npz or npy, whatever OUT ends in")
-      ->type_name("F");
-  command
-      ->add_option("--dtype", arguments->dtype,
-                   "Round floating-point tensors, except step counters")
-      ->type_name("T");
-  add_list(*command, "--keep-dtype", arguments->keep_dtype,
-           "Spare names that match; may be repeated")
-      ->type_name("RE");
-  command
-      ->add_option("--max-shard-size", arguments->max_shard_size,
-                   "Write shards and an index: 2GB, 500MiB")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("SIZE");
-  add_list(*command, "--metadata", arguments->metadata,
-           "Add to a safetensors or GGUF header; may be repeated")
-      ->type_name("KEY=TEXT");
-  const auto take_types = [&rules = arguments->quantize](const Words& words) {
-    for (std::size_t i = 0; i + 1 < words.size(); i += 2)
-      rules.emplace_back(words[i], words[i + 1]);
-  };
-  add_repeatable(*command, "--quantize", 2, take_types, "Encode as Q8_0, Q4_0, Q4_1, Q5_0 or Q5_1")
-      ->type_name("RE TYPE");
-  command->add_flag("--force", arguments->force, "Replace OUT if it exists");
-  command->add_flag("--no-sync", arguments->no_sync, "Do not wait for the disk");
+      ->add_option("--weights", arguments->weights, "One for each file, divided by their sum: 1,3")
+      ->type_name("W,...");
+  add_output_options(*command, arguments->output);
   add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_diff(Program& program) {
@@ -182,6 +217,7 @@ void add_diff(Program& program) {
   command->add_flag("--json", arguments->json, "Print one JSON object");
   command->add_flag("--all", arguments->all, "List more than the first 20 differences");
   add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_scaffold(Program& program) {
@@ -193,6 +229,7 @@ void add_scaffold(Program& program) {
   command->add_option("--name", arguments->name, "Of the outermost struct (default Model)")
       ->type_name("TYPE");
   add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_verify(Program& program) {
@@ -234,6 +271,7 @@ int run(int argc, char** argv) {
   add_inspect(program);
   add_show(program);
   add_convert(program);
+  add_average(program);
   add_diff(program);
   add_verify(program);
   add_scaffold(program);

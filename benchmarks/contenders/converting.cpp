@@ -17,6 +17,25 @@ Result dequantized(const Arguments& arguments) {
   });
 }
 
+Result merged(const Arguments& arguments) {
+  return bench::measure([&] {
+    sd::save(arguments.back(), sd::open(std::filesystem::path(arguments.at(0))),
+             {.transforms = {sd::transform::merge_lora(arguments.at(1))}, .durable = false});
+  });
+}
+
+Result averaged(const Arguments& arguments) {
+  return bench::measure([&] {
+    std::vector<sd::Checkpoint> files;
+    for (const std::filesystem::path path : std::span(arguments).first(arguments.size() - 1))
+      files.push_back(sd::open(path));
+    sd::save(arguments.back(), sd::average(files), {.durable = false});
+  });
+}
+
 }  // namespace
 
-int main(int argc, char** argv) { return bench::run(argc, argv, {{"dequantized", dequantized}}); }
+int main(int argc, char** argv) {
+  return bench::run(argc, argv,
+                    {{"dequantized", dequantized}, {"merged", merged}, {"averaged", averaged}});
+}

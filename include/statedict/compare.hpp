@@ -45,6 +45,9 @@ struct CompareOptions {
   bool verify_checksums = true;
   unsigned threads = 0;  ///< 0 means the CPUs that this process may use. No result depends on it.
   Progress progress = {};
+  /// These change one side, after renaming: the one that then pairs more names and shapes. If that
+  /// does not decide, it is the file beside a model, and otherwise `actual`.
+  std::vector<Transform> transforms = {};
 };
 
 /// How the two values of one name compare.

@@ -65,6 +65,9 @@ STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOpti
 /// Writes `model`, which is any field, a `Checkpoint`, or `{{"name", field}, ...}`. Whatever
 /// happens, the path then holds the whole old file or the whole new one. Throws `Error`. No other
 /// thread may change the model meanwhile.
+///
+/// A path that ends in a slash, or is a folder, becomes a Hugging Face folder: it also gets the
+/// config and the tokenizer of the folder that `model` was opened from.
 template <class Model = Dict>
 SaveReport save(const std::filesystem::path& path, const Model& model,
                 const SaveOptions& options = {}) {

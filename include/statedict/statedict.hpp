@@ -1,6 +1,7 @@
 // The core of statedict. It needs only the standard library; eigen.hpp and the like are opt-in.
 #pragma once
 
+#include "statedict/average.hpp"
 #include "statedict/bindings.hpp"
 #include "statedict/buffer.hpp"
 #include "statedict/channel.hpp"

@@ -1,8 +1,9 @@
 // Rules that change tensors on their way from source to destination, after filters and remaps.
-// All but `apply` work on the bytes as they stream by.
+// All but `apply` and `combine` work on the bytes as they stream by.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -65,6 +66,12 @@ namespace detail {
 STATEDICT_API Transform rename_field(Selector field, std::string in_file);
 }
 
+struct BatchNormOptions {
+  double eps = 1e-5;  ///< The norm's. No checkpoint holds it, so a note says which was used.
+  /// The layers are transposed convolutions, whose weights are [inputs, outputs / groups, ...].
+  bool transposed = false;
+};
+
 /// Axes may be negative, as in Python. A rule that does not suit a tensor makes the operation throw
 /// `ErrorKind::mismatch`. New names replace the pattern's match, as in `Remap`.
 namespace transform {
@@ -81,7 +88,8 @@ STATEDICT_API Transform slice(Selector tensors, std::int64_t axis, std::int64_t 
 /// Cuts each tensor into one part per name: equal parts, unless `sizes` gives their extents.
 STATEDICT_API Transform split(Selector tensors, Strings into, std::int64_t axis = 0,
                               Shape sizes = {});
-/// Joins each selected tensor and the `others` that follow it into one.
+/// Joins each selected tensor and the `others` that follow it into one. Floats of different types
+/// join only under a `precision`.
 STATEDICT_API Transform concatenate(Selector first, Strings others, std::string into,
                                     std::int64_t axis = 0);
 /// Replaces the two tensors of each weight norm, in either of PyTorch's spellings, with the weight
@@ -93,7 +101,22 @@ STATEDICT_API Transform fold_weight_norm(Selector weights = "");
 STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> function);
 /// Encodes each tensor in the blocks of a GGUF `type`: "Q8_0", "Q4_0", "Q4_1", "Q5_0" or "Q5_1".
 /// Only GGUF can save the result. A load gives the rounded values, or to `blocks` the blocks.
+///
+/// The type "int8" is symmetric, and adds the float32 `NAME_scale` of shape [rows, 1, ...], which
+/// `precision` spares.
 STATEDICT_API Transform quantize(Selector tensors, const std::string& type);
+/// Like `apply`, for several tensors: `function` gets each selected tensor and its `others`, and
+/// returns one for each of the `outputs`, which replace them all.
+STATEDICT_API Transform combine(Selector first, Strings others, Strings outputs,
+                                std::function<std::vector<Tensor>(std::vector<Tensor>)> function);
+/// Folds into each convolution or linear layer the batch norm that follows it. `layers` selects by
+/// a module's name, without ".weight", and `norm` replaces the match to give the norm's. The layer
+/// gets a bias, and the norm's tensors are removed.
+STATEDICT_API Transform fold_batch_norm(Selector layers, std::string norm,
+                                        const BatchNormOptions& options = {});
+/// Adds a LoRA or DoRA to the weights that it was trained for, `scale` times as strongly. `adapter`
+/// is the folder that PEFT saved, which is opened now. Throws `Error`.
+STATEDICT_API Transform merge_lora(const std::filesystem::path& adapter, double scale = 1);
 
 /// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.
 template <class Owner>

@@ -76,7 +76,7 @@ class Describer {
     if (nb::isinstance<Checkpoint>(described)) {
       const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(described));
       tree_.graft(subtree.tree);
-      if (depth_ == 1) tree_.take_metadata(*subtree.tree);
+      if (depth_ == 1) tree_.take_origin(*subtree.tree);
       return subtree.root;
     }
     if (nb::isinstance(described, memory_)) {

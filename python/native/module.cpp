@@ -15,8 +15,10 @@
 #include "base/text.hpp"
 #include "gil.hpp"
 #include "rules/select.hpp"
+#include "statedict/average.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/save.hpp"
+#include "transforms.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 
@@ -91,6 +93,7 @@ SaveOptions common_options(nb::handle given) {
                       .exclude = member<Words>(given, "exclude"),
                       .remap = member<Remap>(given, "remap"),
                       .compact_indices = member<bool>(given, "compact_indices"),
+                      .transforms = member<std::vector<Transform>>(given, "transforms"),
                       .threads = member<unsigned>(given, "threads"),
                       .progress = interruptible()};
   // The caller's options keep the function alive, so that copies of this one need no GIL.
@@ -158,8 +161,12 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle 
                                  options.progress};
   Checkpoint selected;
   TreeTensors tensors = without_gil([&] {
-    selected = select(source, selection_of(options));
-    return read_tree(*Internal::subtree(selected).root, options.precision, transfer);
+    // Without transforms, the tree keeps its objects and the tensors their shared memory.
+    const bool is_plain = options.transforms.empty();
+    selected = select(source, selection_of(options), options.transforms,
+                      is_plain ? std::nullopt : options.precision, transfer);
+    return read_tree(*Internal::subtree(selected).root, is_plain ? options.precision : std::nullopt,
+                     transfer);
   });
   return nb::make_tuple(to_python(selected, tensors, framework),
                         warnings_of(tensors.out_of_range, selected.notes(), options));
@@ -248,6 +255,7 @@ void bind_checkpoint(nb::module_& module) {
       .value("frozen_parameter", PythonType::frozen_parameter);
 
   module.def("open", open_source);
+  module.def("average", &statedict::average, ReleasesGil());
   module.def("load", load_tree);
   module.def("save", save_tree, nb::arg().none(), nb::arg());
 }
@@ -289,5 +297,6 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(statedict::python::translate);
   module.attr("version") = STATEDICT_VERSION;
   statedict::python::bind_checkpoint(module);
+  statedict::python::bind_transforms(module);
   statedict::python::bind_channel(module);
 }

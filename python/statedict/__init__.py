@@ -1,10 +1,10 @@
 """Loads and saves PyTorch checkpoints quickly, with checksums, and never runs code from a file."""
 
-from . import _native
+from . import _native, transform
 from ._channel import Channel, Subscriber
 from ._checkpoint import Checkpoint
 from ._data import Entry, Error, Global, NoteWarning, Object
-from ._files import load, open, save
+from ._files import average, load, open, save
 from ._record import Recording, record
 
 __version__: str = _native.version
@@ -19,8 +19,10 @@ __all__ = [
     "Object",
     "Recording",
     "Subscriber",
+    "average",
     "load",
     "open",
     "record",
     "save",
+    "transform",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,3 +71,10 @@ def make_error(kind: str, message: str) -> Error:
     error: Error = types.get(kind, Error)(message)
     error.kind = kind
     return error
+
+
+Strings = str | Iterable[str]
+
+
+def as_strings(strings: Strings) -> list[str]:
+    return [strings] if isinstance(strings, str) else list(strings)

@@ -1,4 +1,4 @@
-"""open, load and save. The options mean what they do in C++."""
+"""open, load, save and average. The options mean what they do in C++."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 from . import _native
 from ._checkpoint import Checkpoint, entry_of
-from ._data import Entry, NoteWarning, make_error
-from ._frameworks import Framework, framework_named
+from ._data import Entry, NoteWarning, Strings, as_strings, make_error
+from ._frameworks import Framework, framework_named, installed_framework
+from .transform import Transform
 
 Source = str | os.PathLike[str] | bytes
-Strings = str | Iterable[str]
+Transforms = Transform | Iterable[Transform]
 Remap = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
@@ -46,6 +47,7 @@ def load(
     exclude: Strings = (),
     remap: Remap = (),
     compact_indices: bool = False,
+    transforms: Transforms = (),
     precision: object = None,
     verify_checksums: bool = True,
     threads: int = 0,
@@ -70,7 +72,9 @@ def load(
         raise make_error("invalid_argument", "give dequantize and recover_names to open")
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads)
-    options.update(verify_checksums=verify_checksums)
+    options.update(
+        verify_checksums=verify_checksums, transforms=_rules(transforms, lambda: tensors)
+    )
     tree, said = _native.load(source._native, tensors, options)
     _warn(*said)
     return tree
@@ -87,6 +91,7 @@ def save(
     exclude: Strings = (),
     remap: Remap = (),
     compact_indices: bool = False,
+    transforms: Transforms = (),
     precision: object = None,
     keep_precision: Strings = (),
     format: Literal["pytorch", "safetensors", "npz", "npy", "gguf"] | None = None,
@@ -107,8 +112,9 @@ def save(
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(
         path=path,
+        transforms=_rules(transforms, installed_framework),
         precision=_dtype_name(precision),
-        keep_precision=_strings(keep_precision),
+        keep_precision=as_strings(keep_precision),
         format=formats[format] if format else None,
         metadata=dict(metadata or {}),
         max_shard_size=max_shard_size,
@@ -121,8 +127,25 @@ def save(
     return files
 
 
-def _strings(strings: Strings) -> list[str]:
-    return [strings] if isinstance(strings, str) else list(strings)
+def average(
+    checkpoints: Iterable[Source | Checkpoint], weights: Iterable[float] | None = None
+) -> Checkpoint:
+    """The weighted mean of the floating-point tensors, computed when `load` or `save` reads it.
+
+    Integers, step counters and plain values come from the last checkpoint.
+    """
+    if isinstance(checkpoints, str | bytes | Checkpoint):
+        raise TypeError("average takes a list of checkpoints")
+    opened = [one if isinstance(one, Checkpoint) else open(one) for one in checkpoints]
+    shares = [] if weights is None else list(map(float, weights))
+    return Checkpoint(_native.average([one._native for one in opened], shares), opened)
+
+
+def _rules(transforms: Transforms, framework: Callable[[], object]) -> list[_native.Transform]:
+    rules = [transforms] if isinstance(transforms, Transform) else list(transforms)
+    if not all(isinstance(rule, Transform) for rule in rules):
+        raise TypeError("transforms are made by the functions of statedict.transform")
+    return [rule._native(framework) for rule in rules]
 
 
 def _selection(
@@ -139,10 +162,10 @@ def _selection(
         raise TypeError("remap is a dict, or pairs of a pattern and its replacement")
     return {
         "top_level_key": top_level_key,
-        "include": _strings(include),
-        "names": _strings(names),
+        "include": as_strings(include),
+        "names": as_strings(names),
         "where": None if where is None else lambda entry: where(entry_of(entry)),
-        "exclude": _strings(exclude),
+        "exclude": as_strings(exclude),
         "remap": rules,
         "compact_indices": compact_indices,
     }

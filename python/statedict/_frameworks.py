@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import Any, Literal
 
 from ._data import Global, make_error
@@ -83,3 +83,7 @@ def framework_named(name: Framework) -> Torch | NumPy:
             raise
         message = f'framework="{name}" needs it installed: pip install "statedict[{name}]"'
         raise ModuleNotFoundError(message, name=name) from error
+
+
+def installed_framework() -> Torch | NumPy:
+    return framework_named("torch" if importlib.util.find_spec("torch") else "numpy")

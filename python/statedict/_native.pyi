@@ -1,6 +1,7 @@
 import enum
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 version: str
 
@@ -36,6 +37,20 @@ class Checkpoint:
     def notes(self) -> list[str]: ...
     def text(self) -> str: ...
 
+class Transform:
+    transpose: ClassVar[Callable[..., Transform]]
+    permute: ClassVar[Callable[..., Transform]]
+    reshape: ClassVar[Callable[..., Transform]]
+    slice: ClassVar[Callable[..., Transform]]
+    split: ClassVar[Callable[..., Transform]]
+    concatenate: ClassVar[Callable[..., Transform]]
+    fold_weight_norm: ClassVar[Callable[..., Transform]]
+    fold_batch_norm: ClassVar[Callable[..., Transform]]
+    merge_lora: ClassVar[Callable[..., Transform]]
+    quantize: ClassVar[Callable[..., Transform]]
+    apply: ClassVar[Callable[..., Transform]]
+    combine: ClassVar[Callable[..., Transform]]
+
 class Subscriber:
     def wait(self, seconds: float, /) -> tuple[int | None, Checkpoint]: ...
     def copy(self) -> Subscriber: ...
@@ -53,6 +68,7 @@ class Channel:
 Warnings: TypeAlias = tuple[list[str], list[str]]
 
 def open(options: dict[str, Any], /) -> Checkpoint: ...
+def average(checkpoints: list[Checkpoint], weights: list[float], /) -> Checkpoint: ...
 def load(
     source: Checkpoint, framework: object, options: dict[str, Any], /
 ) -> tuple[Any, Warnings]: ...

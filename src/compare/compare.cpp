@@ -6,6 +6,7 @@
 #include "compare/diagnose.hpp"
 #include "compare/pairs.hpp"
 #include "model/describe.hpp"
+#include "rules/rules.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -29,8 +30,9 @@ class Judging {
         expected_(describe(expected)),
         merges_axes_(has_fixed_rank(actual) || has_fixed_rank(expected)) {}
 
-  std::vector<std::string> run(const Selection& selection, const TransferOptions& options,
-                               const Prepare& prepare, const Finish& finish) {
+  std::vector<std::string> run(const Selection& selection, const SideRules& rules,
+                               const TransferOptions& options, const Prepare& prepare,
+                               const Finish& finish) {
     constexpr std::size_t kLargestBatch = 1024;
     Batch plain{.is_plain = true};
     Batch tensors;
@@ -43,7 +45,7 @@ class Judging {
       prepare(pair);
       if (plain.pairs.size() == kLargestBatch) conclude(plain, {.threads = 1}, finish);
     };
-    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, add);
+    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, rules, add);
     conclude(plain, {.threads = 1}, finish);
     conclude(tensors, options, finish);
     return notes;
@@ -84,6 +86,25 @@ class Judging {
   bool all_empty_ = true;
 };
 
+// A file beside a model is transformed as in a load, and a model as in a save.
+SideRules side_rules(const Field& actual, const Field& expected, const CompareOptions& options,
+                     RuleResults& results) {
+  if (options.transforms.empty()) return {};
+  const auto is_model = [](const Field& field) { return describe(field).format() == "memory"; };
+  const auto apply = [&, is_model](Items& items, bool is_actual, std::vector<std::string>& notes) {
+    const bool saving = is_model(is_actual ? actual : expected);
+    const auto find_owners = [&](const std::type_info& type, const Items&) {
+      const Field& model = saving == is_actual ? actual : expected;
+      const std::string key = options.top_level_key.value_or("");
+      return owners_below(model, type, describe(model).contains(key) ? key : "");
+    };
+    apply_all_transforms(
+        items, options.transforms,
+        {results, notes, find_owners, saving, {options.verify_checksums, options.threads}});
+  };
+  return {apply, !is_model(actual) || is_model(expected)};
+}
+
 }  // namespace
 
 bool allclose(const Field& actual, const Field& expected, const Tolerance& tolerance) {
@@ -94,7 +115,7 @@ bool allclose(const Field& actual, const Field& expected, const Tolerance& toler
     if (lone) pair.broadcast();
   };
   Judging judging(actual, expected);
-  judging.run({}, {}, prepare, [](Pair&, std::size_t, bool) {});
+  judging.run({}, {}, {}, prepare, [](Pair&, std::size_t, bool) {});
   return judging.all_close() && (lone || !judging.are_blank());
 }
 
@@ -114,9 +135,10 @@ Findings find_differences(const Field& actual, const Field& expected, const Comp
     kept.emplace_hint(kept.end(), position, std::move(pair.difference));
   };
   Judging judging(actual, expected);
+  RuleResults results;
   Findings findings;
   findings.notes =
-      judging.run(selection_of(options),
+      judging.run(selection_of(options), side_rules(actual, expected, options, results),
                   {options.verify_checksums, options.threads, options.progress}, prepare, finish);
   findings.names = judging.count();
   findings.comparison.passed = judging.all_close() && !judging.are_blank();

@@ -9,6 +9,7 @@
 #include "formats/distributed/read.hpp"
 #include "formats/folder_choice.hpp"
 #include "formats/json.hpp"
+#include "formats/json_tree.hpp"
 #include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
@@ -41,6 +42,22 @@ const Value* read_file(const Folder& folder, const std::string& name, OpenContex
       sharded != nullptr ? sharded : read_source(source, context, {&folder, name});
   refuse_distributed_slices(name, context.tree);
   return dequantize_model(root, &folder, context);
+}
+
+// A file of settings. An index, or a checkpoint under such a name, is none.
+const Value* try_read_settings(const Folder& folder, const std::string& name,
+                               OpenContext& context) {
+  if (!lower_case(name).ends_with(".json") || looks_like_index(name)) return nullptr;
+  const SourcePtr source = folder.open(name);
+  const std::string head =
+      plain_json(read_string(*source, 0, std::min(source->size(), kHeadBytes) / 2 * 2));
+  if ((!head.starts_with('{') && !head.starts_with('[')) || head.find('\0') != std::string::npos)
+    return nullptr;
+  const Value* const root = read_json_tree(*source, context.tree);
+  if (find_item(root, "weight_map") != nullptr) return nullptr;
+  context.tree.format = "json";
+  context.open_file(folder, name);
+  return root;
 }
 
 const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenContext& context) {
@@ -117,7 +134,10 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
 
 const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context) {
   if (folder.has_folder(name)) return read_folder(folder.folder(name), context);
-  if (folder.has(name)) return read_file(folder, name, context);
+  if (folder.has(name)) {
+    const Value* const settings = try_read_settings(folder, name, context);
+    return settings != nullptr ? settings : read_file(folder, name, context);
+  }
   std::vector<std::string> indexes = index_names(file_of_index(name).value_or(name));
   std::erase_if(indexes, [&](const std::string& index) { return !folder.has(index); });
   // Of two spellings, ours of format version 1 is the newer save: any later one removes it.

@@ -5,9 +5,11 @@
 
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
+#include "base/text.hpp"
 #include "formats/json.hpp"
 #include "pickle/literals.hpp"
 #include "tree/names.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -99,7 +101,39 @@ class JsonDecoder {
   WalkGuard guard_;
 };
 
+void append_value(std::string& out, const Value& value, std::size_t depth) {
+  if (const auto* text = value.get<std::string>()) return append_json_string(out, *text);
+  if (!is_container(value)) {
+    constexpr std::pair<std::string_view, std::string_view> kWords[] = {
+        {"None", "null"}, {"True", "true"},    {"False", "false"},
+        {"nan", "NaN"},   {"inf", "Infinity"}, {"-inf", "-Infinity"}};
+    const std::string text = repr(value, std::string::npos);
+    const auto* const word =
+        std::ranges::find(kWords, text, [](const auto& one) { return one.first; });
+    out += word != std::end(kWords) ? word->second : text;
+    return;
+  }
+  const std::vector<Child> all = children(value);
+  out += value.is<Dict>() ? '{' : '[';
+  for (const Child& child : all) {
+    out.append(&child == all.data() ? "\n" : ",\n").append(2 * (depth + 1), ' ');
+    if (value.is<Dict>()) {
+      append_json_string(out, child.segment);
+      out += ": ";
+    }
+    append_value(out, *child.value, depth + 1);
+  }
+  if (!all.empty()) out.append("\n").append(2 * depth, ' ');
+  out += value.is<Dict>() ? '}' : ']';
+}
+
 }  // namespace
+
+std::string json_text_of(const Value& value) {
+  std::string text;
+  append_value(text, value, 0);
+  return text + '\n';
+}
 
 const Value* parse_json_tree(std::string_view text, Tree& tree) {
   // The parser's own bound on the depth, of 1024, also bounds the recursion here.

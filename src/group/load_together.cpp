@@ -128,17 +128,17 @@ LoadReport load_together(Group& group, const Field& model, const std::function<C
 }
 
 Transform chunk(Selector tensors, std::int64_t axis, int index, int count) {
-  return Rule::wrap(
-      {"shard",
-       std::move(tensors),
-       [=](std::string_view, std::span<const TensorPtr> inputs, const TransferOptions&) {
-         const LazyTensor& tensor = *inputs[0];
-         const auto [begin, end] = part_of(tensor.shape[resolve_axis(tensor, axis)], index, count);
-         return std::vector{slice(tensor, axis, begin, end)};
-       },
-       {},
-       {},
-       Rule::Type::shard});
+  return Rule::wrap({"shard",
+                     std::move(tensors),
+                     [=](std::string_view, std::span<const TensorPtr> inputs, const RuleContext&) {
+                       const LazyTensor& tensor = *inputs[0];
+                       const auto [begin, end] =
+                           part_of(tensor.shape[resolve_axis(tensor, axis)], index, count);
+                       return std::vector{slice(tensor, axis, begin, end)};
+                     },
+                     {},
+                     {},
+                     Rule::Type::shard});
 }
 
 }  // namespace statedict::detail

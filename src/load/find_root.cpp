@@ -36,8 +36,10 @@ LoadPlan plan_from(const Field& model, const Names& names, Items items, const Lo
   };
   result.idle_rules = apply_transforms(result.items, options.transforms,
                                        {.results = results,
+                                        .notes = result.notes,
                                         .find_owners = find_owners,
-                                        .transfer = {options.verify_checksums, options.threads}});
+                                        .transfer = {options.verify_checksums, options.threads},
+                                        .has_precision = options.precision.has_value()});
   if (options.precision) {
     apply_precision(result.items, *options.precision);
   }

@@ -12,6 +12,7 @@
 #include "formats/folder.hpp"
 #include "formats/notes.hpp"
 #include "formats/quantized/dequantize.hpp"
+#include "formats/shard_names.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
@@ -55,6 +56,19 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   return checkpoint;
 }
 
+// A file under any other name than Hugging Face's may lie among files that are not the model's.
+auto home_of(const fs::path& given) {
+  std::error_code ignored;
+  return [path = fs::absolute(given, ignored)](const std::function<void(const Folder&)>& visit) {
+    std::error_code error;
+    const bool is_folder = fs::is_directory(path, error);
+    const std::string name = path.filename();
+    if (!is_folder && !parse_usual_name(file_of_index(name).value_or(name))) return;
+    LocalStore store(is_folder ? path : path.parent_path());
+    visit(Folder(store));
+  };
+}
+
 // Another process may save to the path meanwhile, and a checkpoint of several files is not opened
 // in one step. So it is opened again until no save has come between.
 Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
@@ -65,6 +79,7 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
     try {
       Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
         expect_local(path.native());
+        context.tree.visit_home = home_of(path);
         return read_named(Folder(store), path.filename(), context);
       });
       if (store.opened_one_version()) return checkpoint;

@@ -191,4 +191,19 @@ Checkpoint describe(const Field& model, Owners* owners) {
 
 Checkpoint describe_field(const Field& field) { return describe(field); }
 
+Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
+  const auto is_within = [](const std::string& name, const std::string& outer) {
+    return (name + '.').starts_with(outer + '.');
+  };
+  Owners all{&type};
+  describe(model, &all);
+  if (key.empty()) return all;
+  std::erase_if(all.names, [&](const std::string& name) { return !is_within(name, key); });
+  for (std::string& name : all.names) name.erase(0, key.size() + 1);
+  std::erase_if(all.untyped, [&](const std::string& name) {
+    return !name.empty() && !is_within(name, key) && !is_within(key, name);
+  });
+  return all;
+}
+
 }  // namespace statedict::detail

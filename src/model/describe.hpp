@@ -11,4 +11,7 @@ namespace statedict::detail {
 /// `owners`, if given, collects the structs of its type.
 Checkpoint describe(const Field& model, Owners* owners = nullptr);
 
+/// The structs of a type, by their names below `key`.
+Owners owners_below(const Field& model, const std::type_info& type, const std::string& key);
+
 }  // namespace statedict::detail

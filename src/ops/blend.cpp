@@ -1,20 +1,11 @@
 #include "ops/blend.hpp"
 
-#include "ops/average.hpp"
+#include "ops/kernels/average.hpp"
 #include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
-namespace {
-
-// Narrow types are averaged in float32, and rounded once.
-DType working_type(DType dtype) {
-  if (dtype == DType::float64 || dtype == DType::complex128) return dtype;
-  return is_complex(dtype) ? DType::complex64 : DType::float32;
-}
-
-}  // namespace
 
 LazyTensor blend(const LazyTensor& target, const LazyTensor& source, double tau) {
   // In the order of the target's memory, each element is read just before it is overwritten.

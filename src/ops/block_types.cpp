@@ -80,7 +80,7 @@ LazyTensor dequantize_blocks(BlockForm form, const LazyTensor& blocks, Dims shap
   };
   return derived_tensor(DType::float32, std::move(shape),
                         {.recipe = fmt::format("decode {}", type.name),
-                         .inputs = {std::make_shared<LazyTensor>(reshape(blocks, {-1}))},
+                         .inputs = {shared(reshape(blocks, {-1}))},
                          .kernel = kernel,
                          .granule = type.values,
                          .blocks = form});
@@ -123,7 +123,10 @@ LazyTensor quantize_blocks(const BlockType& type, const TensorPtr& tensor) {
   };
   const LazyTensor blocks =
       derived_tensor(DType::uint8, {tensor->numel() / type.values * type.bytes},
-                     {fmt::format("encode {}", type.name), {tensor}, kernel, type.bytes});
+                     {fmt::format("encode {}", type.name),
+                      {shared(cast(*tensor, DType::float32))},
+                      kernel,
+                      type.bytes});
   return dequantize_blocks({&type, true}, blocks, tensor->shape);
 }
 

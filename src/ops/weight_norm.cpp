@@ -16,19 +16,15 @@ namespace {
 // Each group's magnitude over the norm of its direction. It passes through the direction in steps.
 TensorPtr scales_of(const TensorPtr& magnitude, const TensorPtr& direction, std::int64_t inner) {
   const auto kernel = [inner](KernelInputs& in, std::int64_t, std::int64_t groups, void* out) {
-    constexpr std::int64_t kStep = 1 << 15;
     auto* const sums = static_cast<double*>(out);
-    auto* const values = static_cast<double*>(in.borrow(kStep * sizeof(double)));
-    for (std::int64_t first = 0; first < in[1].numel(); first += kStep) {
-      const std::int64_t count = std::min(kStep, in[1].numel() - first);
-      in.read_into(1, first, count, DType::float64, values);
-      for_each_run(first, count, inner, groups,
+    for_each_step<double>(in, 1, [&](std::int64_t first, std::span<const double> values) {
+      for_each_run(first, std::ssize(values), inner, groups,
                    [&](std::int64_t group, std::int64_t begin, std::int64_t end) {
                      double sum = sums[group];
                      for (std::int64_t i = begin; i < end; ++i) sum += values[i] * values[i];
                      sums[group] = sum;
                    });
-    }
+    });
     const std::span<const double> magnitudes = in.read_all<double>(0);
     for (std::int64_t i = 0; i < groups; ++i) sums[i] = magnitudes[i] / std::sqrt(sums[i]);
   };

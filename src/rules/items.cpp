@@ -53,6 +53,11 @@ std::span<const Item* const> ItemIndex::below(std::string_view prefix) {
           std::ranges::lower_bound(sorted_, std::string_view(text + '/'), {}, name)};
 }
 
+bool is_step_counter(const Item& item) {
+  const std::string_view last = item.name.substr(item.name.find_last_of("._") + 1);
+  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
+}
+
 void expect_distinct_names(const Items& items) {
   NameIndex seen(items.size());
   for (std::size_t i = 0; i < items.size(); ++i) {

@@ -19,7 +19,8 @@ struct Item {
   const Leaf* leaf;       ///< Where it came from.
   /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
   bool selected = true;
-  bool transformed = false;  ///< A rule has changed its values or their layout.
+  bool transformed = false;      ///< A rule has changed its values or their layout.
+  bool keeps_precision = false;  ///< A rule has made it, and says that it must not be rounded.
   std::shared_ptr<const std::string> new_name = {};
 
   void rename(std::string text) {
@@ -50,6 +51,9 @@ class ItemIndex {
   std::vector<const Item*> sorted_;  // Filled, and then sorted, when first needed.
   bool is_sorted_ = false;
 };
+
+/// Step 1001 is 1000 in bfloat16, and step 70000 is infinite in float16.
+bool is_step_counter(const Item& item);
 
 /// Throws `ErrorKind::invalid_argument` if renaming has given two selected items one name.
 void expect_distinct_names(const Items& items);

@@ -28,7 +28,7 @@ std::string field_at_turn(const Rule& rule, std::span<const Transform> later) {
 }
 
 // A rule, bound to the names that it selects this time.
-class BoundRule {
+class BoundRule final : public Selected {
  public:
   BoundRule(const Rule& rule, std::span<const Transform> later, const Items& items,
             ItemIndex& index, const RuleContext& context)
@@ -62,13 +62,11 @@ class BoundRule {
   // The fields that a load's rule is for, and that have no item yet.
   [[nodiscard]] const std::vector<std::string>& absent() const { return absent_; }
 
-  // `origin` is the name in the model, by which a save goes even after a remap.
-  [[nodiscard]] bool matches(std::string_view name, std::string_view origin) const {
+  [[nodiscard]] bool matches(std::string_view name, std::string_view origin) const override {
     return pattern_ ? pattern_->matches(name) : selected_.contains(by_origin_ ? origin : name);
   }
 
-  // The name of the rule's `index`th other input or output, for a name that it matches.
-  [[nodiscard]] std::string related(std::string_view name, std::size_t index) const {
+  [[nodiscard]] std::string related(std::string_view name, std::size_t index) const override {
     if (pattern_) return substitutions_[index].apply(name);
     const std::size_t keep =
         name.ends_with(field_) ? name.size() - field_.size() : name.rfind('.') + 1;
@@ -87,26 +85,6 @@ class BoundRule {
   std::vector<std::string> absent_;
   bool harmless_ = false;
 };
-
-// One application of a rule.
-struct Application {
-  std::vector<std::string> others;
-  std::vector<std::string> outputs;
-};
-
-// For the magnitude of a weight norm, in either of PyTorch's spellings: its direction and weight.
-std::optional<Application> weight_norm_names(const std::string& name) {
-  if (name.ends_with("_g")) {
-    const std::string weight = name.substr(0, name.size() - 2);
-    return Application{{weight + "_v"}, {weight}};
-  }
-  constexpr std::string_view kHead = "parametrizations.";
-  constexpr std::string_view kTail = ".original0";
-  const std::size_t head = name.rfind(kHead);
-  if (!name.ends_with(kTail) || head == std::string::npos) return std::nullopt;
-  const std::string weight = name.substr(0, name.size() - kTail.size()).erase(head, kHead.size());
-  return Application{{name.substr(0, name.size() - 1) + '1'}, {weight}};
-}
 
 class Pass {
  public:
@@ -145,12 +123,7 @@ class Pass {
  private:
   [[nodiscard]] std::optional<Application> names_for(const Item& item) {
     if (!item.tensor && rule_.type != Rule::Type::rename) return std::nullopt;
-    if (rule_.type == Rule::Type::weight_norm) {
-      std::optional<Application> names = weight_norm_names(std::string(item.name));
-      const bool found = names && index_.find(names->others[0]) != nullptr &&
-                         bound_.matches(names->outputs[0], names->outputs[0]);
-      return found ? names : std::nullopt;
-    }
+    if (rule_.names) return rule_.names(item, bound_, index_);
     if (!bound_.matches(item.name, item.leaf->name)) return std::nullopt;
     Application names;
     for (std::size_t i = 0; i < rule_.others.size() + rule_.outputs.size(); ++i) {
@@ -173,12 +146,20 @@ class Pass {
         }
         consumed_.insert(other);
         inputs.push_back(other->tensor);
-        selected = selected && other->selected;
+        selected = selected && (other->selected || names.follows_first);
+      }
+      for (const std::string& name : names.optional) {
+        const Item* const other = index_.find(name);
+        if (other != nullptr && !consumed_.insert(other).second) {
+          fail(ErrorKind::mismatch, "{} goes with another tensor already; narrow the rule",
+               printable(name));
+        }
+        inputs.push_back(other != nullptr ? other->tensor : nullptr);
       }
       // What is filtered out only needs its new names.
       std::vector<LazyTensor> tensors;
       if (selected && rule_.function)
-        tensors = context_.results.of(rule_, item.name, inputs, context_.transfer);
+        tensors = context_.results.of(rule_, item.name, inputs, context_);
       for (std::size_t i = 0; i < names.outputs.size(); ++i) {
         Item& output = outputs.emplace_back(item);
         output.rename(names.outputs[i]);
@@ -186,6 +167,7 @@ class Pass {
         output.transformed = item.transformed || !tensors.empty();
         if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
       }
+      if (names.last_keeps_precision) outputs.back().keeps_precision = true;
     } catch (const Error& error) {
       rethrow_in(fmt::format("{} of {}", rule_.verb, printable(item.name)), error);
     }
@@ -200,18 +182,12 @@ class Pass {
   std::unordered_set<const Item*> consumed_;
 };
 
-// Step 1001 is 1000 in bfloat16, and step 70000 is infinite in float16.
-bool is_step_counter(const Item& item) {
-  const std::string_view last = item.name.substr(item.name.find_last_of("._") + 1);
-  return item.tensor->numel() == 1 && (last == "step" || last == "steps");
-}
-
 }  // namespace
 
 std::vector<LazyTensor> RuleResults::of(const Rule& rule, std::string_view name,
                                         std::span<const TensorPtr> inputs,
-                                        const TransferOptions& options) {
-  if (!rule.is_eager) return rule.function(name, inputs, options);
+                                        const RuleContext& context) {
+  if (!rule.is_eager) return rule.function(name, inputs, context);
   const auto is_empty = [](const TensorPtr& tensor) {
     return tensor->pieces.empty() && !tensor->failure;
   };
@@ -228,7 +204,7 @@ std::vector<LazyTensor> RuleResults::of(const Rule& rule, std::string_view name,
   if (found == end) {
     Known known{{inputs.begin(), inputs.end()}};
     try {
-      known.results = rule.function(name, inputs, options);
+      known.results = rule.function(name, inputs, context);
     } catch (const Error& error) {
       known.error = error;
     }
@@ -244,11 +220,17 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
   std::vector<std::pair<const Rule*, std::string>> passed_over;
   for (std::size_t i = 0; i < transforms.size(); ++i) {
     const Rule& rule = Rule::of(transforms[i]);
+    if (rule.rewrite) {
+      rule.rewrite(items, context);
+      continue;
+    }
     Pass pass(rule, transforms.subspan(i + 1), items, context);
     for (const std::string& name : pass.bound().absent()) passed_over.emplace_back(&rule, name);
     if (std::optional<Items> changed = pass.run()) {
       items = *std::move(changed);
       expect_distinct_names(items);
+      if (!rule.note.empty() && std::ranges::count(context.notes, rule.note) == 0)
+        context.notes.push_back(rule.note);
     } else if (!pass.bound().may_match_nothing()) {
       idle.push_back(fmt::format("{} of '{}'{} matches no tensor", rule.verb,
                                  printable(rule.text()),
@@ -265,6 +247,12 @@ std::vector<std::string> apply_transforms(Items& items, std::span<const Transfor
   return idle;
 }
 
+void apply_all_transforms(Items& items, std::span<const Transform> transforms,
+                          const RuleContext& context) {
+  const std::vector<std::string> idle = apply_transforms(items, transforms, context);
+  if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
+}
+
 void apply_precision(Items& items, DType precision, std::span<const Pattern> spared) {
   if (!is_floating(precision)) {
     fail(ErrorKind::invalid_argument, "the precision must be a floating-point type, not {}",
@@ -273,8 +261,8 @@ void apply_precision(Items& items, DType precision, std::span<const Pattern> spa
   for (Item& item : items) {
     const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
     if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
-        !is_step_counter(item) && !block_form(*item.tensor).was_asked_for &&
-        std::ranges::none_of(spared, matches)) {
+        !item.keeps_precision && !is_step_counter(item) &&
+        !block_form(*item.tensor).was_asked_for && std::ranges::none_of(spared, matches)) {
       item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
     }
   }

@@ -16,12 +16,37 @@
 
 namespace statedict::detail {
 
-/// The results of a rule for one selected tensor: one for each of the rule's `outputs`.
+struct RuleContext;
+
+/// The results of one application of a rule: one for each of its `outputs`.
 using RuleFunction = std::function<std::vector<LazyTensor>(
-    std::string_view name, std::span<const TensorPtr> inputs, const TransferOptions& options)>;
+    std::string_view name, std::span<const TensorPtr> inputs, const RuleContext& context)>;
+
+/// The names that a rule takes and gives for one selected tensor, which it replaces.
+struct Application {
+  std::vector<std::string> others = {};  ///< Further inputs.
+  std::vector<std::string> outputs = {};
+  /// They follow `others` as inputs, null where absent. No two applications may share one.
+  std::vector<std::string> optional = {};
+  /// Whether the outputs are selected with the first input, whatever filters say of the others.
+  bool follows_first = false;
+  bool last_keeps_precision = false;
+};
+
+/// What a rule's selector makes of names, in one operation.
+class Selected {
+ public:
+  /// `origin` is the name in the model, by which a save goes even after a remap.
+  [[nodiscard]] virtual bool matches(std::string_view name, std::string_view origin) const = 0;
+  /// The rule's `index`th name of `others` and `outputs`, for a name that it matches.
+  [[nodiscard]] virtual std::string related(std::string_view name, std::size_t index) const = 0;
+
+ protected:
+  ~Selected() = default;
+};
 
 struct Rule {
-  enum class Type { ordinary, rename, weight_norm, shard };
+  enum class Type { ordinary, rename, shard };
 
   std::string verb;  ///< For messages.
   Selector selector;
@@ -33,6 +58,11 @@ struct Rule {
   Type type = Type::ordinary;
   /// It runs the user's code at once, so its results are remembered; see `RuleResults`.
   bool is_eager = false;
+  /// For a rule whose names are no plain replacements. Nullopt passes the tensor over.
+  std::function<std::optional<Application>(const Item&, const Selected&, ItemIndex&)> names = {};
+  /// In place of all the above, for a rule that must see every item at once.
+  std::function<void(Items& items, const RuleContext& context)> rewrite = {};
+  std::string note = {};  ///< For the report, if it changes anything.
 
   [[nodiscard]] const std::string& text() const { return selector.text_; }
   [[nodiscard]] const std::type_info* owner() const { return selector.owner_; }
@@ -47,7 +77,7 @@ class RuleResults {
  public:
   /// The results of `rule.function`, or what it threw.
   std::vector<LazyTensor> of(const Rule& rule, std::string_view name,
-                             std::span<const TensorPtr> inputs, const TransferOptions& options);
+                             std::span<const TensorPtr> inputs, const RuleContext& context);
 
  private:
   struct Known {
@@ -61,17 +91,23 @@ class RuleResults {
 
 struct RuleContext {
   RuleResults& results;
+  std::vector<std::string>& notes;
   /// Finds the model's structs of a type, given the items so far.
   std::function<Owners(const std::type_info&, const Items&)> find_owners = {};
   /// Whether the items come from the model, rather than go to it.
   bool saving = false;
   TransferOptions transfer = {};
+  bool has_precision = false;  ///< Whether the floats will be rounded to one type afterwards.
 };
 
 /// Applies the transforms in order. Returns a sentence for each that could match nothing. Throws
 /// `ErrorKind::mismatch` for one that does not suit a tensor.
 std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
                                           const RuleContext& context);
+
+/// The same, but it throws for a rule that matches nothing.
+void apply_all_transforms(Items& items, std::span<const Transform> transforms,
+                          const RuleContext& context);
 
 /// Rounds the floating-point tensors to `precision`, except step counters and the `spared` names.
 void apply_precision(Items& items, DType precision, std::span<const Pattern> spared = {});

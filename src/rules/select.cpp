@@ -9,6 +9,7 @@
 #include "rules/levels.hpp"
 #include "rules/pattern.hpp"
 #include "rules/rebuild.hpp"
+#include "rules/rules.hpp"
 #include "tree/hidden.hpp"
 #include "tree/subtree.hpp"
 
@@ -164,8 +165,14 @@ void apply_selection(Items& items, std::span<const Branch> branches, const Selec
 }
 
 Checkpoint select(const Checkpoint& source, const Selection& selection) {
+  return select(source, selection, {}, {}, {});
+}
+
+Checkpoint select(const Checkpoint& source, const Selection& selection,
+                  std::span<const Transform> transforms, std::optional<DType> precision,
+                  const TransferOptions& options) {
   Checkpoint root = source[selection.top_level_key.value_or("")];
-  if (!selection.filters() && !selection.renames()) return root;
+  if (!selection.filters() && !selection.renames() && transforms.empty() && !precision) return root;
   root = with_hidden_tensors(root, selection);
   const Subtree& subtree = Internal::subtree(root);
   const Names& names = subtree.names();
@@ -173,6 +180,13 @@ Checkpoint select(const Checkpoint& source, const Selection& selection) {
   apply_selection(items, names.branches, selection);
   const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
   for (std::string& note : idle_patterns(names.leaves, selection)) tree->add_note(std::move(note));
+  RuleResults results;
+  apply_all_transforms(items, transforms,
+                       {.results = results,
+                        .notes = tree->notes,
+                        .transfer = options,
+                        .has_precision = precision.has_value()});
+  if (precision) apply_precision(items, *precision);
   return rebuild(Internal::checkpoint(tree, subtree.root, subtree.path), names, items);
 }
 

@@ -8,6 +8,8 @@
 #include "rules/items.hpp"
 #include "statedict/checkpoint.hpp"
 #include "statedict/strings.hpp"
+#include "statedict/transform.hpp"
+#include "transfer/transfer.hpp"
 
 namespace statedict::detail {
 
@@ -53,5 +55,10 @@ inline constexpr std::string_view kMatchesNothing = " matches nothing";
 /// What is selected, under its new names, nested as before where the names allow. Its notes end
 /// with those of `idle_patterns`.
 Checkpoint select(const Checkpoint& source, const Selection& selection);
+
+/// The same, transformed and rounded as by a load. The transforms select by patterns, not by type.
+Checkpoint select(const Checkpoint& source, const Selection& selection,
+                  std::span<const Transform> transforms, std::optional<DType> precision,
+                  const TransferOptions& options);
 
 }  // namespace statedict::detail

@@ -5,8 +5,9 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "ops/block_types.hpp"
-#include "ops/weight_norm.hpp"
+#include "ops/int8.hpp"
 #include "rules/rules.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"
 
@@ -15,18 +16,18 @@ namespace {
 
 using detail::LazyTensor;
 using detail::Rule;
+using detail::RuleContext;
 using detail::TensorPtr;
-using detail::TransferOptions;
+using Combination = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
 using Inputs = std::span<const TensorPtr>;
 
 // A rule that rearranges one tensor into one.
 Transform rearrange(std::string verb, Selector tensors,
                     std::function<LazyTensor(const LazyTensor&)> view) {
-  return Rule::wrap(
-      {std::move(verb), std::move(tensors),
-       [view = std::move(view)](std::string_view, Inputs inputs, const TransferOptions&) {
-         return std::vector{view(*inputs[0])};
-       }});
+  return Rule::wrap({std::move(verb), std::move(tensors),
+                     [view = std::move(view)](std::string_view, Inputs inputs, const RuleContext&) {
+                       return std::vector{view(*inputs[0])};
+                     }});
 }
 
 std::vector<LazyTensor> split_tensor(const LazyTensor& tensor, std::int64_t parts,
@@ -45,6 +46,53 @@ std::vector<LazyTensor> split_tensor(const LazyTensor& tensor, std::int64_t part
                  detail::shape_text(tensor.shape), detail::shape_text(sizes));
   }
   return results;
+}
+
+// The precision will give them one type, and until then a wide one holds them all.
+std::vector<TensorPtr> in_one_float_type(Inputs parts) {
+  std::vector<TensorPtr> result(parts.begin(), parts.end());
+  const auto is_float = [](const TensorPtr& part) { return detail::is_floating(part->dtype); };
+  const auto is_other = [&](const TensorPtr& part) { return part->dtype != parts[0]->dtype; };
+  if (!std::ranges::all_of(parts, is_float) || std::ranges::none_of(parts, is_other)) return result;
+  const bool has_doubles = std::ranges::count(parts, DType::float64, &LazyTensor::dtype) > 0;
+  for (TensorPtr& part : result)
+    part = shared(cast(*part, has_doubles ? DType::float64 : DType::float32));
+  return result;
+}
+
+Transform run_eagerly(Rule rule, Combination function) {
+  rule.is_eager = true;
+  rule.function = [function = std::move(function),
+                   wanted = std::max<std::size_t>(rule.outputs.size(), 1)](
+                      std::string_view name, Inputs inputs, const RuleContext& context) {
+    std::vector<Tensor> tensors;
+    for (const TensorPtr& input : inputs)
+      tensors.push_back(detail::read_tensor(name, input, input->dtype, context.transfer));
+    std::vector<LazyTensor> results;
+    for (Tensor& made : function(std::move(tensors)))
+      results.push_back(detail::lazy_tensor(TensorView(std::move(made))));
+    if (results.size() != wanted) {
+      detail::fail(ErrorKind::invalid_argument, "the function gave {} for {}",
+                   detail::count_text(results.size(), "tensor"),
+                   detail::count_text(wanted, "name"));
+    }
+    return results;
+  };
+  return Rule::wrap(std::move(rule));
+}
+
+Transform quantize_with_scales(Selector tensors) {
+  Rule rule{"quantize", std::move(tensors)};
+  rule.function = [](std::string_view, Inputs inputs, const RuleContext&) {
+    return detail::quantize_to_int8(*inputs[0]);
+  };
+  rule.names = [](const detail::Item& item, const detail::Selected& selected,
+                  detail::ItemIndex&) -> std::optional<detail::Application> {
+    if (!selected.matches(item.name, item.leaf->name)) return std::nullopt;
+    const std::string name(item.name);
+    return detail::Application{.outputs = {name, name + "_scale"}, .last_keeps_precision = true};
+  };
+  return Rule::wrap(std::move(rule));
 }
 
 }  // namespace
@@ -91,57 +139,53 @@ Transform split(Selector tensors, Strings into, std::int64_t axis, Shape sizes) 
                  detail::count_text(into.size(), "name"), detail::count_text(sizes.size(), "size"));
   }
   const std::int64_t parts = std::ssize(into);
-  return Rule::wrap({.verb = "split",
-                     .selector = std::move(tensors),
-                     .function =
-                         [parts, axis, sizes = std::move(sizes)](std::string_view, Inputs inputs,
-                                                                 const TransferOptions&) {
-                           return split_tensor(*inputs[0], parts, axis, sizes);
-                         },
-                     .outputs = std::move(into)});
+  return Rule::wrap(
+      {.verb = "split",
+       .selector = std::move(tensors),
+       .function = [parts, axis, sizes = std::move(sizes)](
+                       std::string_view, Inputs inputs,
+                       const RuleContext&) { return split_tensor(*inputs[0], parts, axis, sizes); },
+       .outputs = std::move(into)});
 }
 
 Transform concatenate(Selector first, Strings others, std::string into, std::int64_t axis) {
   return Rule::wrap({.verb = "concatenate",
                      .selector = std::move(first),
                      .function =
-                         [axis](std::string_view, Inputs inputs, const TransferOptions&) {
-                           return std::vector{detail::concatenate(inputs, axis)};
+                         [axis](std::string_view, Inputs inputs, const RuleContext& context) {
+                           return std::vector{detail::concatenate(
+                               context.has_precision ? in_one_float_type(inputs) : inputs, axis)};
                          },
                      .others = std::move(others),
                      .outputs = {std::move(into)}});
 }
 
-Transform fold_weight_norm(Selector weights) {
-  return Rule::wrap({.verb = "fold_weight_norm",
-                     .selector = std::move(weights),
-                     .function =
-                         [](std::string_view, Inputs inputs, const TransferOptions&) {
-                           return std::vector{detail::folded_weight_norm(inputs[0], inputs[1])};
-                         },
-                     .type = Rule::Type::weight_norm});
-}
-
 Transform quantize(Selector tensors, const std::string& type) {
+  if (detail::lower_case(type) == "int8") return quantize_with_scales(std::move(tensors));
   const detail::BlockType* const blocks = detail::find_block_type(type);
   if (blocks == nullptr || !detail::can_quantize_to(*blocks)) {
-    detail::fail(ErrorKind::invalid_argument, "cannot quantize to {}; use one of {}",
+    detail::fail(ErrorKind::invalid_argument, "cannot quantize to {}; use one of int8, {}",
                  detail::printable(type), detail::quantizable_types_text());
   }
   return Rule::wrap({"quantize", std::move(tensors),
-                     [blocks](std::string_view, Inputs inputs, const TransferOptions&) {
+                     [blocks](std::string_view, Inputs inputs, const RuleContext&) {
                        return std::vector{detail::quantize_blocks(*blocks, inputs[0])};
                      }});
 }
 
 Transform apply(Selector tensors, std::function<Tensor(Tensor)> function) {
-  const auto run = [function = std::move(function)](std::string_view name, Inputs inputs,
-                                                    const TransferOptions& options) {
-    Tensor input = detail::read_tensor(name, inputs[0], inputs[0]->dtype, options);
-    return std::vector{detail::lazy_tensor(TensorView(function(std::move(input))))};
-  };
-  return Rule::wrap(
-      {.verb = "apply", .selector = std::move(tensors), .function = run, .is_eager = true});
+  return run_eagerly({"apply", std::move(tensors)},
+                     [function = std::move(function)](std::vector<Tensor> inputs) {
+                       inputs[0] = function(std::move(inputs[0]));
+                       return inputs;
+                     });
+}
+
+Transform combine(Selector first, Strings others, Strings outputs, Combination function) {
+  if (outputs.empty())
+    detail::fail(ErrorKind::invalid_argument, "combine needs a name for each result");
+  return run_eagerly({"combine", std::move(first), {}, std::move(others), std::move(outputs)},
+                     std::move(function));
 }
 
 }  // namespace transform

@@ -17,23 +17,6 @@
 namespace statedict::detail {
 namespace {
 
-bool is_within(const std::string& name, const std::string& outer) {
-  return (name + '.').starts_with(outer + '.');
-}
-
-// The structs of a type, by their names below `key`.
-Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
-  Owners all{&type};
-  describe(model, &all);
-  if (key.empty()) return all;
-  std::erase_if(all.names, [&](const std::string& name) { return !is_within(name, key); });
-  for (std::string& name : all.names) name.erase(0, key.size() + 1);
-  std::erase_if(all.untyped, [&](const std::string& name) {
-    return !name.empty() && !is_within(name, key) && !is_within(key, name);
-  });
-  return all;
-}
-
 auto has_type(const std::type_info& type) {
   return [&type](const Owners& owners) { return *owners.type == type; };
 }
@@ -57,10 +40,13 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
     return *std::ranges::find_if(owners, has_type(type));
   };
   RuleResults results;
-  const std::vector<std::string> idle =
-      apply_transforms(items, options.transforms,
-                       {results, find_owners, true, {options.verify_checksums, options.threads}});
-  if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
+  apply_all_transforms(items, options.transforms,
+                       {results,
+                        notes,
+                        find_owners,
+                        true,
+                        {options.verify_checksums, options.threads},
+                        options.precision.has_value()});
   if (!owners.empty() && !owners[0].untyped.empty()) {
     notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +
                     list_text(owners[0].untyped));

@@ -11,7 +11,9 @@
 #include "formats/write_files.hpp"
 #include "io/local_destination.hpp"
 #include "io/local_store.hpp"
+#include "io/sources.hpp"
 #include "os/atomic_file.hpp"
+#include "save/model_folder.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -19,25 +21,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A sharded checkpoint may also be named by its index or by its folder.
-fs::path file_for(fs::path path, const SaveOptions& options) {
+// A sharded checkpoint may also be named by its index.
+fs::path file_for(fs::path path) {
   expect_local(path.native());
-  if (const auto file = file_of_index(path.filename().native()))
-    return path.replace_filename(*file);
+  if (const auto file = file_of_index(path.filename().native())) path.replace_filename(*file);
+  return path;
+}
+
+// Without shards or a slash, a folder that is named like a file is refused as that file.
+bool names_folder(const fs::path& path, const SaveOptions& options) {
   std::error_code ignored;
-  if (options.max_shard_size == 0 ||
-      (!fs::is_directory(path, ignored) && format_by_extension(path.filename().native()))) {
-    return path;
-  }
-  fs::path preferred = path / "model.safetensors";
-  if (options.format != Format::pytorch) return preferred;
-  if (fs::exists(preferred, ignored) ||
-      fs::exists(path / index_names("model.safetensors")[0], ignored)) {
-    fail(ErrorKind::invalid_argument,
-         "the folder has a model.safetensors, which would be opened in place of these files; "
-         "remove it, or save to the folder's pytorch_model.bin");
-  }
-  return path / "pytorch_model.bin";
+  const bool has_extension = format_by_extension(path.filename().native()).has_value();
+  const bool exists = fs::is_directory(path, ignored);
+  return (!path.empty() && !path.has_filename()) ||
+         (options.max_shard_size > 0 ? exists || !has_extension : exists && !has_extension);
 }
 
 TransferOptions transfer_options(const SaveOptions& options) {
@@ -89,7 +86,6 @@ SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
                          const SaveOptions& options) {
   const std::string file = path.filename();
   LocalSaveOptions local{options.overwrite, options.durable, shard_names(file, shards.size())};
-  if (options.max_shard_size > 0) make_folder(path.parent_path(), options.durable);
 
   // While it waits for another save, it repeats its last progress, so that it can be cancelled.
   std::pair<std::uint64_t, std::uint64_t> last;
@@ -111,6 +107,18 @@ SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
   return report;
 }
 
+void write_side_file(const fs::path& path, const Source& source, bool durable) {
+  constexpr std::uint64_t kStep = 1 << 20;
+  make_folder(path.parent_path(), durable);
+  const auto destination =
+      local_destination(path.parent_path(), checkpoint_names(path.filename()), {true, durable});
+  destination->stage(source.size(), [&](Sink& sink) {
+    for (std::uint64_t at = 0; at < source.size(); at += kStep)
+      sink.write_text(at, read_string(source, at, std::min(kStep, source.size() - at)));
+  });
+  destination->commit_file();
+}
+
 }  // namespace
 
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options) {
@@ -120,16 +128,26 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options,
                 const std::vector<Owners>& owners) {
   try {
-    const fs::path file = file_for(path, options);
-    const std::optional<Format> format =
-        options.format ? options.format : format_by_extension(file.filename().native());
+    fs::path file = file_for(path);
+    const bool is_folder = names_folder(file, options);
+    const std::optional<Format> format = options.format ? options.format
+                                         : is_folder
+                                             ? Format::safetensors
+                                             : format_by_extension(file.filename().native());
     if (!format) {
       fail(ErrorKind::invalid_argument,
-           "its extension names no format; use one of {}, or give the format (--format)",
+           "its extension names no format; use one of {}, give the format (--format), or end it "
+           "with a slash for a folder",
            written_extensions_text());
     }
     std::vector<std::string> notes;
-    const Checkpoint plain = prepare_save(model, options, notes, owners);
+    ModelFolder folder{{}, prepare_save(model, options, notes, owners)};
+    if (is_folder) {
+      LocalStore out(file);
+      folder = plan_model_folder(folder.weights, Folder(out), options, notes);
+      file /= folder.file;
+    }
+    const Checkpoint& plain = folder.weights;
     const LayoutOptions layout = layout_options(*format, plain, options, notes);
     std::vector<Shard> shards;
     if (options.max_shard_size == 0) {
@@ -137,7 +155,10 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
     } else {
       shards = lay_out_shards(*format, plain, layout, options.max_shard_size);
     }
+    if (is_folder || options.max_shard_size > 0) make_folder(file.parent_path(), options.durable);
     SaveReport report = write_locally(file, shards, options);
+    for (const SideFile& side : folder.side_files)
+      write_side_file(file.parent_path() / side.name, *side.source, options.durable);
     report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
     return report;
   } catch (const Error& error) {

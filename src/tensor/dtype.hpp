@@ -24,6 +24,12 @@ inline bool is_integral(DType dtype) { return category(dtype) <= Category::integ
 /// The type of a complex number's two parts; any other type is its own component.
 DType component_type(DType dtype);
 
+/// The type in which a kernel computes: narrow floats are widened to float32, and rounded once.
+inline DType working_type(DType dtype) {
+  if (dtype == DType::float64 || dtype == DType::complex128) return dtype;
+  return is_complex(dtype) ? DType::complex64 : DType::float32;
+}
+
 /// False where a conversion would drop an imaginary part or interpret opaque bits.
 bool is_convertible(DType from, DType to);
 

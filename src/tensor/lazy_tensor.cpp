@@ -64,7 +64,8 @@ LazyTensor strided_tensor(StoragePtr storage, DType dtype, Dims shape, Dims stri
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] == 1) strides[axis] = 0;
     }
-    tensor.pieces.push_back({std::move(storage), dtype, encoding, offset, std::move(strides)});
+    tensor.pieces.push_back(
+        {std::move(storage), dtype, encoding, false, offset, std::move(strides)});
   }
   tensor.shape = std::move(shape);
   return tensor;

@@ -31,6 +31,8 @@ struct Piece {
   StoragePtr storage;
   DType dtype = DType::float32;  ///< As stored. Values are converted to the tensor's dtype.
   Encoding encoding = {};
+  /// A later `cast` replaces that conversion instead of following it; see `rounded_by_default`.
+  bool is_unrounded = false;
   std::uint64_t offset = 0;  ///< Of the first element, in bytes.
   Dims strides = {};         ///< In elements.
   Shape origin = {};         ///< Where the box starts. Empty if it is the whole tensor.
@@ -75,6 +77,10 @@ struct LazyTensor {
 };
 
 using TensorPtr = std::shared_ptr<const LazyTensor>;
+
+inline TensorPtr shared(LazyTensor tensor) {
+  return std::make_shared<LazyTensor>(std::move(tensor));
+}
 
 /// A view of `storage` that starts `offset` bytes in. Every argument may come from a file: what
 /// does not add up, such as a storage that is too short, becomes the tensor's `failure`.

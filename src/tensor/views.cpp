@@ -128,7 +128,12 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
     fail(ErrorKind::mismatch, "{} cannot be reshaped to {}", shape_text(tensor.shape),
          shape_text(asked));
   }
-  if (shape != tensor.shape && !tensor.is_one_run()) return flattened(tensor, std::move(shape));
+  if (shape != tensor.shape && !tensor.is_one_run()) {
+    if (std::ranges::none_of(tensor.pieces, &Piece::is_unrounded))
+      return flattened(tensor, std::move(shape));
+    const LazyTensor wide = cast(tensor, working_type(tensor.dtype));
+    return rounded_by_default(flattened(wide, std::move(shape)), tensor.dtype);
+  }
   LazyTensor result = tensor;
   result.pytorch_strides = nullptr;
   if (shape == tensor.shape) return result;
@@ -179,11 +184,19 @@ LazyTensor cast(const LazyTensor& tensor, DType dtype) {
          to_string(dtype));
   }
   // A piece has room for one rounding, so an earlier cast moves into a storage.
-  const bool rounded = std::ranges::any_of(
-      tensor.pieces, [&](const Piece& piece) { return piece.dtype != tensor.dtype; });
+  const bool rounded = std::ranges::any_of(tensor.pieces, [&](const Piece& piece) {
+    return piece.dtype != tensor.dtype && !piece.is_unrounded;
+  });
   LazyTensor result = rounded ? flattened(tensor, tensor.shape) : tensor;
+  for (Piece& piece : result.pieces) piece.is_unrounded = false;
   result.dtype = dtype;
   result.pytorch_strides = tensor.pytorch_strides;
+  return result;
+}
+
+LazyTensor rounded_by_default(const LazyTensor& tensor, DType dtype) {
+  LazyTensor result = cast(tensor, dtype);
+  for (Piece& piece : result.pieces) piece.is_unrounded = true;
   return result;
 }
 

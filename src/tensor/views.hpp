@@ -23,6 +23,9 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape);
 LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis);
 /// Rounds the values to `dtype`, whatever they are converted to afterwards.
 LazyTensor cast(const LazyTensor& tensor, DType dtype);
+/// Gives a computed tensor the `dtype` of its source. If it is cast afterwards, as by a precision
+/// or as the input of another kernel, only that cast counts, so that its values are rounded once.
+LazyTensor rounded_by_default(const LazyTensor& tensor, DType dtype);
 
 /// The same values in `shape`, as one row-major piece of a storage of their own dtype.
 LazyTensor flattened(const LazyTensor& tensor, Dims shape);

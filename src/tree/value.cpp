@@ -71,7 +71,7 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
   tree->format = other->format;
   tree->name = other->name;
   tree->limits = other->limits;
-  tree->take_metadata(*other);
+  tree->take_origin(*other);
   tree->callables = other->callables;
   tree->notes = other->notes;
   tree->keep_alive(other);
@@ -82,6 +82,13 @@ TensorPtr Tree::share(LazyTensor&& tensor) {
   if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
   reserve_more(tensors_, 1);
   return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
+}
+
+void Tree::take_origin(const Tree& other) {
+  take_metadata(other);
+  visit_home = other.visit_home;
+  is_quantized = other.is_quantized;
+  was_dequantized = other.was_dequantized;
 }
 
 void Tree::take_metadata(const Tree& other) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@
 
 namespace statedict::detail {
 
+class Folder;
 struct Value;
 
 struct None {};
@@ -133,6 +135,10 @@ class Tree {
   std::vector<std::string> notes;
   /// The files that it was read from, by their paths in their store. A derived tree has none.
   std::vector<std::string> files;
+  /// Calls its argument with the model's folder that it was read from. Null if it has none.
+  std::function<void(const std::function<void(const Folder&)>&)> visit_home;
+  bool is_quantized = false;      ///< Its tensors are the codes and scales of a quantized model.
+  bool was_dequantized = false;   ///< They were, and are now its weights.
   bool may_hide_tensors = false;  ///< Whether its format has places for tensors without names.
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;
@@ -161,6 +167,8 @@ class Tree {
   TensorPtr share(LazyTensor&& tensor);
   /// Copies both kinds.
   void take_metadata(const Tree& other);
+  /// Copies the metadata, and what says where the model came from.
+  void take_origin(const Tree& other);
   /// Adds to `notes`, which a file cannot make long.
   void add_note(std::string note);
 

@@ -151,6 +151,8 @@ const Value* dequantize_model(const Value* root, const Folder* folder, OpenConte
   if (config.method.empty() && first_tensor(*dict, is_of_bitsandbytes))
     config.method = "bitsandbytes";
 
+  if (!config.method.empty())
+    (context.dequantize ? context.tree.was_dequantized : context.tree.is_quantized) = true;
   if (!config.method.empty() && context.dequantize) return dequantize(*dict, config, context.tree);
   if (!config.method.empty()) {
     context.tree.add_note(fmt::format(

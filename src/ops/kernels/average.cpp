@@ -1,9 +1,9 @@
-#include "ops/average.hpp"
+#include "ops/kernels/average.hpp"
 
 #include "transfer/kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/average.cpp"
+#define HWY_TARGET_INCLUDE "ops/kernels/average.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,4 +1,4 @@
-// The inner loop of a soft update.
+// The inner loop of a soft update, and of a mean.
 #pragma once
 
 #include <cstddef>

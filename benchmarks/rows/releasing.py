@@ -1,0 +1,84 @@
+"""Preparing a model for release, from file to file. Our side is contenders/converting.cpp."""
+
+import os
+from pathlib import Path
+
+from contender import Result, measure
+from harness import INPUTS, MIB, Input, Peer, Row, cpp, python
+from inputs import HIDDEN, INTERMEDIATE, VOCABULARY, llama, remove_outputs, write_llama
+
+
+def write_base(path: str) -> None:
+    import transformers
+
+    transformers.LlamaConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=HIDDEN,
+        intermediate_size=INTERMEDIATE,
+        num_hidden_layers=9,
+        num_key_value_heads=4,
+        dtype="bfloat16",
+    ).save_pretrained(path)
+    write_llama(f"{path}/model.safetensors", "9")
+
+
+def write_adapter(path: str) -> None:
+    import peft
+    import transformers
+
+    base = transformers.LlamaForCausalLM.from_pretrained(os.fspath(BASE))
+    settings = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(base, settings).save_pretrained(path)
+
+
+def peft_merge(base: str, adapter: str, out: str) -> Result:
+    from peft import PeftModel
+    from transformers import LlamaForCausalLM, logging
+
+    def job() -> None:
+        model = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
+        model.merge_and_unload().save_pretrained(out)
+
+    logging.disable_progress_bar()
+    return measure(job)
+
+
+def torch_average(*paths: str) -> Result:
+    import torch
+    from safetensors.torch import save_file
+
+    def job() -> None:
+        sums = {name: tensor.float() for name, tensor in torch.load(paths[0]).items()}
+        for path in paths[1:-1]:
+            for name, tensor in torch.load(path).items():
+                sums[name] += tensor
+        save_file({name: (t / (len(paths) - 1)).bfloat16() for name, t in sums.items()}, paths[-1])
+
+    return measure(job)
+
+
+BASE, ADAPTER = Input("llama-folder", write_base), Input("llama-lora", write_adapter)
+MERGE = (BASE, ADAPTER, f"{INPUTS}/saved/")
+STEPS = [llama("pt"), *(Input(f"llama-step-{i}.pt", write_llama, ["9"]) for i in (1, 2))]
+SOUP: tuple[Input | Path, ...] = (*STEPS, INPUTS / "saved.safetensors")
+
+ROWS = [
+    Row(
+        "merge-lora",
+        "a rank-16 LoRA into all linear layers of a 1 GB folder, saved, not durable",
+        cpp("converting", "merged", *MERGE),
+        [Peer("PEFT: load, merge, save", python(peft_merge, *MERGE), speedup=3)],
+        memory_limit=lambda: 128 * MIB,
+        before_each=remove_outputs,
+        page_cache=2**31,
+    ),
+    Row(
+        "average",
+        "the mean of three 1 GB .pt files, saved, not durable",
+        cpp("converting", "averaged", *SOUP),
+        [Peer("torch.load, add, save_file", python(torch_average, *SOUP), speedup=3)],
+        memory_limit=lambda: 64 * MIB,
+        before_each=remove_outputs,
+        page_cache=2**31,
+    ),
+]

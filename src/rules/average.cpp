@@ -1,0 +1,136 @@
+#include "statedict/average.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "ops/mean.hpp"
+#include "rules/rebuild.hpp"
+#include "tensor/dtype.hpp"
+#include "tree/subtree.hpp"
+
+namespace statedict {
+namespace detail {
+namespace {
+
+// With a positive sum.
+std::vector<double> checked_weights(std::vector<double> weights, std::size_t count) {
+  if (weights.empty()) weights.assign(count, 1);
+  if (count == 0 || weights.size() != count) {
+    fail(ErrorKind::invalid_argument, "cannot average {} with {}", count_text(count, "checkpoint"),
+         count_text(weights.size(), "weight"));
+  }
+  const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+  const double largest =
+      std::abs(std::ranges::max(weights, {}, [](double one) { return std::abs(one); }));
+  if (!std::isfinite(sum) || std::abs(sum) <= largest * 1e-12)
+    fail(ErrorKind::invalid_argument, "cannot average with weights whose sum is {:.3f}", sum);
+  for (double& weight : weights) weight *= std::copysign(1, sum);
+  return weights;
+}
+
+bool is_averaged(const Item& item) {
+  return item.tensor && (is_floating(item.tensor->dtype) || is_complex(item.tensor->dtype)) &&
+         !is_step_counter(item);
+}
+
+class Averaging {
+ public:
+  explicit Averaging(const Subtree& last)
+      : last_(last), items_(items_of(last.names().leaves)), inputs_(items_.size()) {}
+
+  // Pairs the tensors of one checkpoint with those of the last.
+  void add(const Subtree& other) {
+    const Items others = items_of(other.names().leaves);
+    ItemIndex theirs(others);
+    ItemIndex ours(items_);
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      const Item& item = items_[i];
+      if (!item.tensor) continue;
+      const Item* const partner = theirs.find(item.name);
+      if (partner == nullptr || !partner->tensor) {
+        complain(item, "not in " + other.description());
+      } else if (partner->tensor->shape != item.tensor->shape ||
+                 is_averaged(*partner) != is_averaged(item) ||
+                 is_complex(partner->tensor->dtype) != is_complex(item.tensor->dtype)) {
+        complain(item, fmt::format("{} in {}, but {} in {}", type_of(*partner), other.description(),
+                                   type_of(item), last_.description()));
+      } else {
+        inputs_[i].push_back(partner->tensor);
+      }
+    }
+    for (const Item& item : others) {
+      const Item* const partner = ours.find(item.name);
+      if (item.tensor && (partner == nullptr || !partner->tensor))
+        complain(item,
+                 fmt::format("in {}, but not in {}", other.description(), last_.description()));
+      // Codes from one checkpoint would meet the mean of everyone's scales.
+      if (other.tree->is_quantized || (item.tensor && element_size(item.tensor->dtype) == 1 &&
+                                       theirs.find(std::string(item.name) + "_scale") != nullptr)) {
+        fail(ErrorKind::unsupported,
+             "cannot average {}: it is quantized; dequantize it (--dequantize)",
+             other.description());
+      }
+    }
+  }
+
+  const Items& finish(std::span<const double> weights) {
+    if (problems_ > 0) {
+      fail(ErrorKind::mismatch, "cannot average: {}{}{}", count_text(problems_, "difference"),
+           complaints_,
+           problems_ > kMostComplaints ? fmt::format("\n  and {} more", problems_ - kMostComplaints)
+                                       : "");
+    }
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      if (!is_averaged(items_[i])) continue;
+      const auto failed = std::ranges::find_if(
+          inputs_[i], [](const TensorPtr& one) { return one->failure.has_value(); });
+      items_[i].tensor =
+          failed != inputs_[i].end() ? *failed : shared(weighted_mean(inputs_[i], weights));
+    }
+    return items_;
+  }
+
+ private:
+  static constexpr std::size_t kMostComplaints = 40;
+
+  static std::string type_of(const Item& item) {
+    return fmt::format("{} {}", to_string(item.tensor->dtype), shape_text(item.tensor->shape));
+  }
+
+  void complain(const Item& item, const std::string& problem) {
+    if (++problems_ <= kMostComplaints)
+      complaints_ += fmt::format("\n  {}  {}", printable(item.name), problem);
+  }
+
+  const Subtree& last_;
+  Items items_;
+  std::vector<std::vector<TensorPtr>> inputs_;  // For each item.
+  std::size_t problems_ = 0;
+  std::string complaints_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Checkpoint average(const std::vector<Checkpoint>& checkpoints, const std::vector<double>& weights) {
+  using namespace detail;
+  const std::vector<double> checked = checked_weights(weights, checkpoints.size());
+  const Subtree& last = Internal::subtree(checkpoints.back());
+  const std::shared_ptr<Tree> tree = Tree::derived_from(last.tree);
+  tree->notes.clear();
+  tree->name = "the average of " + count_text(checkpoints.size(), "checkpoint");
+  Averaging averaging(last);
+  for (const Checkpoint& checkpoint : checkpoints) {
+    const Subtree& subtree = Internal::subtree(checkpoint);
+    averaging.add(subtree);
+    tree->keep_alive(subtree.tree);
+    for (const std::string& note : subtree.tree->notes)
+      tree->add_note(subtree.tree->name + ": " + note);
+  }
+  return rebuild(Internal::checkpoint(tree, last.root), last.names(), averaging.finish(checked));
+}
+
+}  // namespace statedict

@@ -1,0 +1,11 @@
+// `transform::merge_lora`, for an adapter that may lie in any store.
+#pragma once
+
+#include "rules/peft_adapter.hpp"
+#include "statedict/transform.hpp"
+
+namespace statedict::detail {
+
+Transform merge_adapter(PeftAdapter adapter, double scale);
+
+}  // namespace statedict::detail

@@ -1,0 +1,42 @@
+// What a folder that PEFT saved says about a model's weights.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "statedict/checkpoint.hpp"
+#include "tensor/lazy_tensor.hpp"
+
+namespace statedict::detail {
+
+struct LoraLayer {
+  TensorPtr down;       ///< A: [rank, inputs, ...]
+  TensorPtr up;         ///< B: [outputs, rank, 1, ...]
+  TensorPtr bias;       ///< B's, or null.
+  TensorPtr magnitude;  ///< DoRA's, or null.
+  bool is_embedding = false;
+  double scale = 1;
+};
+
+/// A tensor that the adapter has whole.
+struct Replacement {
+  TensorPtr tensor;
+  bool may_be_new = false;  ///< A base model may lack it, as it does a new head.
+};
+
+struct PeftAdapter {
+  std::string name;                                 ///< For messages.
+  std::map<std::string, LoraLayer> layers;          ///< By the names of the model's modules.
+  std::map<std::string, Replacement> replacements;  ///< By the names of its tensors.
+  bool fan_in_fan_out = false;
+};
+
+/// Opens a path or a URL.
+using Opener = std::function<Checkpoint(const std::string& path)>;
+
+/// `path` names the folder, or the file of tensors in it. Throws `ErrorKind::unsupported` for a
+/// method or a setting that is no plain sum of weights.
+PeftAdapter read_peft_adapter(const std::string& path, const Opener& open);
+
+}  // namespace statedict::detail
