@@ -46,7 +46,7 @@ class Input:
         return os.path.getsize(self)
 
 
-Argument = str | Path | Input
+Argument = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -114,3 +114,5 @@ class Row:
     """Runs before every contender, for instance to empty the page cache."""
     page_cache: int = 0
     """The bytes that the job adds to the page cache, for which memory is warmed too."""
+    other_target: Callable[[], tuple[str, bool]] | None = None
+    """Runs after the last round, and gives a figure with its target, and whether that is met."""

@@ -101,6 +101,9 @@ def remarks(row: Row, line: Line) -> str:
         if row.memory_limit and line.added is not None:
             limit = row.memory_limit()
             text += verdict(f"{memory_text(limit)} added", line.added <= limit)
+        if row.other_target:
+            figure, is_met = row.other_target()
+            text += f" ({figure}: {'met' if is_met else 'MISSED'})"
         if row.time_limit:
             text += verdict(time_text(row.time_limit), median(line.seconds) <= row.time_limit)
     return text.strip()

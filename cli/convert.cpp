@@ -6,7 +6,7 @@
 #include "commands.hpp"
 #include "formats/table.hpp"
 #include "statedict/average.hpp"
-#include "statedict/save.hpp"
+#include "statedict/remote.hpp"
 #include "tensor/dtype.hpp"
 
 namespace statedict::cli {
@@ -77,7 +77,7 @@ int write_output(const Checkpoint& checkpoint, SaveOptions options,
   {
     ProgressBar progress("converting");
     options.progress = progress.callback();
-    report = save(arguments.path, checkpoint, options);
+    report = remote::save(arguments.path, checkpoint, options);
   }
   print_notes(report.notes);
   warn(report.overflowed, "overflow", arguments.dtype);

@@ -6,7 +6,7 @@
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
 #include "rules/select.hpp"
-#include "statedict/open.hpp"
+#include "statedict/remote.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
@@ -34,7 +34,10 @@ Checkpoint open_input(const std::string& path, const InputArguments& arguments) 
                       .dequantize = arguments.dequantize,
                       .recover_names = arguments.recover_names};
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
-  const Checkpoint file = open(std::filesystem::path(path), options);
+  const Checkpoint file = [&] {
+    ProgressBar progress("opening");
+    return remote::open(path, options, {.progress = progress.callback()});
+  }();
   return select(file,
                 {.top_level_key = arguments.key,
                  .include = arguments.include,

@@ -108,7 +108,7 @@ void add_output_options(CLI::App& command, OutputArguments& output) {
 }
 
 void add_file(CLI::App& command, const std::string& name, std::string& path) {
-  command.add_option(name, path, "A checkpoint: a file, a folder or a shard index")
+  command.add_option(name, path, "A checkpoint: a file, a folder, a shard index or a URL")
       ->required()
       ->type_name("");
 }

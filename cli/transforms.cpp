@@ -5,6 +5,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "rules/merge_lora.hpp"
+#include "statedict/remote.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -24,6 +26,8 @@ Shape whole_numbers(std::string_view text, char separator = ',') {
   for (const std::string& word : split_at(text, separator)) numbers.push_back(whole_number(word));
   return numbers;
 }
+
+Checkpoint open_anywhere(const std::string& path) { return remote::open(path); }
 
 Transform make_slice(const Words& words, Given /*given*/) {
   const Shape range = whole_numbers(words[2], ':');
@@ -71,7 +75,9 @@ constexpr auto kTransformOptions = std::to_array<TransformOption>({
     {"--fold-batch-norm-transposed", "RE TO", "The same, for transposed convolutions",
      make_fold<true>},
     {"--merge-lora", "PATH", "Add the LoRA in a folder of PEFT's",
-     [](const Words& w, Given given) { return transform::merge_lora(w[0], given.lora_scale); }},
+     [](const Words& w, Given given) {
+       return detail::merge_lora_from(w[0], given.lora_scale, open_anywhere);
+     }},
     {"--quantize", "RE TYPE", "To int8 with scales, or GGUF's Q8_0, Q4_0, Q4_1, Q5_0 or Q5_1",
      [](const Words& w, Given) { return transform::quantize(w[0], w[1]); }},
 });

@@ -3,7 +3,7 @@
 build_packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libre2-dev libhwy-dev libdeflate-dev zlib1g-dev libsimdjson-dev libfmt-dev libcli11-dev
-  libprotozero-dev libeigen3-dev libgtest-dev libgmock-dev librapidcheck-dev
+  libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev librapidcheck-dev
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
 package_packages=(git dpkg-dev file python3-venv python3-dev)
@@ -66,18 +66,22 @@ install_reference() {
   "${pip[@]}" --no-index &>/dev/null || PIP_ROOT_USER_ACTION=ignore "${pip[@]}" -q
 }
 
-# Only conda-forge has it built. Without it, its tests are skipped and its benchmark peer is left out.
-install_llama_cpp() {
+# install_from_conda FOLDER PACKAGE. Without conda, the tests and benchmark peers that need it are
+# left out.
+install_from_conda() {
   local conda
-  if [[ ! -d .deps/llama.cpp ]] && conda=$(command -v micromamba || command -v conda); then
-    "$conda" create -q -y -p "$PWD/.deps/llama.cpp" --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+  if [[ ! -d .deps/$1 ]] && conda=$(command -v micromamba || command -v conda); then
+    "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "$2"
   fi
 }
+
+install_llama_cpp() { install_from_conda llama.cpp 'llama.cpp=*=cpu*'; }
 
 # The libraries that write quantized and exported models, for `./dev test all`.
 producers=$PWD/.deps/producers
 install_producers() {
   install_llama_cpp
+  install_from_conda minio minio-server
   cmp -s scripts/producers.txt "$producers/producers.txt" && return
   rm -rf "$producers"
   PIP_ROOT_USER_ACTION=ignore "$python" -m pip install -q --disable-pip-version-check --no-deps \

@@ -12,6 +12,7 @@ foreach(unit IN ITEMS "base os io tensor tree"
                       "model rules load save"
                       "snapshot channel group"
                       compare
+                      remote
                       optimizer)
   string(REPLACE " " "|" folders "${unit}")
   set(members ${sources})
@@ -35,11 +36,23 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
   target_compile_options(statedict_objects PRIVATE "$<$<CONFIG:>:-O2>")
 endif()
 
+# The component statedict::remote, which the command and the Python module have built in.
+find_path(STATEDICT_CURL_INCLUDE curl/curl.h)
+add_library(statedict_curl OBJECT "${PROJECT_SOURCE_DIR}/bridges/remote/curl.cpp")
+statedict_configure_target(statedict_curl)
+target_include_directories(statedict_curl PRIVATE "${PROJECT_SOURCE_DIR}/include")
+set_target_properties(statedict_curl PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+if(STATEDICT_CURL_INCLUDE)
+  target_include_directories(statedict_curl SYSTEM PRIVATE "${STATEDICT_CURL_INCLUDE}")
+  target_compile_definitions(statedict_curl PRIVATE STATEDICT_WITH_CURL)
+endif()
+
 # For the command, the tests and the Python module. It is not installed.
-add_library(statedict_internal STATIC $<TARGET_OBJECTS:statedict_objects>)
+add_library(statedict_internal STATIC $<TARGET_OBJECTS:statedict_objects>
+                                      $<TARGET_OBJECTS:statedict_curl>)
 target_compile_features(statedict_internal PUBLIC cxx_std_20)
 target_include_directories(statedict_internal PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
-target_link_libraries(statedict_internal PUBLIC ${STATEDICT_DEPENDENCIES})
+target_link_libraries(statedict_internal PUBLIC ${STATEDICT_DEPENDENCIES} ${CMAKE_DL_LIBS})
 
 add_library(statedict $<TARGET_OBJECTS:statedict_objects>)
 add_library(statedict::statedict ALIAS statedict)

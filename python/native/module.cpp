@@ -14,9 +14,11 @@
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
 #include "gil.hpp"
+#include "io/local_store.hpp"
 #include "rules/select.hpp"
 #include "statedict/average.hpp"
 #include "statedict/channel.hpp"
+#include "statedict/remote.hpp"
 #include "statedict/save.hpp"
 #include "transforms.hpp"
 #include "tree/subtree.hpp"
@@ -128,7 +130,7 @@ Checkpoint open_source(nb::handle given) {
     return without_gil([&] { return open(bytes, options); });
   }
   const auto path = member<std::filesystem::path>(given, "source");
-  return without_gil([&] { return open(path, options); });
+  return without_gil([&] { return remote::open(path, options, {.progress = interruptible()}); });
 }
 
 // The notes, and a sentence for each way in which values did not fit the precision.
@@ -186,10 +188,14 @@ nb::object save_tree(nb::handle root, nb::handle given) {
   try {
     tree = from_python(root, owners);
   } catch (const Error& error) {
-    rethrow_in("cannot save " + printable(path.native()), error);
+    rethrow_in("cannot save " + shown_path(path.native()), error);
   }
-  const SaveReport report = without_gil([&] { return statedict::save(path, tree, options); });
-  return nb::make_tuple(report.files, warnings_of(report, report.notes, options));
+  const SaveReport report = without_gil([&] { return remote::save(path, tree, options); });
+  // A `Path` would drop one of a URL's two slashes.
+  const nb::object files = url_scheme(path.native()).empty()
+                               ? nb::cast(report.files)
+                               : nb::cast(Words(report.files.begin(), report.files.end()));
+  return nb::make_tuple(files, warnings_of(report, report.notes, options));
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {

@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "gil.hpp"
+#include "rules/merge_lora.hpp"
+#include "statedict/remote.hpp"
 #include "statedict/transform.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
@@ -55,7 +57,13 @@ void bind_transforms(nb::module_& module) {
                   [](Text re, Text norm, double eps, bool transposed) {
                     return tf::fold_batch_norm(re, norm, {eps, transposed});
                   })
-      .def_static("merge_lora", &tf::merge_lora, nb::call_guard<WithoutGil>())
+      .def_static(
+          "merge_lora",
+          [](const std::filesystem::path& adapter, double scale) {
+            return detail::merge_lora_from(adapter, scale,
+                                           [](Text path) { return remote::open(path); });
+          },
+          nb::call_guard<WithoutGil>())
       .def_static("quantize", [](Text re, Text type) { return tf::quantize(re, type); })
       .def_static(
           "apply",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
@@ -27,7 +26,7 @@ def open(
     dequantize: bool = False,
     recover_names: bool = False,
 ) -> Checkpoint:
-    """Opens a file, a folder, the index of shards, or a file's bytes. It reads no tensor.
+    """Opens a file, a folder, the index of shards, a URL or a file's bytes. It reads no tensor.
 
     Raises `Error`. Any thread may use the result.
     """
@@ -100,8 +99,10 @@ def save(
     overwrite: bool = True,
     durable: bool = True,
     threads: int = 0,
-) -> list[Path]:
+) -> list[Any]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
+
+    Those are `Path`s, or text for an s3:// URL.
 
     Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
     another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.

@@ -24,6 +24,10 @@ class MeteredSource final : public NestedSource {
     parent().read(offset, out);
   }
 
+  void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {
+    parent().foresee(begin, end, tell);
+  }
+
  private:
   std::weak_ptr<OpenContext*> context_;
 };
@@ -51,6 +55,7 @@ const Value* detect(const SourcePtr& source, OpenContext& context, FilePlace pla
 
 SourcePtr OpenContext::open_file(const Folder& folder, std::string_view name) {
   SourcePtr source = folder.open(name);
+  is_remote = is_remote || source->is_remote();
   if (nesting > 0) return source;
   stored_bytes += source->size();
   tree.files.push_back(folder.path_of(name));

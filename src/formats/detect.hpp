@@ -48,7 +48,8 @@ struct OpenContext {
     OpenContext& context_;
   };
 
-  int nesting = 0;  ///< Of the archives around the file that is being read.
+  bool is_remote = false;  ///< A file that was opened is.
+  int nesting = 0;         ///< Of the archives around the file that is being read.
   std::uint64_t inflated_bytes = 0;
   std::uint64_t spooled_bytes = 0;
   std::shared_ptr<OpenContext*> self = {};  ///< For metered sources to tell when it is over.

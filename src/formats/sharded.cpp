@@ -78,6 +78,7 @@ std::vector<std::string_view> distinct_shards(std::span<const Placement> placeme
 std::vector<std::string_view> list_shards(std::span<const Placement> placements,
                                           const Folder& folder) {
   std::vector<std::string_view> shards = distinct_shards(placements);
+  folder.expect(shards);
   std::vector<std::string> missing;
   for (const std::string_view shard : shards) {
     if (!folder.has(name_within_folder(shard))) missing.emplace_back(shard);

@@ -52,4 +52,29 @@ class Destination {
   virtual Committed commit_shards(const ShardSet& shards) = 0;
 };
 
+struct DestinationOptions {
+  bool overwrite = true;
+  bool durable = true;
+  /// The usual names of the shards that will be staged. Empty for one file.
+  std::vector<std::string> shards = {};
+  /// Called while another save commits to the same name. It may throw to give up.
+  std::function<void()> while_waiting = {};
+  /// Told the bytes that have been sent and their total, where a commit must send them. Likewise.
+  std::function<void(std::uint64_t, std::uint64_t)> while_sending = {};
+  bool makes_folder = false;
+};
+
+/// A store that saves can go to.
+class Output {
+ public:
+  virtual Store& store() = 0;
+  virtual std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
+                                                   DestinationOptions options) = 0;
+  /// The path or URL by which users know a file.
+  [[nodiscard]] virtual std::string location(const std::string& name) const = 0;
+
+ protected:
+  ~Output() = default;
+};
+
 }  // namespace statedict::detail

@@ -36,7 +36,7 @@ class AtomicSink final : public Sink {
 
 class LocalDestination final : public Destination {
  public:
-  LocalDestination(const fs::path& folder, CheckpointNames names, LocalSaveOptions options)
+  LocalDestination(const fs::path& folder, CheckpointNames names, DestinationOptions options)
       : folder_(folder.empty() ? "." : folder),
         names_(std::move(names)),
         options_(std::move(options)) {
@@ -233,7 +233,7 @@ class LocalDestination final : public Destination {
 
   fs::path folder_;
   CheckpointNames names_;
-  LocalSaveOptions options_;
+  DestinationOptions options_;
   std::optional<Permissions> data_permissions_;
   std::optional<Permissions> index_permissions_;
   std::set<std::string> notes_;
@@ -244,8 +244,13 @@ class LocalDestination final : public Destination {
 
 }  // namespace
 
-std::unique_ptr<Destination> local_destination(const fs::path& folder, CheckpointNames names,
-                                               LocalSaveOptions options) {
+std::unique_ptr<Destination> LocalOutput::destination(const std::string& folder,
+                                                      CheckpointNames names,
+                                                      DestinationOptions options) {
+  // If the folder can't be made, creating a file in it will say so.
+  std::error_code ignored;
+  if (options.makes_folder && fs::create_directories(folder, ignored) && options.durable)
+    sync_folder(fs::path(folder) / "..");
   return std::make_unique<LocalDestination>(folder, std::move(names), std::move(options));
 }
 

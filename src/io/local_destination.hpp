@@ -5,20 +5,21 @@
 #include <memory>
 
 #include "io/destination.hpp"
+#include "io/local_store.hpp"
 
 namespace statedict::detail {
 
-struct LocalSaveOptions {
-  bool overwrite = true;
-  bool durable = true;
-  /// The usual names of the shards that will be staged. Empty for one file.
-  std::vector<std::string> shards = {};
-  /// Called while another save commits to the same name. It may throw to give up.
-  std::function<void()> while_waiting = {};
-};
+/// The file system, in which names are paths. A destination refuses names that may not be replaced,
+/// and removes what killed saves to them have left.
+class LocalOutput final : public Output {
+ public:
+  Store& store() override { return store_; }
+  std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
+                                           DestinationOptions options) override;
+  [[nodiscard]] std::string location(const std::string& name) const override { return name; }
 
-/// Refuses names that may not be replaced, and removes what killed saves to them have left.
-std::unique_ptr<Destination> local_destination(const std::filesystem::path& folder,
-                                               CheckpointNames names, LocalSaveOptions options);
+ private:
+  LocalStore store_{{}};
+};
 
 }  // namespace statedict::detail

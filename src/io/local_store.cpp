@@ -4,6 +4,7 @@
 
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/file_source.hpp"
 
 namespace statedict::detail {
@@ -97,15 +98,28 @@ fs::path commit_lock_of(const fs::path& path) {
   return path.parent_path() / (hidden_stem(path.filename().native()) + ".lock");
 }
 
-void expect_local(std::string_view path) {
+std::string_view url_scheme(std::string_view path) {
   constexpr std::string_view kSchemeLetters =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._";
   const std::size_t length = path.find_first_not_of(kSchemeLetters);
-  if (length == 0 || length == std::string_view::npos || !path.substr(length).starts_with("://")) {
-    return;
-  }
-  fail(ErrorKind::unsupported, "it is a URL, and {}:// is no local folder; use a local path",
-       path.substr(0, length));
+  return path.substr(
+      0, length != std::string_view::npos && path.substr(length).starts_with("://") ? length : 0);
+}
+
+std::string shown_path(std::string_view path) {
+  const std::size_t scheme = url_scheme(path).size();
+  if (scheme == 0 || path.starts_with("s3:") || path.starts_with("hf:")) return printable(path);
+  std::string_view rest = path.substr(0, path.find_first_of("?#")).substr(scheme + 3);
+  rest.remove_prefix(rest.substr(0, rest.find('/')).rfind('@') + 1);
+  return printable(std::string(path.substr(0, scheme + 3)).append(rest));
+}
+
+void expect_local(std::string_view path) {
+  if (url_scheme(path).empty()) return;
+  fail(ErrorKind::unsupported,
+       "it is a URL, and {}:// is no local folder; statedict::remote::open and save, in "
+       "statedict/remote.hpp, take hf://, http(s):// and s3://",
+       url_scheme(path));
 }
 
 }  // namespace statedict::detail

@@ -51,6 +51,12 @@ std::string hidden_stem(std::string_view file);
 /// The lock that a save to `path` holds while it commits.
 std::filesystem::path commit_lock_of(const std::filesystem::path& path);
 
+/// "s3" of "s3://bucket/key". Empty for a path that is no URL.
+std::string_view url_scheme(std::string_view path);
+
+/// A path or a URL for messages: printable, and without a password or a query, which may be signed.
+std::string shown_path(std::string_view path);
+
 /// Throws `ErrorKind::unsupported` for a URL, which the file system would take for a folder called
 /// "scheme:".
 void expect_local(std::string_view path);

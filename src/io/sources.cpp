@@ -36,6 +36,10 @@ class FixedSlice final : public SliceSource {
   FixedSlice(SourcePtr whole, std::uint64_t offset, std::uint64_t size)
       : SliceSource(std::move(whole), size), offset_(offset) {}
 
+  void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {
+    parent().foresee(offset_ + begin, offset_ + end, tell);
+  }
+
  private:
   [[nodiscard]] std::uint64_t start() const override { return offset_; }
 

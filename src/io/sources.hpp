@@ -36,6 +36,10 @@ class NestedSource : public Source {
   [[nodiscard]] std::uint64_t size() const final { return size_; }
   [[nodiscard]] bool is_cold() const final { return parent_->is_cold(); }
   [[nodiscard]] bool is_sequential() const override { return parent_->is_sequential(); }
+  [[nodiscard]] bool is_remote() const final { return parent_->is_remote(); }
+  void foresee(std::uint64_t /*begin*/, std::uint64_t /*end*/, const Foresee& tell) const override {
+    parent_->foresee(0, parent_->size(), tell);
+  }
   void check_unchanged() const final { parent_->check_unchanged(); }
 
  protected:

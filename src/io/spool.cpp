@@ -20,7 +20,10 @@ void use_temporary_file(const Use& use) {
 
 }  // namespace
 
-Spool::Spool(std::uint64_t size, std::string name) : name_(std::move(name)) { resize(size); }
+Spool::Spool(std::uint64_t size, std::string name, bool prefers_file) : name_(std::move(name)) {
+  if (prefers_file) file_ = File::temporary(size);
+  resize(size);
+}
 
 void Spool::resize(std::uint64_t size) {
   const std::uint64_t capacity = memory_.get_deleter().bytes;

@@ -15,8 +15,8 @@ inline constexpr std::uint64_t kLargestSpoolInMemory = std::uint64_t{32} << 20;
 /// Read only what has been written.
 class Spool final : public Source, public Sink {
  public:
-  /// `name` is already printable.
-  explicit Spool(std::uint64_t size, std::string name = {});
+  /// `name` is already printable. One of many small ones may ask for a file all the same.
+  explicit Spool(std::uint64_t size, std::string name = {}, bool prefers_file = false);
 
   /// Keeps the bytes that it has. No other thread may use the spool meanwhile.
   void resize(std::uint64_t size);

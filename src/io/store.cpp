@@ -19,6 +19,14 @@ bool Folder::is_being_replaced(std::string_view name) const {
   return store_->is_being_replaced(path_of(name));
 }
 
+void Folder::expect(std::span<const std::string_view> names) const {
+  std::vector<std::string> paths;
+  for (const std::string_view name : names) {
+    if (is_within_folder(name)) paths.push_back(path_of(name));
+  }
+  store_->expect(paths);
+}
+
 SourcePtr Folder::open(std::string_view name) const { return store_->open(path_of(name)); }
 
 Folder Folder::folder(std::string_view name) const { return Folder(*store_, path_of(name)); }
@@ -31,7 +39,8 @@ std::vector<std::string> Folder::list() const {
 }
 
 std::string Folder::joined(std::string_view folder, std::string_view name) {
-  return fmt::format("{}{}{}", folder, folder.empty() || name.empty() ? "" : "/", name);
+  return fmt::format("{}{}{}", folder,
+                     folder.empty() || folder.ends_with('/') || name.empty() ? "" : "/", name);
 }
 
 bool is_within_folder(std::string_view name) {

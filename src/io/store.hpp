@@ -24,6 +24,11 @@ class Store {
   /// The names directly in a folder, hidden ones too, in any order. The root is "".
   [[nodiscard]] virtual std::vector<std::string> list(const std::string& folder) = 0;
 
+  [[nodiscard]] virtual bool can_list(const std::string& /*folder*/) { return true; }
+
+  /// Says that these files are about to be opened, so that a remote store can open them at once.
+  virtual void expect(const std::vector<std::string>& /*names*/) {}
+
   /// Whether a save to that name is being committed, or was killed while it was.
   [[nodiscard]] virtual bool is_being_replaced(const std::string& /*name*/) { return false; }
 
@@ -39,9 +44,11 @@ class Folder {
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] bool has_folder(std::string_view name) const;
   [[nodiscard]] bool is_being_replaced(std::string_view name) const;
+  void expect(std::span<const std::string_view> names) const;
   [[nodiscard]] SourcePtr open(std::string_view name) const;
   [[nodiscard]] Folder folder(std::string_view name) const;
 
+  [[nodiscard]] bool can_be_listed() const { return store_->can_list(path_); }
   /// The names that are not hidden, sorted. Hidden ones include the "._" twins that macOS leaves.
   [[nodiscard]] std::vector<std::string> list() const;
 

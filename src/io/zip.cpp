@@ -202,6 +202,13 @@ class DataOffset {
     return offset;
   }
 
+  // The header, and the bytes wherever it may put them.
+  void foresee(const Source& archive, std::uint64_t begin, std::uint64_t end,
+               const Foresee& tell) const {
+    archive.foresee(header_, header_ + kLocalHeaderSize, tell);
+    archive.foresee(header_ + begin, latest_ + end, tell);
+  }
+
  private:
   std::uint64_t header_;
   std::uint64_t latest_;
@@ -212,6 +219,10 @@ class RecordSource final : public SliceSource {
  public:
   RecordSource(SourcePtr archive, const ZipRecord& record)
       : SliceSource(std::move(archive), record.stored_size), offset_(record) {}
+
+  void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {
+    offset_.foresee(parent(), begin, end, tell);
+  }
 
  private:
   [[nodiscard]] std::uint64_t start() const override { return offset_.in(parent()); }
@@ -228,6 +239,10 @@ class RecordStorage final : public SourceStorage {
         offset_(record),
         cause_(cause),
         stored_(record.method == kStored) {}
+
+  void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {
+    stored_ ? offset_.foresee(*source(), begin, end, tell) : source()->foresee(begin, end, tell);
+  }
 
   [[nodiscard]] std::string checksum_failure_cause() const override {
     return cause_ != nullptr ? cause_ : SourceStorage::checksum_failure_cause();

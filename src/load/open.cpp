@@ -1,4 +1,4 @@
-#include "statedict/open.hpp"
+#include "load/open.hpp"
 
 #include <algorithm>
 #include <new>
@@ -19,12 +19,9 @@
 
 namespace statedict {
 namespace detail {
-namespace {
 
-namespace fs = std::filesystem;
-
-template <class Read>
-Checkpoint open_with(std::string name, const OpenOptions& options, const Read& read) {
+Checkpoint open_with(std::string name, const OpenOptions& options,
+                     const std::function<const Value*(OpenContext&)>& read) {
   const auto tree = std::make_shared<Tree>();
   tree->name = std::move(name);
   tree->limits = options.limits;
@@ -56,16 +53,26 @@ Checkpoint open_with(std::string name, const OpenOptions& options, const Read& r
   return checkpoint;
 }
 
-// A file under any other name than Hugging Face's may lie among files that are not the model's.
+void visit_home(Store& store, const std::string& name,
+                const std::function<void(const Folder&)>& visit) {
+  const Folder parent(store, std::string(folder_name(name)));
+  const std::string own(file_name(name));
+  if (parse_usual_name(file_of_index(own).value_or(own))) {
+    visit(parent);
+  } else if (parent.has_folder(own)) {
+    visit(parent.folder(own));
+  }
+}
+
+namespace {
+
+namespace fs = std::filesystem;
+
 auto home_of(const fs::path& given) {
   std::error_code ignored;
   return [path = fs::absolute(given, ignored)](const std::function<void(const Folder&)>& visit) {
-    std::error_code error;
-    const bool is_folder = fs::is_directory(path, error);
-    const std::string name = path.filename();
-    if (!is_folder && !parse_usual_name(file_of_index(name).value_or(name))) return;
-    LocalStore store(is_folder ? path : path.parent_path());
-    visit(Folder(store));
+    LocalStore store(path.parent_path());
+    visit_home(store, path.filename(), visit);
   };
 }
 
@@ -73,7 +80,7 @@ auto home_of(const fs::path& given) {
 // in one step. So it is opened again until no save has come between.
 Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
   constexpr int kMostAttempts = 40;
-  const std::string name = printable(path.native());
+  const std::string name = shown_path(path.native());
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
     LocalStore store(path.parent_path());
     try {

@@ -247,11 +247,12 @@ class Merge {
 
 }  // namespace
 
-Transform merge_adapter(PeftAdapter adapter, double scale) {
+Transform merge_lora_from(const std::string& path, double scale, const Opener& open) {
   if (!std::isfinite(scale))
     fail(ErrorKind::invalid_argument, "a LoRA's scale cannot be {}", scale);
   Rule rule{"merge_lora", ""};
-  rule.rewrite = [adapter = std::move(adapter), scale](Items& items, const RuleContext& context) {
+  rule.rewrite = [adapter = read_peft_adapter(path, open), scale](Items& items,
+                                                                  const RuleContext& context) {
     try {
       Merge(adapter, items, context.notes).run(scale);
     } catch (const Error& error) {
@@ -265,8 +266,7 @@ Transform merge_adapter(PeftAdapter adapter, double scale) {
 
 Transform transform::merge_lora(const std::filesystem::path& adapter, double scale) {
   const auto open_path = [](const std::string& path) { return open(std::filesystem::path(path)); };
-  return detail::merge_adapter(detail::read_peft_adapter(adapter.generic_string(), open_path),
-                               scale);
+  return detail::merge_lora_from(adapter.native(), scale, open_path);
 }
 
 }  // namespace statedict

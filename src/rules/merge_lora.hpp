@@ -6,6 +6,6 @@
 
 namespace statedict::detail {
 
-Transform merge_adapter(PeftAdapter adapter, double scale);
+Transform merge_lora_from(const std::string& path, double scale, const Opener& open);
 
 }  // namespace statedict::detail

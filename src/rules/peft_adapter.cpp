@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/local_store.hpp"
 #include "io/store.hpp"
 #include "rules/pattern.hpp"
 #include "tensor/dtype.hpp"
@@ -161,7 +162,7 @@ PeftAdapter read_peft_adapter(const std::string& path, const Opener& open) {
   const bool is_file = path.ends_with(".safetensors") || path.ends_with(".bin");
   const std::string folder(is_file ? folder_name(path)
                                    : path.substr(0, path.find_last_not_of('/') + 1));
-  PeftAdapter adapter{printable(path)};
+  PeftAdapter adapter{shown_path(path)};
   try {
     const AdapterConfig config(open(Folder::joined(folder, "adapter_config.json")));
     config.expect_mergeable();

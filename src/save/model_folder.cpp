@@ -48,7 +48,20 @@ std::vector<SideFile> side_files_in(const Folder& home, const Tree& tree,
     if (goes_with_model(std::string(file_name(name)), tree) && home.has(name))
       files.push_back({name, home.open(name)});
   };
-  for (const std::string& name : home.list()) {
+  // A web server lists nothing, so there the usual names are tried.
+  std::vector<std::string> names = {kConfig,
+                                    "generation_config.json",
+                                    "tokenizer.json",
+                                    "tokenizer_config.json",
+                                    "tokenizer.model",
+                                    "special_tokens_map.json",
+                                    "vocab.json",
+                                    "vocab.txt",
+                                    "merges.txt",
+                                    "chat_template.jinja",
+                                    "preprocessor_config.json"};
+  if (home.can_be_listed()) names = home.list();
+  for (const std::string& name : names) {
     if (!home.has_folder(name)) {
       take(name);
     } else if (const auto inner = home.folder(name).list();

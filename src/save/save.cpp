@@ -12,7 +12,6 @@
 #include "io/local_destination.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
-#include "os/atomic_file.hpp"
 #include "save/model_folder.hpp"
 #include "tree/subtree.hpp"
 
@@ -21,20 +20,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A sharded checkpoint may also be named by its index.
-fs::path file_for(fs::path path) {
-  expect_local(path.native());
-  if (const auto file = file_of_index(path.filename().native())) path.replace_filename(*file);
-  return path;
-}
+// A name in an output, in two parts. The file's is empty if the name ends in a slash.
+struct OutputName {
+  std::string folder;
+  std::string file;
+
+  explicit OutputName(const std::string& name)
+      : folder(name.substr(0, name.rfind('/') + 1)), file(file_name(name)) {}
+  [[nodiscard]] std::string name() const { return folder + file; }
+};
 
 // Without shards or a slash, a folder that is named like a file is refused as that file.
-bool names_folder(const fs::path& path, const SaveOptions& options) {
-  std::error_code ignored;
-  const bool has_extension = format_by_extension(path.filename().native()).has_value();
-  const bool exists = fs::is_directory(path, ignored);
-  return (!path.empty() && !path.has_filename()) ||
-         (options.max_shard_size > 0 ? exists || !has_extension : exists && !has_extension);
+bool names_folder(Store& store, const OutputName& target, const SaveOptions& options) {
+  if (target.file.empty()) return true;
+  const bool has_extension = format_by_extension(target.file).has_value();
+  const bool has_shards = options.max_shard_size > 0;
+  return has_shards == has_extension ? Folder(store).has_folder(target.name()) : has_shards;
 }
 
 TransferOptions transfer_options(const SaveOptions& options) {
@@ -76,16 +77,13 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
   return layout;
 }
 
-// Shards usually get a folder of their own. If it can't be made, creating them will say so.
-void make_folder(const fs::path& folder, bool durable) {
-  std::error_code ignored;
-  if (fs::create_directories(folder, ignored) && durable) sync_folder(folder / "..");
-}
-
-SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
-                         const SaveOptions& options) {
-  const std::string file = path.filename();
-  LocalSaveOptions local{options.overwrite, options.durable, shard_names(file, shards.size())};
+SaveReport write_weights(Output& output, const OutputName& target, bool is_folder,
+                         std::span<const Shard> shards, const SaveOptions& options) {
+  DestinationOptions local{.overwrite = options.overwrite,
+                           .durable = options.durable,
+                           .shards = shard_names(target.file, shards.size()),
+                           .while_sending = options.progress,
+                           .makes_folder = is_folder || options.max_shard_size > 0};
 
   // While it waits for another save, it repeats its last progress, so that it can be cancelled.
   std::pair<std::uint64_t, std::uint64_t> last;
@@ -98,20 +96,20 @@ SaveReport write_locally(const fs::path& path, std::span<const Shard> shards,
     local.while_waiting = [&] { options.progress(last.first, last.second); };
   }
   const std::unique_ptr<Destination> destination =
-      local_destination(path.parent_path(), checkpoint_names(file), std::move(local));
-  WrittenFiles written = write_files(*destination, file, shards, transfer);
+      output.destination(target.folder, checkpoint_names(target.file), std::move(local));
+  WrittenFiles written = write_files(*destination, target.file, shards, transfer);
 
   SaveReport report{{}, {}, std::move(written.notes)};
   written.out_of_range.add_to(report);
-  for (const std::string& name : written.files) report.files.push_back(path.parent_path() / name);
+  for (const std::string& name : written.files)
+    report.files.emplace_back(output.location(target.folder + name));
   return report;
 }
 
-void write_side_file(const fs::path& path, const Source& source, bool durable) {
+void write_side_file(Output& output, const OutputName& target, const Source& source, bool durable) {
   constexpr std::uint64_t kStep = 1 << 20;
-  make_folder(path.parent_path(), durable);
-  const auto destination =
-      local_destination(path.parent_path(), checkpoint_names(path.filename()), {true, durable});
+  const auto destination = output.destination(target.folder, checkpoint_names(target.file),
+                                              {.durable = durable, .makes_folder = true});
   destination->stage(source.size(), [&](Sink& sink) {
     for (std::uint64_t at = 0; at < source.size(); at += kStep)
       sink.write_text(at, read_string(source, at, std::min(kStep, source.size() - at)));
@@ -121,6 +119,43 @@ void write_side_file(const fs::path& path, const Source& source, bool durable) {
 
 }  // namespace
 
+SaveReport save_in(Output& output, const std::string& name, const Field& model,
+                   const SaveOptions& options, const std::vector<Owners>& owners) {
+  OutputName target(name);
+  // A sharded checkpoint may also be named by its index.
+  target.file = file_of_index(target.file).value_or(target.file);
+  const bool is_folder = names_folder(output.store(), target, options);
+  const std::optional<Format> format = options.format ? options.format
+                                       : is_folder    ? Format::safetensors
+                                                      : format_by_extension(target.file);
+  if (!format) {
+    fail(ErrorKind::invalid_argument,
+         "its extension names no format; use one of {}, give the format (--format), or end it with "
+         "a slash for a folder",
+         written_extensions_text());
+  }
+  std::vector<std::string> notes;
+  ModelFolder folder{{}, prepare_save(model, options, notes, owners)};
+  if (is_folder) {
+    const Folder out(output.store(), target.name());
+    folder = plan_model_folder(folder.weights, out, options, notes);
+    target = OutputName(out.path_of(folder.file));
+  }
+  const Checkpoint& plain = folder.weights;
+  const LayoutOptions layout = layout_options(*format, plain, options, notes);
+  std::vector<Shard> shards;
+  if (options.max_shard_size == 0) {
+    shards.push_back({plain, lay_out(*format, plain, layout)});
+  } else {
+    shards = lay_out_shards(*format, plain, layout, options.max_shard_size);
+  }
+  SaveReport report = write_weights(output, target, is_folder, shards, options);
+  for (const SideFile& side : folder.side_files)
+    write_side_file(output, OutputName(target.folder + side.name), *side.source, options.durable);
+  report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
+  return report;
+}
+
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options) {
   return save(path, model, options, {});
 }
@@ -128,41 +163,12 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options,
                 const std::vector<Owners>& owners) {
   try {
-    fs::path file = file_for(path);
-    const bool is_folder = names_folder(file, options);
-    const std::optional<Format> format = options.format ? options.format
-                                         : is_folder
-                                             ? Format::safetensors
-                                             : format_by_extension(file.filename().native());
-    if (!format) {
-      fail(ErrorKind::invalid_argument,
-           "its extension names no format; use one of {}, give the format (--format), or end it "
-           "with a slash for a folder",
-           written_extensions_text());
-    }
-    std::vector<std::string> notes;
-    ModelFolder folder{{}, prepare_save(model, options, notes, owners)};
-    if (is_folder) {
-      LocalStore out(file);
-      folder = plan_model_folder(folder.weights, Folder(out), options, notes);
-      file /= folder.file;
-    }
-    const Checkpoint& plain = folder.weights;
-    const LayoutOptions layout = layout_options(*format, plain, options, notes);
-    std::vector<Shard> shards;
-    if (options.max_shard_size == 0) {
-      shards.push_back({plain, lay_out(*format, plain, layout)});
-    } else {
-      shards = lay_out_shards(*format, plain, layout, options.max_shard_size);
-    }
-    if (is_folder || options.max_shard_size > 0) make_folder(file.parent_path(), options.durable);
-    SaveReport report = write_locally(file, shards, options);
-    for (const SideFile& side : folder.side_files)
-      write_side_file(file.parent_path() / side.name, *side.source, options.durable);
-    report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
-    return report;
+    expect_local(path.native());
+    if (path.empty()) fail(ErrorKind::invalid_argument, "the path is empty");
+    LocalOutput output;
+    return save_in(output, path, model, options, owners);
   } catch (const Error& error) {
-    rethrow_in("cannot save " + printable(path.native()), error);
+    rethrow_in("cannot save " + shown_path(path.native()), error);
   }
 }
 

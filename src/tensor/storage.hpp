@@ -64,6 +64,10 @@ class Storage {
   /// The file that it lies in, if any.
   [[nodiscard]] virtual const Source* source() const { return nullptr; }
 
+  /// See `Source::foresee`.
+  virtual void foresee(std::uint64_t /*begin*/, std::uint64_t /*end*/,
+                       const Foresee& /*tell*/) const {}
+
   /// Whether its bytes lie in a file or in host memory, rather than being derived or on a device.
   [[nodiscard]] bool is_stored() const { return source() != nullptr || address() != nullptr; }
 
@@ -100,6 +104,9 @@ class SourceStorage : public Storage {
   [[nodiscard]] std::shared_ptr<const std::byte> map() const override;
   [[nodiscard]] const Source* source() const override { return source_.get(); }
   [[nodiscard]] std::optional<std::uint32_t> checksum() const override { return checksum_; }
+  void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {
+    source_->foresee(offset_ + begin, offset_ + end, tell);
+  }
 
  protected:
   /// Where the range starts. A format may override it, to find that out on the first read.

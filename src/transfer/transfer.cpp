@@ -10,6 +10,7 @@
 #include "tensor/device.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/batch.hpp"
+#include "transfer/fetch_plan.hpp"
 #include "transfer/job_plans.hpp"
 #include "transfer/workers.hpp"
 
@@ -22,6 +23,8 @@ constexpr std::uint64_t kTasksPerThread = 256;
 constexpr std::size_t kOpeningsPerThread = 8;
 // A thread that waits for the disk needs no CPU, and a disk needs several requests to be kept busy.
 constexpr unsigned kColdThreads = 8;
+// For progress: fetching a byte takes about this many times as long as moving it.
+constexpr std::uint64_t kFetchWeight = 16;
 
 // Whether any part of it can be read at any time. Such a job needs no planning.
 bool is_random_access(const LazyTensor& tensor) {
@@ -55,9 +58,14 @@ class Transfer::State {
   Job open_job(std::string_view name, TensorPtr source) {
     if (tasks_.tasks().empty()) tasks_.reserve(expected_jobs_);
     if (!source->pieces.empty() && is_on_device(*source->pieces[0].storage)) tasks_.use_device();
+    expect_reading(source);
     jobs_.push_back({name, std::move(source)});
     tasks_.start_job(jobs_.size() - 1);
     return jobs_.size() - 1;
+  }
+
+  void expect_reading(const TensorPtr& tensor) {
+    if (may_be_remote(*tensor)) maybe_remote_.push_back(tensor);
   }
 
   // The tasks of the jobs that hold nothing.
@@ -118,7 +126,12 @@ class Transfer::State {
       shown += batch.jobs().bytes();
       held += batch.bytes_held();
     }
-    workers_.expect(shown + held, shown);
+    const std::vector<Fetch> fetches = plan_fetches();
+    std::uint64_t fetched = 0;
+    for (const Fetch& fetch : fetches) fetched += kFetchWeight * fetch.bytes();
+    if (shown == 0) shown = fetched / kFetchWeight;
+    workers_.expect(shown + held + fetched, shown);
+    run_fetches(fetches);
     run_tasks(tasks_);
     run_tasks(tiles_);
     for (Batch& batch : batches_)
@@ -200,6 +213,28 @@ class Transfer::State {
     }
   }
 
+  [[nodiscard]] std::vector<Fetch> plan_fetches() const {
+    FetchPlan plan;
+    for (const TensorPtr& tensor : maybe_remote_) plan.add(*tensor, options_.verify_checksums);
+    return plan.requests();
+  }
+
+  // They come before any task, so that a network's fault leaves no destination partly written.
+  void run_fetches(const std::vector<Fetch>& fetches) {
+    if (fetches.empty()) return;
+    workers_.run(
+        fetches.size(), std::min<std::size_t>(fetches.size(), fetches[0].file->connections()),
+        [&](Worker& worker, std::size_t index) {
+          const auto& [file, range] = fetches[index];
+          try {
+            file->fetch(range, [&](std::uint64_t bytes) { worker.pulse()(kFetchWeight * bytes); });
+          } catch (const Error& error) {
+            rethrow_in(file->name(), error);
+          }
+        },
+        [&](std::size_t index) { return kFetchWeight * fetches[index].bytes(); });
+  }
+
   void run_tasks(const TaskList& list) {
     const std::span<const Task> tasks = list.tasks();
     if (tasks.empty()) return;
@@ -259,6 +294,7 @@ class Transfer::State {
   TaskList tasks_;
   TaskList tiles_;  // Apart, since fewer threads may work on them.
   std::vector<PlannedJob> plans_;
+  std::vector<TensorPtr> maybe_remote_;
   std::vector<std::pair<const DerivedStorage*, Job>> unopened_;
   std::list<Batch> batches_;
   Held held_;
@@ -321,6 +357,7 @@ Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPt
                                     std::function<void(const Chunk& a, const Chunk& b)> consume) {
   state_->admit(name, *a, a->dtype);
   state_->admit(name, *b, b->dtype);
+  state_->expect_reading(b);
   const Job job = state_->open_job(name, a);
   std::vector<StreamedTensor> tensors = {{a, a->dtype}, {b, b->dtype}};
   if (a->is_one_run() && b->is_one_run() && is_random_access(*a) && is_random_access(*b)) {

@@ -45,14 +45,14 @@ Move move_of(const LazyTensor& tensor, const Piece& piece, const Buffer& destina
 // Neighbours in a list must not share a cache line.
 class alignas(64) Worker final : public ReadContext {
  public:
-  /// Told of bytes handled during a long task. It may throw to end the task.
-  using Pulse = std::function<void(std::uint64_t bytes)>;
-
   Worker(const TransferOptions& options, const Held& held, Pulse pulse)
       : ledger_(options.verify_checksums),
         copies_chunks_(options.copy_chunks),
         held_(held),
         pulse_(std::move(pulse)) {}
+
+  /// For work that counts its own bytes.
+  [[nodiscard]] const Pulse& pulse() const { return pulse_; }
 
   /// Starts on a task for the tensor of that name.
   void begin(std::string_view name) {

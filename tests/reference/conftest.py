@@ -116,3 +116,17 @@ def good(build):
 def net():
     torch.manual_seed(0)
     return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.BatchNorm1d(4))
+
+
+@pytest.fixture
+def no_accounts(monkeypatch, tmp_path):
+    """Hides the user's keys, tokens, cache and proxies. Each test then names its own endpoint."""
+    for name in list(os.environ):
+        if (
+            name.upper().startswith(("AWS_", "HF_", "HUGGING", "XDG_CACHE"))
+            or "PROXY" in name.upper()
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("STATEDICT_ATTEMPTS", "3")
+    return monkeypatch

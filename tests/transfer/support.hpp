@@ -43,10 +43,6 @@ inline StoragePtr storage_of(const std::shared_ptr<Counting>& source) {
                                          crc32_of(std::as_bytes(std::span(source->values))));
 }
 
-inline TensorPtr shared(LazyTensor tensor) {
-  return std::make_shared<LazyTensor>(std::move(tensor));
-}
-
 // The offset of each element of a view, in row-major order.
 inline std::vector<std::int64_t> offsets(const Shape& shape, const Shape& strides,
                                          std::int64_t first = 0) {

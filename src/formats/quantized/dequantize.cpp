@@ -138,8 +138,13 @@ const Value* dequantize_model(const Value* root, const Folder* folder, OpenConte
     return root;
   }
   // Most models have nothing narrow, and are spared the reading of their config.
-  if (!context.dequantize && (folder == nullptr || !folder->has("config.json"))) return root;
-  if (first_tensor(*dict, is_narrow) == nullptr) return root;
+  const auto lacks_config = [&] {
+    return !context.dequantize && (folder == nullptr || !folder->has("config.json"));
+  };
+  // Asking a server costs more than looking at every tensor, and asking a disk less.
+  if (!context.is_remote && lacks_config()) return root;
+  if (first_tensor(*dict, is_narrow) == nullptr || (context.is_remote && lacks_config()))
+    return root;
   Tree settings;
   settings.limits = context.tree.limits;
   Config config;

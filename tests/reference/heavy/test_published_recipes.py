@@ -1,5 +1,8 @@
 """The recipes of docs/releasing.md, on published models."""
 
+import sys
+from unittest.mock import MagicMock
+
 import peft
 import pytest
 import torch
@@ -9,7 +12,11 @@ from huggingface_hub import snapshot_download
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def test_resnet18_folded(statedict, tmp_path):
+def test_resnet18_folded(statedict, tmp_path, monkeypatch):
+    # timm's models do not use torchvision, whose wheel does not fit conda-forge's PyTorch.
+    parts = ["", ".ops.misc", ".models.feature_extraction", ".transforms", ".transforms.functional"]
+    for part in [*parts, ".datasets"]:
+        monkeypatch.setitem(sys.modules, f"torchvision{part}", MagicMock())
     import timm
 
     folder = snapshot_download("timm/resnet18.a1_in1k", allow_patterns="*.safetensors")

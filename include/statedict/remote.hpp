@@ -1,0 +1,62 @@
+// Checkpoints on the Hugging Face Hub, on web servers and in S3. Link `statedict::remote`.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "statedict/detail/http.hpp"
+#include "statedict/open.hpp"
+#include "statedict/save.hpp"
+
+namespace statedict {
+namespace remote {
+
+struct Credentials {
+  std::string access_key_id = {};  ///< Empty sends requests unsigned.
+  std::string secret_access_key = {};
+  std::string session_token = {};
+};
+
+/// What is empty or 0 comes from the usual environment variables and files.
+struct Options {
+  std::string endpoint = {};  ///< Of the Hub or of S3, such as "http://localhost:9000".
+  std::string token = {};     ///< The Hub's.
+  std::string region = {};
+  /// Gives S3's keys. It is called for each request, by one thread at a time, so keys may expire.
+  std::function<Credentials()> credentials = {};
+  unsigned connections = 0;  ///< 32 by default.
+  double timeout = 0;        ///< Seconds in which nothing moves; 20 by default.
+  unsigned attempts = 0;     ///< For each request; 6 by default.
+  Progress progress = {};    ///< For what `open` itself must download.
+};
+
+}  // namespace remote
+
+namespace detail {
+STATEDICT_API Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url,
+                                  const OpenOptions& options, const remote::Options& access);
+STATEDICT_API SaveReport save_url(std::shared_ptr<Http> http, const std::string& url,
+                                  const Field& model, const SaveOptions& options,
+                                  const remote::Options& access);
+}  // namespace detail
+
+namespace remote {
+
+/// Opens `hf://ORG/NAME[@REVISION][/PATH]`, `http(s)://...`, `s3://BUCKET/KEY` or a local path.
+/// Tensors are fetched when they are read, once, into a temporary file. Throws `Error`.
+inline Checkpoint open(const std::string& url, const OpenOptions& options = {},
+                       const Options& access = {}) {
+  return detail::open_url(detail::curl_client(), url, options, access);
+}
+
+/// Saves to `s3://BUCKET/KEY` or a local path, which then holds the whole old checkpoint or the
+/// whole new one. Throws `Error`.
+template <class Model = Dict>
+SaveReport save(const std::string& url, const Model& model, const SaveOptions& options = {},
+                const Options& access = {}) {
+  return detail::save_url(detail::curl_client(), url, detail::hold(model), options, access);
+}
+
+}  // namespace remote
+}  // namespace statedict

@@ -1,0 +1,235 @@
+// A repository of the Hugging Face Hub as a store, at one commit.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/json_tree.hpp"
+#include "io/file_source.hpp"
+#include "io/local_store.hpp"
+#include "remote/remote_store.hpp"
+
+namespace statedict::detail {
+namespace {
+
+std::string trimmed_line(const std::string& text) {
+  const std::size_t begin = std::min(text.find_first_not_of(" \t\r\n"), text.size());
+  return text.substr(begin, text.find_last_not_of(" \t\r\n") + 1 - begin);
+}
+
+bool is_commit(std::string_view text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+std::string or_else(const std::string& given, const std::string& fallback) {
+  return given.empty() ? fallback : given;
+}
+
+std::string hub_home() {
+  const std::string caches =
+      or_else(from_environment({"XDG_CACHE_HOME"}), from_environment({"HOME"}) + "/.cache");
+  return or_else(from_environment({"HF_HOME"}), caches + "/huggingface");
+}
+
+std::string hub_token() {
+  if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {};
+  const std::string given = from_environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  return trimmed_line(!given.empty() ? given
+                                     : text_of_file(or_else(from_environment({"HF_TOKEN_PATH"}),
+                                                            hub_home() + "/token")));
+}
+
+class HubService final : public Service {
+ public:
+  explicit HubService(const remote::Options& options)
+      : endpoint(Url::parse(or_else(or_else(options.endpoint, from_environment({"HF_ENDPOINT"})),
+                                    "https://huggingface.co"))),
+        token_(options.token.empty() ? hub_token() : options.token) {}
+
+  void authorize(const std::string& /*method*/, const Url& url, HttpHeaders& headers) override {
+    if (!token_.empty() && url.has_origin_of(endpoint))
+      headers["authorization"] = "Bearer " + token_;
+  }
+
+  std::string explain(const Reply& reply) override {
+    const std::string code = header_of(reply.headers, "x-error-code");
+    const char* const cure = token_.empty() ? "set HF_TOKEN" : "the token has no access to it";
+    if (code == "GatedRepo")
+      return fmt::format("the repository is gated: accept its terms on the Hub; {}", cure);
+    if (code == "RevisionNotFound") return "the repository has no such revision";
+    if (code == "EntryNotFound") return "the repository has no such file";
+    if (reply.status == kNotCached) return "it is not in the cache, and the Hub is offline";
+    if (code == "RepoNotFound" || reply.status == 401)
+      return fmt::format("the repository does not exist, or is private and {}",
+                         token_.empty() ? "needs HF_TOKEN" : cure);
+    return {};
+  }
+
+  static constexpr int kNotCached = -1;  // The status of a reply that was never sent.
+  const Url endpoint;
+
+ private:
+  std::string token_;
+};
+
+class HubStore final : public RemoteStore {
+ public:
+  HubStore(std::shared_ptr<Session> session, Url endpoint, const std::string& repository,
+           const std::string& revision)
+      : RemoteStore(std::move(session),
+                    fmt::format("hf://{}{}{}", repository, revision.empty() ? "" : "@", revision)),
+        endpoint_(std::move(endpoint)),
+        repository_(repository),
+        revision_(or_else(revision, "main")),
+        cache_(fmt::format("{}/models--{}--{}",
+                           or_else(from_environment({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}),
+                                   hub_home() + "/hub"),
+                           folder_name(repository), file_name(repository))) {}
+
+ private:
+  [[nodiscard]] Url resolve_url(const std::string& name) const {
+    return endpoint_.below(fmt::format("{}/resolve/{}/{}", url_escaped(repository_),
+                                       url_escaped(revision_, ""), url_escaped(name)));
+  }
+
+  [[nodiscard]] std::string cached_path(const std::string& name) const {
+    return fmt::format("{}/snapshots/{}/{}", cache_, revision_, name);
+  }
+
+  static constexpr int kEmptyFile = 416;  // It has no range to give.
+
+  // Takes the commit from the first answer. Only a missing file is no error.
+  void pin_by(const Reply& reply) {
+    const std::string code = header_of(reply.headers, "x-error-code");
+    if (reply.status >= 400 && reply.status != kEmptyFile &&
+        (reply.status != 404 || code == "RepoNotFound" || code == "RevisionNotFound"))
+      session()->refuse(reply);
+    is_pinned_ = true;
+    if (const std::string commit = header_of(reply.all_headers, "x-repo-commit");
+        is_commit(commit)) {
+      revision_ = commit;
+    } else if (!is_commit(revision_) && reply.status != 404) {
+      session()->add_note(
+          "the server names no commit, so files may be of different ones if the repository changes "
+          "meanwhile");
+    } else {
+      is_pinned_ = is_commit(revision_);
+    }
+  }
+
+  void go_offline() {
+    is_offline_ = is_pinned_ = true;
+    if (!is_commit(revision_))
+      revision_ = trimmed_line(text_of_file(cache_ + "/refs/" + revision_));
+    if (!is_commit(revision_))
+      fail(ErrorKind::io, "it is not in the cache, and the Hub is offline");
+  }
+
+  // Any name's answer has the commit, even that of a file which is not there.
+  void pin(const std::string& name) {
+    if (is_switched_on("HF_HUB_OFFLINE")) return go_offline();
+    is_pinned_ = is_commit(revision_);
+    if (is_pinned_) return;
+    const Call call{.url = resolve_url(name), .method = "HEAD", .stays_on_host = true};
+    const bool is_cached = status_of(cache_ + "/refs/" + revision_).has_value();
+    const Reply reply = is_cached ? session()->send_once(call) : session()->send(call);
+    if (!session()->is_passing(reply)) return pin_by(reply);
+    if (reply.failure != Reply::Failure::passing && reply.failure != Reply::Failure::stalled)
+      return pin_by(session()->send(call));
+    session()->add_note(
+        "the Hub cannot be reached, so the cache's copy is read, which may be out of date");
+    go_offline();
+  }
+
+  OpenedFile request_file(const std::string& name) override {
+    // Without a cache to look into, the file's own answer may as well pin the commit.
+    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name);
+    const auto cached = is_commit(revision_) ? status_of(cached_path(name)) : std::nullopt;
+    if (cached && cached->kind == FileStatus::Kind::regular)
+      return {file_source(cached_path(name)), {}};
+    if (is_offline_) return {nullptr, {{HubService::kNotCached}, endpoint_, {}, {}}};
+    const auto pinned_url = [this, name](const Reply& reply) {
+      if (!is_pinned_) pin_by(reply);
+      return resolve_url(name);
+    };
+    return open_remote_file(session(), resolve_url(name), printable(url_for(name)), pinned_url);
+  }
+
+  std::optional<Listing> request_listing(const std::string& folder) override {
+    if (!is_pinned_) pin("config.json");
+    Listing listing;
+    if (is_offline_) {
+      LocalStore cache(cached_path(""));
+      if (cache.kind_of(folder) != Kind::folder) return listing;
+      for (const std::string& name : cache.list(folder))
+        listing[name] = cache.kind_of(Folder::joined(folder, name));
+      return listing;
+    }
+    const std::string path =
+        fmt::format("api/models/{}/tree/{}", url_escaped(repository_), url_escaped(revision_, ""));
+    std::optional<Url> next = endpoint_.below(Folder::joined(path, url_escaped(folder)));
+    for (std::uint64_t pages = 0; next; check_size(listing, ++pages)) {
+      const Reply reply = session()->send({*next});
+      if (!reply.is_good() && !folder.empty() && pages == 0) return std::nullopt;
+      if (!reply.is_good()) session()->refuse(reply);
+      add_page(reply.body, listing);
+      const std::string link = header_of(reply.headers, "link");
+      const std::size_t end = link.rfind('>', link.find("rel=\"next\""));
+      const std::size_t begin = link.rfind('<', end) + 1;
+      next = link.find("rel=\"next\"") != std::string::npos
+                 ? std::optional(next->follow(link.substr(begin, end - begin)))
+                 : std::nullopt;
+    }
+    return listing;
+  }
+
+  void add_page(const std::string& json, Listing& listing) const {
+    Tree tree;
+    tree.limits = session()->limits();
+    const auto* entries = parse_json_tree(json, tree)->get<Sequence>();
+    if (entries == nullptr) fail(ErrorKind::io, "the server's listing is no list");
+    for (const Value* const entry : entries->items) {
+      const auto text = [&](std::string_view key) {
+        const Value* const value = find_item(entry, key);
+        return value != nullptr && value->is<std::string>() ? *value->get<std::string>() : "";
+      };
+      listing[std::string(file_name(text("path")))] =
+          text("type") == "directory" ? Kind::folder : Kind::file;
+    }
+  }
+
+  Url endpoint_;
+  std::string repository_;
+  std::string revision_;  // The commit, once it is pinned.
+  std::string cache_;     // The repository's folder in the standard cache, which is only read.
+  bool is_pinned_ = false;
+  bool is_offline_ = false;
+};
+
+}  // namespace
+
+Located locate_on_hub(std::shared_ptr<Http> http, const std::string& url,
+                      const remote::Options& options, const Limits& limits) {
+  std::string_view rest = std::string_view(url).substr(url.find("://") + 3);
+  const auto take = [&rest](std::string_view ends) {
+    std::string part(rest.substr(0, rest.find_first_of(ends)));
+    rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+    return part;
+  };
+  const std::string owner = take("/");
+  const bool has_revision = rest.find('@') < rest.find('/');
+  const std::string name = take("/@");
+  std::string revision = has_revision ? url_unescaped(take("/")) : "";
+  // A pull request's revision has slashes of its own.
+  if (revision == "refs") revision += '/' + take("/");
+  if (revision == "refs/pr" || revision == "refs/convert") revision += '/' + take("/");
+  if (owner.empty() || name.empty() ||
+      !is_within_folder(fmt::format("{}/{}/{}/{}", owner, name, revision, rest)))
+    fail(ErrorKind::invalid_argument, "expected hf://ORG/NAME[@REVISION][/PATH]");
+  const auto service = std::make_shared<HubService>(options);
+  auto session = std::make_shared<Session>(std::move(http), service, options, limits);
+  return {std::make_shared<HubStore>(std::move(session), service->endpoint, owner + '/' + name,
+                                     revision),
+          std::string(rest)};
+}
+
+}  // namespace statedict::detail

@@ -1,0 +1,33 @@
+// A bucket as a store, which saves can go to.
+#pragma once
+
+#include "io/destination.hpp"
+#include "remote/remote_store.hpp"
+#include "remote/s3_service.hpp"
+
+namespace statedict::detail {
+
+class S3Store final : public RemoteStore, public Output {
+ public:
+  S3Store(std::shared_ptr<Session> session, std::shared_ptr<S3Service> service,
+          const std::string& bucket)
+      : RemoteStore(std::move(session), "s3://" + bucket), service_(std::move(service)) {}
+
+  /// `call.url` is made from `key` and `query`. The reply may be a refusal.
+  Reply send(const std::string& key, const std::map<std::string, std::string>& query, Call call);
+
+  Store& store() override { return *this; }
+  std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
+                                           DestinationOptions options) override;
+  [[nodiscard]] std::string location(const std::string& name) const override {
+    return url_for(name);
+  }
+
+ private:
+  OpenedFile request_file(const std::string& name) override;
+  std::optional<Listing> request_listing(const std::string& folder) override;
+
+  std::shared_ptr<S3Service> service_;
+};
+
+}  // namespace statedict::detail

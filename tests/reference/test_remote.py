@@ -1,0 +1,261 @@
+"""Reading from web servers and from the Hub, through every fault."""
+
+import gzip
+import itertools
+import os
+import shutil
+import signal
+import ssl
+import threading
+
+import pytest
+import torch
+import trustme
+from package_checks import failure
+from servers import Hub, Web
+
+import statedict as sd
+
+pytestmark = pytest.mark.usefixtures("no_accounts")
+MODEL = {
+    f"layers.{i}.weight": torch.randn(512, 1024, generator=torch.manual_seed(i)) for i in range(4)
+}
+
+
+def assert_model(found, expected=MODEL):
+    torch.testing.assert_close(dict(found), expected, rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("served")
+    for name in ("m.safetensors", "m.gguf", "m.npz", "sp ace+é.pt"):
+        sd.save(
+            MODEL, root / name, metadata={"general.architecture": "x"} if "gguf" in name else None
+        )
+    torch.save(MODEL, root / "m.pt")
+    torch.save(MODEL, root / "legacy.pt", _use_new_zipfile_serialization=False)
+    sd.save(MODEL, root / "shards", max_shard_size=2**22)
+    (root / "shards/config.json").write_text('{"dtype": "float32"}')
+    shutil.make_archive(root / "shards", "tar", root / "shards")
+    (root / "m.pt.gz").write_bytes(gzip.compress((root / "m.pt").read_bytes(), 1))
+    return root
+
+
+@pytest.fixture
+def web(folder):
+    with Web() as server:
+        server.add(folder)
+        yield server
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "m.safetensors",
+        "m.pt",
+        "m.gguf",
+        "m.npz",
+        "legacy.pt",
+        "m.pt.gz",
+        "shards.tar",
+        "sp ace+é.pt",
+        "shards/model.safetensors",
+    ],
+)
+def test_every_format_is_read_and_no_byte_twice(web, name):
+    file = sd.open(f"{web.url}/{name}")
+    assert_model(sd.load(file))
+    assert_model(sd.load(file))
+    ranges = sorted(
+        (r.path, int(r.headers["range"][6:].split("-")[0]), r.sent) for r in web.log if r.sent > 99
+    )
+    assert all(a[0] != b[0] or a[1] + a[2] <= b[1] for a, b in itertools.pairwise(ranges))
+    assert len(web.log) < 25
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.pt"])
+def test_only_what_is_needed_is_fetched(statedict, web, name):
+    statedict("inspect", url := f"{web.url}/{name}")
+    assert len(web.log) <= 2 and web.sent() < 2**19
+    web.log.clear()
+    found = sd.load(url, transforms=sd.transform.slice("", 0, 128, 256), verify_checksums=False)
+    assert_model(found, {key: tensor[128:256] for key, tensor in MODEL.items()})
+    assert web.sent() < 0.3 * len(web.files[name])
+
+
+def cut(web, request):
+    status, headers, body = web.answer(request)
+    return status, headers | {"Content-Length": len(body)}, body[: len(body) // 2]
+
+
+FAULTS = {
+    "busy": lambda web, request: (429, {"Retry-After": "0.05"}, b""),
+    "broken": lambda web, request: (503, {}, b"<html>"),
+    "reset": lambda web, request: "reset",
+    "cut": cut,
+    "shorter range": lambda web, r: web.answer(
+        type(r)("GET", r.target, {"range": "bytes=0-9"}, b"")
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_faults_are_retried_a_bounded_number_of_times(web, fault):
+    failed = set()
+
+    def once(request):
+        key = request.headers["range"].split("-")[1]
+        return None if key in failed else failed.add(key) or fault(web, request)
+
+    web.fault = once
+    assert_model(sd.load(url := f"{web.url}/m.pt"))
+    web.fault = lambda request: fault(web, request)
+    web.log.clear()
+    assert "after 3 attempts" in str(failure("io", sd.load, url))
+    assert len(web.log) <= 6
+
+
+def test_a_stalled_server_times_out_and_a_wait_can_be_cancelled(web, no_accounts):
+    file = sd.open(f"{web.url}/m.pt")
+    web.fault = lambda request: "stall"
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        sd.load(file)
+    no_accounts.setenv("STATEDICT_TIMEOUT", "1")
+    no_accounts.setenv("STATEDICT_ATTEMPTS", "1")
+    assert "Timeout" in str(failure("io", sd.open, f"{web.url}/m.pt"))
+    web.fault = lambda request: None
+    assert_model(sd.load(file))
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": None}])
+def test_a_server_that_ignores_ranges_is_asked_once(web, headers):
+    web.fault = lambda request: (200, headers, web.files["m.pt"])
+    with pytest.warns(sd.NoteWarning, match="ignores ranges"):
+        assert_model(sd.load(f"{web.url}/m.pt"))
+    assert len(web.log) == 1
+
+
+def test_a_replaced_file_is_an_error(web):
+    file = sd.open(f"{web.url}/m.safetensors", verify_checksums=False)
+    web.files["m.safetensors"] = web.files["m.safetensors"][:-4] + b"new!"
+    assert "replaced" in str(failure("io", sd.load, file))
+    del web.files["m.safetensors"]
+    assert "removed" in str(failure("io", sd.load, file))
+
+
+def test_limits_hold_against_lies(web):
+    url, head = f"{web.url}/m.pt", web.files["m.pt"][:100]
+    web.fault = lambda request: (206, {"Content-Range": f"bytes 0-99/{2**62}"}, head)
+    failure("limit", sd.open, url)
+    web.fault = lambda request: (206, {"Content-Range": "bytes 0-99/50"}, head)
+    assert "more than" in str(failure("io", sd.open, url))
+    web.fault = lambda request: (200, {"Content-Length": None}, head * 99)
+    failure("limit", sd.open, url, limits={"expanded_bytes": 1000})
+    web.fault = lambda request: (302, {"Location": "/m.pt"}, b"")
+    assert "redirects" in str(failure("io", sd.open, url))
+
+
+def test_nothing_in_a_remote_file_leads_elsewhere(web, folder):
+    with Web() as other:
+        for shard in (f"{other.url}/m.pt", str(folder / "m.pt"), "../m.pt"):
+            web.files["a/x.index.json"] = f'{{"weight_map": {{"w": "{shard}"}}}}'.encode()
+            with pytest.raises(sd.Error):
+                sd.open(f"{web.url}/a/x.index.json")
+        assert not other.log
+    assert all(request.path.startswith("a/") for request in web.log)
+    web.fault = lambda request: (302, {"Location": (folder / "m.pt").as_uri()}, b"")
+    failure("invalid_argument", sd.open, f"{web.url}/m.pt")
+
+
+def test_no_message_has_a_password_or_a_query(statedict, web, tmp_path):
+    root = web.url.replace("//", "//me:secret@")
+    assert "secret" not in statedict("inspect", f"{root}/m.pt?sig=secret")
+    assert web.log[0].query == {"sig": "secret"} and "authorization" in web.log[0].headers
+    assert "secret" not in statedict.error("inspect", f"{root}/absent.pt?sig=secret")
+    assert "secret" not in statedict.error("convert", f"{root}/m.pt", f"{root}/o.pt?secret")
+
+
+def test_tls_is_verified(folder, no_accounts, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with Web(tls) as web:
+        web.add(folder)
+        assert "certificate" in str(failure("io", sd.open, f"{web.url}/m.pt"))
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        no_accounts.setenv("CURL_CA_BUNDLE", str(tmp_path / "ca.pem"))
+        assert_model(sd.load(f"{web.url}/m.pt"))
+
+
+@pytest.fixture
+def hub(folder, no_accounts):
+    with Web() as cdn, Hub(cdn) as server:
+        no_accounts.setenv("HF_ENDPOINT", server.url)
+        server.commit(folder / "shards")
+        server.commit(folder, "refs/pr/1")
+        yield server
+
+
+def test_a_repository_opens_by_folder_or_file(statedict, hub, tmp_path):
+    assert_model(sd.load("hf://org/model@refs/pr/1/m.pt"))
+    assert len(hub.log) == 1
+    for url in ("hf://org/model/", "hf://org/model@refs%2Fpr%2F1/shards"):
+        assert_model(sd.load(url))
+    for number, url in enumerate(
+        [
+            "hf://org/model",
+            f"{hub.cdn.url}/{hub.refs['main']}/model.safetensors?sig={hub.signature}",
+        ]
+    ):
+        statedict("convert", url, f"{tmp_path}/{number}/", "--dtype", "float16")
+        assert sd.load(tmp_path / f"{number}/config.json") == {"dtype": "float16"}
+
+
+def test_one_commit_is_read_though_the_branch_moves_and_signatures_expire(hub, tmp_path):
+    sd.save({key: -tensor for key, tensor in MODEL.items()}, tmp_path / "new", max_shard_size=2**22)
+    hub.fault = lambda request: (len(hub.log) == 2 and hub.commit(tmp_path / "new")) and None
+    file = sd.open("hf://org/model/model.safetensors.index.json")
+    hub.signature = "second-signature"
+    assert_model(sd.load(file))
+    file = sd.open("hf://org/model")
+    hub.cdn.fault = lambda request: (403, {}, b"")
+    assert "signature" not in str(failure("io", sd.load, file))
+
+
+def test_the_token_goes_only_to_the_endpoint(hub, no_accounts, tmp_path):
+    (home := tmp_path / "home/.cache/huggingface").mkdir(parents=True)
+    (home / "token").write_text("hf_madeup\n")
+    sd.load("hf://org/model")
+    assert {request.headers["authorization"] for request in hub.log} == {"Bearer hf_madeup"}
+    assert not any("authorization" in request.headers for request in hub.cdn.log)
+    assert [path.name for path in home.iterdir()] == ["token"]
+
+
+def test_what_is_missing_is_named(hub):
+    for url, words in [
+        ("org/other", "private"),
+        ("org/model@v9", "no such revision"),
+        ("org/model/x.pt", "no such file"),
+    ]:
+        assert words in str(failure("io", sd.open, f"hf://{url}"))
+    hub.fault = lambda request: (403, {"X-Error-Code": "GatedRepo"}, b"")
+    assert "gated" in str(failure("io", sd.open, "hf://org/model/m.pt"))
+
+
+def test_the_cache_is_read_online_and_offline(hub, folder, no_accounts, tmp_path):
+    cache = tmp_path / "cache/models--org--model"
+    shutil.copytree(folder / "shards", cache / "snapshots" / hub.refs["main"])
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text(hub.refs["main"])
+    no_accounts.setenv("HF_HUB_CACHE", str(cache.parent))
+    assert_model(sd.load("hf://org/model"))
+    assert not hub.cdn.log
+    hub.fault = lambda request: "reset"
+    with pytest.warns(sd.NoteWarning, match="cannot be reached"):
+        assert_model(sd.load("hf://org/model"))
+    hub.log.clear()
+    no_accounts.setenv("HF_HUB_OFFLINE", "1")
+    assert_model(sd.load("hf://org/model"))
+    assert "offline" in str(failure("io", sd.open, "hf://org/model/other.pt"))
+    assert not hub.log
