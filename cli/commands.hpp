@@ -41,6 +41,7 @@ struct OutputArguments {
   std::uint64_t max_shard_size = 0;
   bool force = false;
   bool no_sync = false;
+  bool sequential = false;
 };
 
 struct ConvertArguments {
@@ -79,8 +80,10 @@ struct ScaffoldArguments {
 int scaffold(const ScaffoldArguments& arguments);
 
 struct VerifyArguments {
-  std::string file = {};
+  std::vector<std::string> files = {};
   InputArguments input = {};
+  bool finite = false;
+  bool json = false;
 };
 int verify(const VerifyArguments& arguments);
 

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "formats/table.hpp"
+#include "pipes.hpp"
 #include "statedict/average.hpp"
 #include "statedict/remote.hpp"
 #include "tensor/dtype.hpp"
@@ -18,6 +19,7 @@ using namespace detail;
 constexpr std::size_t kMostWarnings = 10;
 
 Format parse_format(std::string_view name) {
+  if (name == "distributed") return Format::pytorch_distributed;
   for (const FormatRow& row : format_table()) {
     if (row.written_as && row.name == name) return *row.written_as;
   }
@@ -45,7 +47,8 @@ SaveOptions save_options(const InputArguments& input, const OutputArguments& arg
                       .max_shard_size = arguments.max_shard_size,
                       .overwrite = arguments.force,
                       .durable = !arguments.no_sync,
-                      .verify_checksums = !input.no_verify};
+                      .verify_checksums = !input.no_verify,
+                      .sequential = arguments.sequential};
   if (!arguments.format.empty()) options.format = parse_format(arguments.format);
   if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);
   for (const std::string& item : arguments.metadata) {
@@ -77,11 +80,13 @@ int write_output(const Checkpoint& checkpoint, SaveOptions options,
   {
     ProgressBar progress("converting");
     options.progress = progress.callback();
-    report = remote::save(arguments.path, checkpoint, options);
+    report = is_pipe(arguments.path) ? save_to_pipe(arguments.path, checkpoint, options)
+                                     : remote::save(arguments.path, checkpoint, options);
   }
   print_notes(report.notes);
   warn(report.overflowed, "overflow", arguments.dtype);
   warn(report.underflowed, "underflow", arguments.dtype);
+  if (report.files.empty()) return 0;
   const std::size_t shards = report.files.size() - 1;
   print(fmt::format("wrote {}{}\n", printable(report.files.back().native()),
                     shards > 0 ? " and " + count_text(shards, "shard") : ""));

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
+#include "pipes.hpp"
 #include "rules/select.hpp"
 #include "statedict/remote.hpp"
 #include "tree/subtree.hpp"
@@ -35,6 +36,7 @@ Checkpoint open_input(const std::string& path, const InputArguments& arguments) 
                       .recover_names = arguments.recover_names};
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
   const Checkpoint file = [&] {
+    if (is_pipe(path)) return open_pipe(path, options);
     ProgressBar progress("opening");
     return remote::open(path, options, {.progress = progress.callback()});
   }();

@@ -89,7 +89,7 @@ void add_transform_options(CLI::App& command, TransformArguments& given) {
 void add_output_options(CLI::App& command, OutputArguments& output) {
   command
       .add_option("--format", output.format,
-                  "pytorch, safetensors, gguf, npz or npy, whatever OUT ends in")
+                  "pytorch, safetensors, gguf, npz, npy or distributed, whatever OUT ends in")
       ->type_name("F");
   command.add_option("--dtype", output.dtype, "Round floating-point tensors, except step counters")
       ->type_name("T");
@@ -105,6 +105,8 @@ void add_output_options(CLI::App& command, OutputArguments& output) {
       ->type_name("KEY=TEXT");
   command.add_flag("--force", output.force, "Replace OUT if it exists");
   command.add_flag("--no-sync", output.no_sync, "Do not wait for the disk");
+  command.add_flag("--sequential", output.sequential,
+                   "For a mount that only writes files in order");
 }
 
 void add_file(CLI::App& command, const std::string& name, std::string& path) {
@@ -236,8 +238,13 @@ void add_verify(Program& program) {
   const auto [command, arguments] =
       program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
                   "  statedict verify run.ckpt\n"
+                  "  statedict verify run/*.pt --finite --json\n"
                   "  statedict verify Llama-3.2-1B/");
-  add_file(*command, "FILE", arguments->file);
+  command->add_option("FILES", arguments->files, "Checkpoints, or folders of them")
+      ->required()
+      ->type_name("");
+  command->add_flag("--finite", arguments->finite, "Also name the tensors with NaN or infinity");
+  command->add_flag("--json", arguments->json, "Print one JSON object");
   add_input_options(*command, arguments->input);
 }
 
@@ -267,7 +274,7 @@ int run(int argc, char** argv) {
       "  statedict inspect model.pt\n"
       "  statedict show model.pt fc1.weight\n"
       "  statedict inspect --help\n\n"
-      "Exit status: 0 on success, 1 if diff found a difference, 2 on any error.");
+      "Exit status: 0 on success, 1 if diff or verify --finite found something, 2 on any error.");
   add_inspect(program);
   add_show(program);
   add_convert(program);

@@ -10,7 +10,9 @@
 #include "formats/foreign.hpp"
 #include "formats/shard_names.hpp"
 #include "io/file_source.hpp"
+#include "io/local_store.hpp"
 #include "io/sources.hpp"
+#include "json.hpp"
 #include "tree/subtree.hpp"
 #include "verify_file.hpp"
 
@@ -20,23 +22,87 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-void verify_open(const Checkpoint& checkpoint, const InputArguments& input) {
-  print(naming_input(checkpoint, [&] { return verification(checkpoint, input); }));
-  print_notes(checkpoint.notes());
-}
+// Prints what each check finds, or gathers it as JSON.
+class CheckLog {
+ public:
+  explicit CheckLog(const VerifyArguments& arguments) : arguments_(arguments) {
+    json_.begin_object().key("files").begin_array();
+  }
+
+  // Throws for damage.
+  void verify(const std::string& path, const Checkpoint& checkpoint) {
+    Verification found;
+    const std::string text = naming_input(checkpoint, [&] {
+      return (found = verification(checkpoint, arguments_.input, arguments_.finite)).text;
+    });
+    status_ = std::max(status_, found.non_finite.empty() ? 0 : 1);
+    if (!arguments_.json) {
+      print(text);
+      return print_notes(checkpoint.notes());
+    }
+    json_.begin_object()
+        .key("path")
+        .text(shown_path(path))
+        .key("ok")
+        .boolean(found.non_finite.empty());
+    json_.key("tensors")
+        .integer(checkpoint.entries().size())
+        .key("bytes")
+        .integer(found.bytes)
+        .key("checked_bytes")
+        .integer(found.checked_bytes);
+    json_.key("notes").begin_array();
+    for (const std::string& note : checkpoint.notes()) json_.text(note);
+    json_.end();
+    if (arguments_.finite) json_.key("non_finite").begin_array();
+    for (const auto& [name, nans, infinities] : found.non_finite)
+      json_.begin_object()
+          .key("name")
+          .text(name)
+          .key("nan")
+          .integer(nans)
+          .key("inf")
+          .integer(infinities)
+          .end();
+    if (arguments_.finite) json_.end();
+    json_.end();
+  }
+
+  void fail(const std::string& path, const Error& error) {
+    status_ = kErrorStatus;
+    if (!arguments_.json) return print_error(error.what());
+    json_.begin_object()
+        .key("path")
+        .text(shown_path(path))
+        .key("ok")
+        .boolean(false)
+        .key("error")
+        .text(error.what())
+        .end();
+  }
+
+  int finish() {
+    if (arguments_.json) print(json_.end().key("ok").boolean(status_ == 0).end().str());
+    return status_;
+  }
+
+ private:
+  const VerifyArguments& arguments_;
+  Json json_;
+  int status_ = 0;
+};
 
 class FolderCheck {
  public:
-  explicit FolderCheck(const InputArguments& input) : input_(input) {}
+  FolderCheck(const InputArguments& input, CheckLog& log) : input_(input), log_(log) {}
 
-  int run(const fs::path& root) {
+  void run(const fs::path& root) {
     const std::optional<Error> error = check_folder(root);
     if (error && count_ == 0 && failures_ == 0) throw Error(*error);
     if (!unread_.empty()) {
       print_error("note: these are not checked, as statedict does not read their formats: " +
                   list_text(unread_, unread_.size()));
     }
-    return failures_ > 0 ? kErrorStatus : 0;
   }
 
  private:
@@ -69,7 +135,8 @@ class FolderCheck {
     for (const fs::path& inner : folders) check_folder(inner);
     // Several checkpoints or none are no damage, and a file's own error says more than its
     // folder's.
-    if (error && error->kind() != ErrorKind::unsupported && failures_ == before) report(*error);
+    if (error && error->kind() != ErrorKind::unsupported && failures_ == before)
+      report(folder, *error);
     return error;
   }
 
@@ -88,7 +155,7 @@ class FolderCheck {
     const bool is_foreign =
         promise == Promise::other_format ||
         (promise == Promise::perhaps && error->kind() == ErrorKind::unsupported);
-    is_foreign ? unread_.push_back(file) : report(*error);
+    is_foreign ? unread_.push_back(file) : report(file, *error);
   }
 
   // Returns the error if it does not open.
@@ -103,10 +170,10 @@ class FolderCheck {
       done_.insert((path.parent_path() / name).lexically_normal());
     }
     try {
-      verify_open(checkpoint, input_);
+      log_.verify(path, checkpoint);
       ++count_;
     } catch (const Error& error) {
-      report(error);
+      report(path, error);
     }
     return std::nullopt;
   }
@@ -115,12 +182,13 @@ class FolderCheck {
     return done_.contains(file.lexically_normal());
   }
 
-  void report(const Error& error) {
-    print_error(error.what());
+  void report(const fs::path& path, const Error& error) {
+    log_.fail(path, error);
     ++failures_;
   }
 
   const InputArguments& input_;
+  CheckLog& log_;
   std::set<fs::path> done_;
   std::vector<std::string> unread_;
   std::size_t count_ = 0;
@@ -134,12 +202,17 @@ int verify(const VerifyArguments& arguments) {
   // Names that are chosen are those of the folder's model.
   const bool selects =
       input.key || !input.include.empty() || !input.exclude.empty() || !input.remap.empty();
-  std::error_code ignored;
-  if (!selects && fs::is_directory(arguments.file, ignored)) {
-    return FolderCheck(input).run(arguments.file);
+  CheckLog log(arguments);
+  for (const std::string& path : arguments.files) {
+    try {
+      std::error_code ignored;
+      !selects&& fs::is_directory(path, ignored) ? FolderCheck(input, log).run(path)
+                                                 : log.verify(path, open_input(path, input));
+    } catch (const Error& error) {
+      log.fail(path, error);
+    }
   }
-  verify_open(open_input(arguments.file, input), input);
-  return 0;
+  return log.finish();
 }
 
 }  // namespace statedict::cli

@@ -2,10 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <deque>
 #include <unordered_set>
 
 #include "base/text.hpp"
+#include "statistics.hpp"
 #include "tensor/derived.hpp"
+#include "tensor/dtype.hpp"
 #include "tree/hidden.hpp"
 #include "tree/subtree.hpp"
 
@@ -70,17 +73,35 @@ std::string verdict(const Coverage& coverage, bool no_verify) {
 
 }  // namespace
 
-std::string verification(const Checkpoint& checkpoint, const InputArguments& input) {
+Verification verification(const Checkpoint& checkpoint, const InputArguments& input, bool finite) {
   const Subtree& subtree = Internal::subtree(checkpoint);
   const std::vector<Stored> tensors = stored_tensors(subtree.names(), subtree.tree->limits);
   ProgressBar progress("verifying");
   Transfer transfer(transfer_options(input, progress));
-  for (const Stored& stored : tensors) transfer.verify(stored.name, stored.tensor);
+  std::deque<StatisticsCollector> collectors(finite ? tensors.size() : 0);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, tensor] = tensors[i];
+    transfer.verify(name, tensor);
+    if (!finite || (!is_floating(tensor->dtype) && !is_complex(tensor->dtype))) continue;
+    const DType wide = is_complex(tensor->dtype) ? DType::complex128 : DType::float64;
+    transfer.stream(name, tensor, wide,
+                    [&own = collectors[i], wide](const Chunk& chunk) { own.add(chunk, wide); });
+  }
   transfer.run();
   const Coverage coverage = coverage_of(tensors);
-  return fmt::format("{}: read {} ({}); {}\n", subtree.description(),
-                     quantity_text(checkpoint.entries().size(), "tensor"),
-                     size_text(coverage.bytes), verdict(coverage, input.no_verify));
+  Verification result{fmt::format("{}: read {} ({}); {}\n", subtree.description(),
+                                  quantity_text(checkpoint.entries().size(), "tensor"),
+                                  size_text(coverage.bytes), verdict(coverage, input.no_verify)),
+                      coverage.bytes, input.no_verify ? 0 : coverage.checked_bytes};
+  for (std::size_t i = 0; i < collectors.size(); ++i) {
+    const Statistics found = collectors[i].value();
+    if (found.nans + found.infinities == 0) continue;
+    result.non_finite.push_back({tensors[i].name, found.nans, found.infinities});
+    result.text +=
+        fmt::format("  {}: {} NaN, {} infinite\n", paint(Style::bad, printable(tensors[i].name)),
+                    found.nans, found.infinities);
+  }
+  return result;
 }
 
 }  // namespace statedict::cli

@@ -7,7 +7,21 @@
 
 namespace statedict::cli {
 
-/// A line that says how much was read, and what its checksums cover. Throws for damage.
-std::string verification(const Checkpoint& checkpoint, const InputArguments& input);
+struct NonFinite {
+  std::string name;
+  std::uint64_t nans;
+  std::uint64_t infinities;
+};
+
+struct Verification {
+  std::string text;  ///< A line, and one for each of `non_finite`.
+  std::uint64_t bytes = 0;
+  std::uint64_t checked_bytes = 0;  ///< Those that a checksum covers.
+  std::vector<NonFinite> non_finite = {};
+};
+
+/// Reads all that the checkpoint stores. With `finite` it also looks at the values. Throws for
+/// damage.
+Verification verification(const Checkpoint& checkpoint, const InputArguments& input, bool finite);
 
 }  // namespace statedict::cli

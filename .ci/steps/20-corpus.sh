@@ -6,5 +6,6 @@ if [[ ! -d $corpus ]]; then
   exit 0
 fi
 .deps/python/bin/python "$corpus/check" build/release/statedict \
-  --group core --group wide --group reported --group gguf --group quantized --group graphs
+  --group core --group wide --group reported --group gguf --group quantized --group graphs \
+  --group ranks
 STATEDICT_CORPUS=$corpus build/release/tests/examples/test_examples --gtest_filter='*Published*'

@@ -17,6 +17,13 @@ Result dequantized(const Arguments& arguments) {
   });
 }
 
+Result copied(const Arguments& arguments) {
+  return bench::measure([&] {
+    sd::save(arguments.back(), sd::open(std::filesystem::path(arguments.at(0))),
+             {.durable = false});
+  });
+}
+
 Result merged(const Arguments& arguments) {
   return bench::measure([&] {
     sd::save(arguments.back(), sd::open(std::filesystem::path(arguments.at(0))),
@@ -37,5 +44,8 @@ Result averaged(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   return bench::run(argc, argv,
-                    {{"dequantized", dequantized}, {"merged", merged}, {"averaged", averaged}});
+                    {{"dequantized", dequantized},
+                     {"copied", copied},
+                     {"merged", merged},
+                     {"averaged", averaged}});
 }

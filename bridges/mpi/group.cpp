@@ -85,6 +85,12 @@ LoadReport detail::mpi_load(const Field& model, const std::function<Checkpoint()
   return load_together(group, model, open, options);
 }
 
+SaveReport detail::mpi_save(const std::filesystem::path& folder, const Field& model,
+                            const SaveOptions& options, MPI_Comm ranks) {
+  Communicator group(ranks);
+  return save_together(group, folder, model, options);
+}
+
 Transform mpi::shard(Selector tensors, std::int64_t axis, MPI_Comm ranks) {
   const Position position = position_in(ranks);
   return detail::chunk(std::move(tensors), axis, position.rank, position.size);

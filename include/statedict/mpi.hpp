@@ -1,8 +1,9 @@
 // Moves weights between the ranks of an MPI program. Link `statedict::mpi`.
 //
-// `broadcast` and `load` are collective: every rank of the communicator calls them, in the same
-// order. If one rank fails, all throw an `Error` of the same kind, and the others' names that rank.
-// MPI is called only from the calling thread; initialize it with `MPI_THREAD_FUNNELED` at least.
+// `broadcast`, `load` and `save` are collective: every rank of the communicator calls them, in the
+// same order. If one rank fails, all throw an `Error` of the same kind, and the others' names that
+// rank. MPI is called only from the calling thread; initialize it with `MPI_THREAD_FUNNELED` at
+// least.
 #pragma once
 
 #include <mpi.h>
@@ -20,6 +21,8 @@ namespace detail {
 STATEDICT_API LoadReport mpi_broadcast(const Field& model, int root, MPI_Comm ranks);
 STATEDICT_API LoadReport mpi_load(const Field& model, const std::function<Checkpoint()>& open,
                                   const LoadOptions& options, MPI_Comm ranks);
+STATEDICT_API SaveReport mpi_save(const std::filesystem::path& folder, const Field& model,
+                                  const SaveOptions& options, MPI_Comm ranks);
 }  // namespace detail
 
 namespace mpi {
@@ -52,6 +55,16 @@ LoadReport load(Model&& model, const Checkpoint& source, const LoadOptions& opti
                 MPI_Comm ranks = MPI_COMM_WORLD) {
   return detail::mpi_load(
       detail::refer_to(std::forward<Model>(model)), [&] { return source; }, options, ranks);
+}
+
+/// Writes a `torch.distributed.checkpoint` into a folder that all ranks share. The `shard` rules
+/// among the transforms say which of the model's tensors are this rank's parts, and each rank
+/// writes those. The others are rank 0's. The folder then holds the whole old checkpoint or the
+/// whole new one.
+template <class Model = Dict>
+SaveReport save(const std::filesystem::path& folder, const Model& model,
+                const SaveOptions& options = {}, MPI_Comm ranks = MPI_COMM_WORLD) {
+  return detail::mpi_save(folder, detail::hold(model), options, ranks);
 }
 
 }  // namespace mpi

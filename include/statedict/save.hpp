@@ -44,6 +44,9 @@ struct SaveOptions {
   bool verify_checksums = true;
   unsigned threads = 0;
   Progress progress = {};
+  /// For a mount that can only write a file from start to end, such as a bucket's. Each file is put
+  /// together in TMPDIR first. The save is atomic only if the mount can rename.
+  bool sequential = false;
 };
 
 struct SaveReport {

@@ -39,6 +39,12 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
+template <class Work>
+auto without_gil(const Work& work) {
+  const WithoutGil released;
+  return work();
+}
+
 class WithGil {
  public:
   WithGil() {

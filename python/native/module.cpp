@@ -1,24 +1,17 @@
 // statedict._native. The package wraps it, and alone gives the public names and their defaults.
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <chrono>
 #include <sstream>
 
 #include "base/fail.hpp"
-#include "base/named_limits.hpp"
 #include "base/text.hpp"
+#include "files.hpp"
 #include "gil.hpp"
-#include "io/local_store.hpp"
-#include "rules/select.hpp"
-#include "statedict/average.hpp"
 #include "statedict/channel.hpp"
-#include "statedict/remote.hpp"
 #include "statedict/save.hpp"
 #include "transforms.hpp"
 #include "tree/subtree.hpp"
@@ -28,25 +21,7 @@ namespace statedict::python {
 namespace {
 
 using namespace detail;
-using Words = std::vector<std::string>;
 using ReleasesGil = nb::call_guard<WithoutGil>;
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const WithoutGil released;
-  return work();
-}
-
-// Lets Ctrl-C cancel. Taking the GIL may mean a wait, so it looks only now and then.
-Progress interruptible() {
-  using Clock = std::chrono::steady_clock;
-  return [last = Clock::now()](std::uint64_t, std::uint64_t) mutable {
-    if (Clock::now() - last < std::chrono::milliseconds(100)) return;
-    const WithGil gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    last = Clock::now();
-  };
-}
 
 const char* kind_name(ErrorKind kind) {
   switch (kind) {  // clang-format off
@@ -78,124 +53,11 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-template <class T>
-T member(nb::handle options, const char* name) {
-  T value{};
-  if (!nb::try_cast(nb::object(options[name]), value)) {
-    nb::raise_type_error("%s cannot be %s", name, nb::repr(nb::object(options[name])).c_str());
-  }
-  return value;
-}
-
-// The options that load and save share.
-SaveOptions common_options(nb::handle given) {
-  SaveOptions options{.top_level_key = member<std::optional<std::string>>(given, "top_level_key"),
-                      .include = member<Words>(given, "include"),
-                      .names = member<Words>(given, "names"),
-                      .exclude = member<Words>(given, "exclude"),
-                      .remap = member<Remap>(given, "remap"),
-                      .compact_indices = member<bool>(given, "compact_indices"),
-                      .transforms = member<std::vector<Transform>>(given, "transforms"),
-                      .threads = member<unsigned>(given, "threads"),
-                      .progress = interruptible()};
-  // The caller's options keep the function alive, so that copies of this one need no GIL.
-  if (const nb::handle where = nb::object(given["where"]); !where.is_none()) {
-    options.where = [where](const Entry& entry) {
-      const WithGil gil;
-      return static_cast<bool>(nb::bool_(where(entry)));
-    };
-  }
-  if (const auto name = member<std::optional<std::string>>(given, "precision")) {
-    options.precision = parse_dtype(*name);
-    if (!options.precision) fail(ErrorKind::invalid_argument, "{} is no dtype", printable(*name));
-  }
-  return options;
-}
-
-Checkpoint open_source(nb::handle given) {
-  OpenOptions options{.verify_checksums = member<bool>(given, "verify_checksums"),
-                      .dequantize = member<bool>(given, "dequantize"),
-                      .recover_names = member<bool>(given, "recover_names")};
-  for (const auto& [name, value] : member<std::map<std::string, std::uint64_t>>(given, "limits")) {
-    const auto* const limit = std::ranges::find(kNamedLimits, name, &NamedLimit::name);
-    if (limit == kNamedLimits.end()) {
-      fail(ErrorKind::invalid_argument, "{} is no limit; use one of {}", printable(name),
-           limit_names());
-    }
-    options.limits.*limit->member = value;
-  }
-  if (const nb::object source = given["source"]; nb::isinstance<nb::bytes>(source)) {
-    const auto held = nb::borrow<nb::bytes>(source);
-    const std::span bytes(static_cast<const std::byte*>(held.data()), held.size());
-    return without_gil([&] { return open(bytes, options); });
-  }
-  const auto path = member<std::filesystem::path>(given, "source");
-  return without_gil([&] { return remote::open(path, options, {.progress = interruptible()}); });
-}
-
-// The notes, and a sentence for each way in which values did not fit the precision.
-template <class Report>
-nb::object warnings_of(const Report& report, const Words& notes, const SaveOptions& options) {
-  Words range;
-  const auto add = [&](const auto& counts, std::string_view what) {
-    Words names;
-    for (const auto& [name, count] : counts) names.push_back(name);
-    if (names.empty()) return;
-    range.push_back(fmt::format("values {} {} in {}", what,
-                                options.precision ? to_string(*options.precision) : "their dtype",
-                                list_text(names)));
-  };
-  add(report.overflowed, "are beyond the range of");
-  add(report.underflowed, "underflow to zero as");
-  return nb::make_tuple(range, notes);
-}
-
 // As a pickle holds it, so that a name with surrogates is found.
 std::string path_text(const nb::str& path) {
   const auto bytes = nb::borrow<nb::bytes>(
       checked(PyUnicode_AsEncodedString(path.ptr(), "utf-8", "surrogatepass")));
   return {bytes.c_str(), bytes.size()};
-}
-
-nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle given) {
-  const SaveOptions options = common_options(given);
-  const TransferOptions transfer{member<bool>(given, "verify_checksums"), options.threads,
-                                 options.progress};
-  Checkpoint selected;
-  TreeTensors tensors = without_gil([&] {
-    // Without transforms, the tree keeps its objects and the tensors their shared memory.
-    const bool is_plain = options.transforms.empty();
-    selected = select(source, selection_of(options), options.transforms,
-                      is_plain ? std::nullopt : options.precision, transfer);
-    return read_tree(*Internal::subtree(selected).root, is_plain ? options.precision : std::nullopt,
-                     transfer);
-  });
-  return nb::make_tuple(to_python(selected, tensors, framework),
-                        warnings_of(tensors.out_of_range, selected.notes(), options));
-}
-
-nb::object save_tree(nb::handle root, nb::handle given) {
-  const auto path = member<std::filesystem::path>(given, "path");
-  SaveOptions options = common_options(given);
-  options.keep_precision = member<Words>(given, "keep_precision");
-  options.format = member<std::optional<Format>>(given, "format");
-  options.metadata = member<std::map<std::string, std::string>>(given, "metadata");
-  options.max_shard_size = member<std::uint64_t>(given, "max_shard_size");
-  options.overwrite = member<bool>(given, "overwrite");
-  options.durable = member<bool>(given, "durable");
-  std::vector<nb::object> owners;
-  Checkpoint tree;
-  try {
-    tree = from_python(root, owners);
-  } catch (const Error& error) {
-    rethrow_in("cannot save " + shown_path(path.native()), error);
-  }
-  const SaveReport report = without_gil([&] { return remote::save(path, tree, options); });
-  // A `Path` would drop one of a URL's two slashes.
-  const nb::object files = url_scheme(path.native()).empty()
-                               ? nb::cast(report.files)
-                               : nb::cast(Words(report.files.begin(), report.files.end()));
-  return nb::make_tuple(files, warnings_of(report, report.notes, options));
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -249,7 +111,8 @@ void bind_checkpoint(nb::module_& module) {
       .value("safetensors", Format::safetensors)
       .value("npz", Format::npz)
       .value("npy", Format::npy)
-      .value("gguf", Format::gguf);
+      .value("gguf", Format::gguf)
+      .value("pytorch-distributed", Format::pytorch_distributed);
 
   nb::enum_<PythonType>(module, "PythonType")
       .value("plain", PythonType::plain)
@@ -259,11 +122,6 @@ void bind_checkpoint(nb::module_& module) {
       .value("requires_grad", PythonType::requires_grad)
       .value("parameter", PythonType::parameter)
       .value("frozen_parameter", PythonType::frozen_parameter);
-
-  module.def("open", open_source);
-  module.def("average", &statedict::average, ReleasesGil());
-  module.def("load", load_tree);
-  module.def("save", save_tree, nb::arg().none(), nb::arg());
 }
 
 void bind_channel(nb::module_& module) {
@@ -303,6 +161,7 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(statedict::python::translate);
   module.attr("version") = STATEDICT_VERSION;
   statedict::python::bind_checkpoint(module);
+  statedict::python::bind_files(module);
   statedict::python::bind_transforms(module);
   statedict::python::bind_channel(module);
 }

@@ -3,26 +3,33 @@
 from . import _native, transform
 from ._channel import Channel, Subscriber
 from ._checkpoint import Checkpoint
-from ._data import Entry, Error, Global, NoteWarning, Object
-from ._files import average, load, open, save
+from ._data import Entry, Error, Global, LoadReport, NoteWarning, Object
+from ._files import average, load, open, save, to_bytes
+from ._in_place import load_into
 from ._record import Recording, record
+from ._training import CheckpointFolder, save_async
 
 __version__: str = _native.version
 
 __all__ = [
     "Channel",
     "Checkpoint",
+    "CheckpointFolder",
     "Entry",
     "Error",
     "Global",
+    "LoadReport",
     "NoteWarning",
     "Object",
     "Recording",
     "Subscriber",
     "average",
     "load",
+    "load_into",
     "open",
     "record",
     "save",
+    "save_async",
+    "to_bytes",
     "transform",
 ]

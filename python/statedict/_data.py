@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +41,21 @@ class Object:
     """Those of a dict's subclass, or a module's parameters, buffers, children and settings."""
 
 
+@dataclass(frozen=True)
+class LoadReport:
+    """What `load_into` did. Its members mean what they do in C++."""
+
+    applied: list[str]
+    skipped: list[str]
+    missing: list[str]
+    unused: list[str]
+    errors: list[str]
+    overflowed: dict[str, int]
+    underflowed: dict[str, int]
+    top_level_key: str
+    notes: list[str]
+
+
 class NoteWarning(UserWarning):
     """Something was passed over, assumed or not kept as it was."""
 
@@ -58,6 +74,10 @@ class _IOError(Error, OSError):
     pass
 
 
+class _MissingFileError(_IOError, FileNotFoundError):
+    pass
+
+
 class _NotFoundError(Error, KeyError):
     __str__ = Exception.__str__  # KeyError's would put the message in quotes.
 
@@ -70,6 +90,12 @@ def make_error(kind: str, message: str) -> Error:
     types = {"io": _IOError, "not_found": _NotFoundError, "invalid_argument": _ArgumentError}
     error: Error = types.get(kind, Error)(message)
     error.kind = kind
+    return error
+
+
+def missing_file_error(message: str) -> Error:
+    error = _MissingFileError(message)
+    error.kind, error.errno = "io", errno.ENOENT
     return error
 
 

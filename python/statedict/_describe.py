@@ -8,7 +8,7 @@ import enum
 import os
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._checkpoint import Checkpoint
@@ -86,7 +86,7 @@ class Describer:
             tensor = tensor.dequantize()
         elif tensor.layout != torch.strided:
             tensor = tensor.to_dense()
-        _check_storage(tensor)
+        check_storage(tensor, Unsupported)
         if not tensor.is_cpu:
             tensor = self._download(tensor)
         dtype = str(tensor.dtype).removeprefix("torch.")
@@ -120,7 +120,7 @@ class Describer:
         return Memory(array, address, array.dtype.name, array.shape, strides)
 
 
-def _check_storage(tensor: Any) -> None:
+def check_storage(tensor: Any, error: Callable[[str], Exception]) -> None:
     """FSDP frees the storage of a parameter and leaves it its shape, so any copy would crash."""
     try:
         available = tensor.untyped_storage().nbytes()
@@ -128,7 +128,7 @@ def _check_storage(tensor: Any) -> None:
         return  # Some devices keep their tensors in no storage.
     reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     if tensor.numel() and available < (tensor.storage_offset() + reach + 1) * tensor.element_size():
-        raise Unsupported("a tensor whose storage was freed or shrunk")
+        raise error("a tensor whose storage was freed or shrunk")
 
 
 def _describe_plain(value: Any) -> Any:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
-from . import _native
+from . import _native, _streams
 from ._checkpoint import Checkpoint, entry_of
-from ._data import Entry, NoteWarning, Strings, as_strings, make_error
+from ._data import Entry, NoteWarning, Strings, as_strings, make_error, missing_file_error
 from ._frameworks import Framework, framework_named, installed_framework
 from .transform import Transform
 
-Source = str | os.PathLike[str] | bytes
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+Target = str | os.PathLike[str] | IO[bytes]
+Format = Literal["pytorch", "safetensors", "npz", "npy", "gguf", "pytorch-distributed"]
 Transforms = Transform | Iterable[Transform]
 Remap = Mapping[str, str] | Iterable[tuple[str, str]]
 
@@ -26,13 +30,20 @@ def open(
     dequantize: bool = False,
     recover_names: bool = False,
 ) -> Checkpoint:
-    """Opens a file, a folder, the index of shards, a URL or a file's bytes. It reads no tensor.
+    """Opens a file, a folder, the index of shards, a URL, a file object or a buffer. It reads no tensor.
 
     Raises `Error`. Any thread may use the result.
     """
-    options = {"source": source, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
+    held = _streams.readable(source)
+    options = {"source": held, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
     options.update(dequantize=dequantize, recover_names=recover_names)
-    return Checkpoint(_native.open(options), source)
+    try:
+        return Checkpoint(_native.open(options), held)
+    except OSError as error:
+        is_local = isinstance(source, str | os.PathLike) and "://" not in str(source)
+        if is_local and str(error).endswith(os.strerror(errno.ENOENT)):
+            raise missing_file_error(str(error)) from None
+        raise
 
 
 def load(
@@ -52,23 +63,22 @@ def load(
     threads: int = 0,
     dequantize: bool = False,
     recover_names: bool = False,
+    map_location: object = None,
+    mmap: bool | None = None,
+    weights_only: bool | None = None,
 ) -> Any:
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
     No code from the file runs: an instance of an unknown class comes back as an `Object`.
     `precision` is a dtype or its name, to which floating-point tensors are rounded. Warns of
     the file's notes, raises `Error`, and lets other threads run while it reads.
+
+    `map_location` moves the tensors to a device. `mmap` and `weights_only` change nothing.
     """
-    tensors = framework_named(framework)
-    if not isinstance(source, Checkpoint):
-        source = open(
-            source,
-            verify_checksums=verify_checksums,
-            dequantize=dequantize,
-            recover_names=recover_names,
-        )
-    elif dequantize or recover_names:
-        raise make_error("invalid_argument", "give dequantize and recover_names to open")
+    if framework not in ("torch", "numpy") and map_location is None and _names_device(framework):
+        framework, map_location = "torch", framework  # It is the second argument of torch.load.
+    tensors = framework_named(framework, map_location)
+    source = _opened(source, verify_checksums, dequantize, recover_names)
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads)
     options.update(
@@ -81,7 +91,7 @@ def load(
 
 def save(
     obj: object,
-    path: str | os.PathLike[str],
+    path: Target,
     *,
     top_level_key: str | None = None,
     include: Strings = (),
@@ -93,16 +103,18 @@ def save(
     transforms: Transforms = (),
     precision: object = None,
     keep_precision: Strings = (),
-    format: Literal["pytorch", "safetensors", "npz", "npy", "gguf"] | None = None,
+    format: Format | None = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_size: int = 0,
     overwrite: bool = True,
     durable: bool = True,
     threads: int = 0,
+    sequential: bool = False,
 ) -> list[Any]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
-    Those are `Path`s, or text for an s3:// URL.
+    Those are `Path`s, or text for an s3:// URL. `path` may be a binary file object too,
+    which is written in order, and not atomically.
 
     Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
     another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.
@@ -112,7 +124,8 @@ def save(
         raise make_error("invalid_argument", f"{format!r} is none of {', '.join(formats)}")
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(
-        path=path,
+        **_place(path),
+        sequential=sequential,
         transforms=_rules(transforms, installed_framework),
         precision=_dtype_name(precision),
         keep_precision=as_strings(keep_precision),
@@ -124,8 +137,16 @@ def save(
         threads=threads,
     )
     files, said = _native.save(obj, options)
+    if callable(flush := getattr(path, "flush", None)):
+        flush()
     _warn(*said)
     return files
+
+
+def to_bytes(obj: object, **options: Any) -> bytes:
+    """The bytes of the file that `save` would write with these options; `load` reads them."""
+    save(obj, file := io.BytesIO(), **options)
+    return file.getvalue()
 
 
 def average(
@@ -140,6 +161,35 @@ def average(
     opened = [one if isinstance(one, Checkpoint) else open(one) for one in checkpoints]
     shares = [] if weights is None else list(map(float, weights))
     return Checkpoint(_native.average([one._native for one in opened], shares), opened)
+
+
+def _place(path: Any) -> dict[str, Any]:
+    if isinstance(path, tuple):  # A CheckpointFolder and a step.
+        return {"path": f"step {path[1]}", "target": path}
+    if isinstance(path, os.PathLike) or not hasattr(path, "write"):
+        return {"path": path, "target": None}
+    name = getattr(path, "name", None) or getattr(path, "path", None)
+    return {"path": name if isinstance(name, str) else "", "target": _streams.writer(path)}
+
+
+def _names_device(value: object) -> bool:
+    devices = ("cpu", "cuda", "mps", "xpu", "meta")
+    return value.partition(":")[0] in devices if isinstance(value, str) else True
+
+
+def _opened(
+    source: Source | Checkpoint, verify_checksums: bool, dequantize: bool, recover_names: bool
+) -> Checkpoint:
+    if not isinstance(source, Checkpoint):
+        return open(
+            source,
+            verify_checksums=verify_checksums,
+            dequantize=dequantize,
+            recover_names=recover_names,
+        )
+    if dequantize or recover_names:
+        raise make_error("invalid_argument", "give dequantize and recover_names to open")
+    return source
 
 
 def _rules(transforms: Transforms, framework: Callable[[], object]) -> list[_native.Transform]:

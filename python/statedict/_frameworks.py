@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from ._data import Global, make_error
@@ -12,10 +13,16 @@ Shape = tuple[int, ...]
 
 
 class Torch:
-    def __init__(self) -> None:
+    def __init__(self, map_location: Any = None) -> None:
         import torch
 
         self._torch = torch
+        # A file's own devices are not kept, so each storage counts as coming from the CPU.
+        if isinstance(map_location, Mapping):
+            map_location = map_location.get("cpu")
+        elif callable(map_location):
+            map_location = getattr(map_location(torch.UntypedStorage(1), "cpu"), "device", None)
+        self._device = torch.device("cpu" if map_location is None else map_location)
 
     def reference(self, name: str) -> Any:
         # Not `getattr`, by which a file could make PyTorch import one of its lazy submodules.
@@ -29,10 +36,11 @@ class Torch:
         return getattr(self._torch, name)
 
     def empty(self, shape: Shape, strides: Shape, dtype: Any) -> Any:
-        return self._torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+        return self._torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
 
     def flat(self, block: Any, dtype: Any) -> Any:
-        return self._torch.frombuffer(block, dtype=dtype)
+        flat = self._torch.frombuffer(block, dtype=dtype)
+        return flat if self._device.type == "cpu" else flat.to(self._device)
 
     def view(self, flat: Any, shape: Shape, strides: Shape, offset: int, alone: bool) -> Any:
         if alone:
@@ -73,11 +81,13 @@ class NumPy:
         return self._numpy.ndarray(shape, flat.dtype, flat.view("u1"), offset * size, steps)
 
 
-def framework_named(name: Framework) -> Torch | NumPy:
+def framework_named(name: Framework, map_location: object = None) -> Torch | NumPy:
     if name not in ("torch", "numpy"):
         raise make_error("invalid_argument", f'framework is "torch" or "numpy", not {name!r}')
+    if name == "numpy" and str(map_location) not in ("None", "cpu"):
+        raise make_error("invalid_argument", "NumPy's arrays cannot take a map_location")
     try:
-        return Torch() if name == "torch" else NumPy()
+        return Torch(map_location) if name == "torch" else NumPy()
     except ModuleNotFoundError as error:
         if error.name != name:
             raise

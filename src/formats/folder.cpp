@@ -41,6 +41,7 @@ const Value* read_file(const Folder& folder, const std::string& name, OpenContex
   const Value* const root =
       sharded != nullptr ? sharded : read_source(source, context, {&folder, name});
   refuse_distributed_slices(name, context.tree);
+  note_rank_piece(*root, context.tree);
   return dequantize_model(root, &folder, context);
 }
 
@@ -126,6 +127,12 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
   if (const Value* const root = try_folder_formats(folder, context)) return root;
   const FolderChoice choice = choose_in_folder(folder);
   if (const Value* const root = try_pipeline(folder, choice, context)) return root;
+  // A model that was gathered into one file comes before the ranks' pieces beside it.
+  if (choice.candidates.size() != 1 || choice.candidates[0].find("rank") != std::string::npos) {
+    for (const auto read : {read_zero, read_rank_files}) {
+      if (const Value* const root = read(folder, context)) return root;
+    }
+  }
   const bool has_nothing = choice.candidates.empty() && choice.orphans.empty();
   return read_choice(folder, has_nothing ? choose_among_newer_formats(folder) : choice, context);
 }

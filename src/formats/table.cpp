@@ -38,7 +38,9 @@ constexpr auto kExportExtensions =
     std::to_array<Extension>({{.text = ".pt2", .names_fallback = true}});
 
 constexpr auto kFormatTable = std::to_array<FormatRow>({
-    {.name = "pytorch-distributed", .read_folder = read_distributed},
+    {.name = "pytorch-distributed",
+     .read_folder = read_distributed,
+     .written_as = Format::pytorch_distributed},
     {.name = "pytorch-distributed", .read_folder = read_distributed_safetensors},
     // It comes first among files, since its header's length may spell any magic number.
     {.name = "safetensors",

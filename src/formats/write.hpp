@@ -40,6 +40,8 @@ struct LayoutOptions {
   std::map<std::string, std::string> metadata = {};
   /// Set for a shard: the whole checkpoint's `encode_tree` in the first of safetensors, or "".
   std::optional<std::string> shard_of = {};
+  /// The name of an empty record in a PyTorch file, by which its writer knows it again.
+  const char* mark = nullptr;
 };
 
 /// `plain` has no objects and no cycles; see save/prepare.hpp. Throws `ErrorKind::unsupported` for

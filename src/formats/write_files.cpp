@@ -49,7 +49,8 @@ std::vector<std::string> shard_names(const std::string& file, std::size_t count,
 }
 
 WrittenFiles write_files(Destination& destination, const std::string& file,
-                         std::span<const Shard> shards, const TransferOptions& options) {
+                         std::span<const Shard> shards, const TransferOptions& options,
+                         const std::optional<ShardSet>& set) {
   std::uint64_t total = 0;
   std::uint64_t before = 0;
   for (const Shard& shard : shards) total += tensor_bytes(shard);
@@ -73,7 +74,8 @@ WrittenFiles write_files(Destination& destination, const std::string& file,
     before += tensor_bytes(shard);
   }
 
-  Committed committed = shards.size() == 1
+  Committed committed = set ? destination.commit_shards(*set)
+                        : shards.size() == 1
                             ? destination.commit_file()
                             : destination.commit_shards(shard_set(file, shards, ids));
   report.files = std::move(committed.files);

@@ -25,8 +25,10 @@ struct WrittenFiles {
   std::vector<std::string> notes;
 };
 
-/// Stages each shard and commits them all. One shard is an ordinary file.
+/// Stages each shard and commits them all. Unless `set` names them, one shard is an ordinary file,
+/// and more get a Hugging Face index.
 WrittenFiles write_files(Destination& destination, const std::string& file,
-                         std::span<const Shard> shards, const TransferOptions& options);
+                         std::span<const Shard> shards, const TransferOptions& options,
+                         const std::optional<ShardSet>& set);
 
 }  // namespace statedict::detail

@@ -128,17 +128,19 @@ LoadReport load_together(Group& group, const Field& model, const std::function<C
 }
 
 Transform chunk(Selector tensors, std::int64_t axis, int index, int count) {
-  return Rule::wrap({"shard",
-                     std::move(tensors),
-                     [=](std::string_view, std::span<const TensorPtr> inputs, const RuleContext&) {
-                       const LazyTensor& tensor = *inputs[0];
-                       const auto [begin, end] =
-                           part_of(tensor.shape[resolve_axis(tensor, axis)], index, count);
-                       return std::vector{slice(tensor, axis, begin, end)};
-                     },
-                     {},
-                     {},
-                     Rule::Type::shard});
+  const auto cut = [=](std::string_view, std::span<const TensorPtr> inputs,
+                       const RuleContext& context) {
+    const LazyTensor& tensor = *inputs[0];
+    const auto [begin, end] = part_of(tensor.shape[resolve_axis(tensor, axis)], index, count);
+    const bool is_cut = context.has_shards && file_behind(tensor) == nullptr;
+    return std::vector{is_cut ? tensor : slice(tensor, axis, begin, end)};
+  };
+  return Rule::wrap({.verb = "shard",
+                     .selector = std::move(tensors),
+                     .function = cut,
+                     .type = Rule::Type::shard,
+                     .only_cuts = true,
+                     .shard_axis = axis});
 }
 
 }  // namespace statedict::detail

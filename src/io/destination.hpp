@@ -62,6 +62,7 @@ struct DestinationOptions {
   /// Told the bytes that have been sent and their total, where a commit must send them. Likewise.
   std::function<void(std::uint64_t, std::uint64_t)> while_sending = {};
   bool makes_folder = false;
+  bool sequential = false;
 };
 
 /// A store that saves can go to.

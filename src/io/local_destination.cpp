@@ -12,6 +12,7 @@
 #include "base/fail.hpp"
 #include "io/leftovers.hpp"
 #include "io/local_store.hpp"
+#include "io/stream_output.hpp"
 #include "os/atomic_file.hpp"
 #include "os/locks.hpp"
 #include "os/permissions.hpp"
@@ -251,6 +252,8 @@ std::unique_ptr<Destination> LocalOutput::destination(const std::string& folder,
   std::error_code ignored;
   if (options.makes_folder && fs::create_directories(folder, ignored) && options.durable)
     sync_folder(fs::path(folder) / "..");
+  if (options.sequential)
+    return sequential_destination(folder, std::move(names), std::move(options));
   return std::make_unique<LocalDestination>(folder, std::move(names), std::move(options));
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "load/report.hpp"
 #include "load/shared_fields.hpp"
+#include "load/states.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/read.hpp"
 #include "tree/subtree.hpp"
@@ -56,7 +57,8 @@ class Execution {
     std::vector<std::function<void()>> states;
     states.reserve(match_.states.size());
     for (const StateField& state : match_.states) {
-      states.push_back(state.field.type->stage(state.field.object, root[state.original], options_));
+      states.push_back(
+          state.field.type->stage(state.field.object, subtree_for(state, root), options_));
     }
     prepare_all(overrides);
     first_.run();

@@ -15,6 +15,7 @@
 #include "formats/shard_names.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
+#include "statedict/reader.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict {
@@ -51,6 +52,16 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
     rethrow_in(tree->name, error);
   }
   return checkpoint;
+}
+
+Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
+  return open_with(source->name(), options, [&](OpenContext& context) {
+    context.stored_bytes = source->size();
+    const Value* const root = read_source(source, context);
+    refuse_distributed_slices({}, context.tree);
+    note_rank_piece(*root, context.tree);
+    return dequantize_model(root, nullptr, context);
+  });
 }
 
 void visit_home(Store& store, const std::string& name,
@@ -101,20 +112,37 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
 
 Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
                        const OpenOptions& options) {
-  const SourcePtr source = memory_source(std::move(data), size, "the checkpoint in memory");
-  return open_with(source->name(), options, [&](OpenContext& context) {
-    context.stored_bytes = size;
-    const Value* const root = read_source(source, context);
-    refuse_distributed_slices({}, context.tree);
-    return dequantize_model(root, nullptr, context);
-  });
+  return open_source(memory_source(std::move(data), size, "the checkpoint in memory"), options);
 }
+
+class ReaderSource final : public Source {
+ public:
+  explicit ReaderSource(std::shared_ptr<const Reader> reader)
+      : reader_(std::move(reader)), size_(reader_->size()) {}
+
+  [[nodiscard]] const std::string& name() const override { return name_; }
+  [[nodiscard]] std::uint64_t size() const override { return size_; }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    check_range(*this, offset, out.size());
+    if (!out.empty()) reader_->read(offset, out);
+  }
+
+ private:
+  std::shared_ptr<const Reader> reader_;
+  std::uint64_t size_;
+  std::string name_ = "the stream";
+};
 
 }  // namespace
 }  // namespace detail
 
 Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
   return detail::open_local(path, options);
+}
+
+Checkpoint open(std::shared_ptr<const Reader> reader, const OpenOptions& options) {
+  if (!reader) throw Error(ErrorKind::invalid_argument, "the reader is null");
+  return detail::open_source(std::make_shared<detail::ReaderSource>(std::move(reader)), options);
 }
 
 Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options) {

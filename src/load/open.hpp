@@ -12,6 +12,9 @@ namespace statedict::detail {
 Checkpoint open_with(std::string name, const OpenOptions& options,
                      const std::function<const Value*(OpenContext&)>& read);
 
+/// One file that lies in no store.
+Checkpoint open_source(const SourcePtr& source, const OpenOptions& options);
+
 /// Visits the model's folder for a checkpoint that was opened as `name`. A file under any other
 /// name than Hugging Face's has none, since the files beside it may not be the model's.
 void visit_home(Store& store, const std::string& name,

@@ -1,10 +1,13 @@
 #include "load/states.hpp"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 #include "base/text.hpp"
 #include "load/wrappers.hpp"
+#include "tree/clone.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -48,7 +51,10 @@ Prefix agreed(const StateField& state, const Find& find) {
 }
 
 const char* locate(StateField& state, std::size_t prefix_length, bool remapped) {
-  if (std::ranges::any_of(state.items, &Item::transformed)) {
+  const auto is_changed = [](const Item* item) {
+    return item->transformed && (item->shard_axis < 0 || item->is_rearranged);
+  };
+  if (std::ranges::any_of(state.items, is_changed)) {
     return "it takes its subtree as the file has it, so no transform can reach inside";
   }
   const auto whole = [&](const Item& item) { return item.leaf->name.substr(prefix_length); };
@@ -67,6 +73,24 @@ const char* locate(StateField& state, std::size_t prefix_length, bool remapped) 
 }
 
 }  // namespace
+
+Checkpoint subtree_for(const StateField& state, const Checkpoint& root) {
+  Checkpoint whole = root[state.original];
+  std::map<const LazyTensor*, TensorPtr> parts;
+  for (const Item* const item : state.items) {
+    if (item->transformed)
+      parts.emplace(item->leaf->value->get<TensorValue>()->tensor.get(), item->tensor);
+  }
+  if (parts.empty()) return whole;
+  const Subtree& subtree = Internal::subtree(whole);
+  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
+  const Clone copy = clone(*subtree.root, *tree);
+  for (TensorValue* const node : copy.tensors) {
+    if (const auto part = parts.find(node->tensor.get()); part != parts.end())
+      node->tensor = part->second;
+  }
+  return Internal::checkpoint(tree, copy.root, subtree.path);
+}
 
 void locate_states(Match& match, std::size_t prefix_length, bool remapped) {
   std::vector<StateField> located;

@@ -12,4 +12,7 @@ namespace statedict::detail {
 /// `prefix_length` bytes shorter than their leaves'.
 void locate_states(Match& match, std::size_t prefix_length, bool remapped);
 
+/// What the field is given of `root`. Of the transforms, only `shard` reaches into it.
+Checkpoint subtree_for(const StateField& state, const Checkpoint& root);
+
 }  // namespace statedict::detail

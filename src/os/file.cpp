@@ -64,6 +64,25 @@ File File::open_to_read(const std::filesystem::path& path) {
   return File(descriptor);
 }
 
+File File::create(const std::filesystem::path& path) {
+  File file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.is_open()) fail_errno("cannot create it");
+  return file;
+}
+
+void File::append(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_errno("cannot write it");
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void File::sync() const {
+  if (fsync(descriptor_) != 0 && errno != EINVAL && errno != ENOTSUP)
+    fail_errno("cannot flush it to the disk");
+}
+
 File File::temporary(std::uint64_t size) {
   std::error_code error;
   std::string name = std::filesystem::temp_directory_path(error) / "statedict-XXXXXX";

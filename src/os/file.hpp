@@ -49,6 +49,9 @@ class File {
 
   /// Does not wait for a pipe's writer.
   static File open_to_read(const std::filesystem::path& path);
+  /// A new file, only to be appended to.
+  static File create(const std::filesystem::path& path);
+
   /// A file without a name in TMPDIR, with room for `size` bytes. It is not open if that fails.
   static File temporary(std::uint64_t size);
 
@@ -59,6 +62,10 @@ class File {
   /// Fills all of `out`. Truncation is an error here, where a mapping would raise SIGBUS.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+
+  void append(std::span<const std::byte> bytes) const;
+  /// Waits for the disk.
+  void sync() const;
 
   /// Fails now if `size` bytes will not fit the disk or the process's limit.
   void reserve(std::uint64_t size) const;

@@ -82,9 +82,22 @@ void Pickler::plain(const Value& value) {
     call(kComplexClass, [&] {
       for (const Value* part : value.get<Object>()->arguments) plain(*part);
     });
-  } else {
+  } else if (write_tensor_) {
     fail(ErrorKind::invalid_argument, "an object must become plain data before it is written");
+  } else {
+    object(*value.get<Object>());
   }
+}
+
+void Pickler::object(const Object& object) {
+  global(object.class_name);
+  tuple([&] {
+    for (const Value* argument : object.arguments) value(*argument);
+  });
+  opcode(object.state != nullptr ? Opcode::newobj : Opcode::reduce);
+  if (object.state == nullptr) return;
+  value(*object.state);
+  opcode(Opcode::build);
 }
 
 void Pickler::shared_value(const Value& value) {

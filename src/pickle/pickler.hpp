@@ -19,7 +19,12 @@ class Pickler {
   /// `write_tensor` writes each tensor, with the functions below.
   explicit Pickler(std::function<void(Pickler&, const Value& tensor)> write_tensor);
 
-  /// The whole pickle of a tree that has no cycles, and no objects but complex numbers.
+  /// For a format's own description of a checkpoint. It has no tensors, and may have objects: a
+  /// call, or an instance with a state.
+  Pickler() = default;
+
+  /// The whole pickle of a tree that has no cycles. A checkpoint's has no objects but complex
+  /// numbers.
   std::string dump(const Value& root) &&;
 
   void opcode(Opcode code) { out_ += static_cast<char>(code); }
@@ -47,6 +52,7 @@ class Pickler {
   void shared_value(const Value& value);
   void spell_out(const Value& value);
   void plain(const Value& value);
+  void object(const Object& object);
   void bytes(std::string_view data);
   void long_integer(std::string_view bytes);
   void sequence(const Sequence& sequence);

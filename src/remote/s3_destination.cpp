@@ -9,12 +9,11 @@
 //   two saves at once, at most one has seen the other, so they never remove each other.
 #include <algorithm>
 #include <atomic>
-#include <list>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/sources.hpp"
-#include "io/spool.hpp"
+#include "io/spooling_destination.hpp"
 #include "os/atomic_file.hpp"
 #include "remote/s3_store.hpp"
 #include "tensor/storage.hpp"
@@ -30,7 +29,7 @@ struct OldObject {
   std::string text = {};
 };
 
-class S3Destination final : public Destination {
+class S3Destination final : public SpoolingDestination {
  public:
   S3Destination(S3Store& bucket, std::string folder, CheckpointNames names,
                 DestinationOptions options)
@@ -44,14 +43,9 @@ class S3Destination final : public Destination {
     }
   }
 
-  void stage(std::uint64_t size, const std::function<void(Sink&)>& fill) override {
-    total_ += size;
-    fill(staged_.emplace_back(size, "", total_ > kLargestSpoolInMemory));
-  }
-
   Committed commit_file() override {
     const OldObject index = look_at(names_.indexes[0], "GET");
-    if (!upload(names_.file, staged_.front(), options_.overwrite ? HttpHeaders() : only_if({})))
+    if (!upload(names_.file, staged().front(), options_.overwrite ? HttpHeaders() : only_if({})))
       fail_exists(names_.file);
     tidy([&] {
       if (remove_if_unchanged(names_.indexes[0], index)) remove_shards_of(index);
@@ -164,7 +158,7 @@ class S3Destination final : public Destination {
   Pulse pulse() {
     return [this](std::uint64_t) {
       if (options_.while_sending && std::this_thread::get_id() == caller_)
-        options_.while_sending(std::min(sent_.load(), total_), total_);
+        options_.while_sending(std::min(sent_.load(), staged_bytes()), staged_bytes());
     };
   }
 
@@ -172,12 +166,12 @@ class S3Destination final : public Destination {
   void upload_shards(const ShardSet& shards, std::vector<std::string>& own) {
     constexpr unsigned kMostAttempts = 100;
     for (unsigned attempt = 0; attempt < kMostAttempts; ++attempt) {
-      auto source = staged_.begin();
+      auto source = staged().begin();
       for (const std::string& name : shards.names(attempt)) {
         if (!look_at(name, "HEAD").etag.empty() || !upload(name, *source++, only_if({}))) break;
         own.push_back(name);
       }
-      if (own.size() == staged_.size()) return;
+      if (own.size() == staged().size()) return;
       remove_all(own);
       own.clear();
     }
@@ -242,8 +236,6 @@ class S3Destination final : public Destination {
   CheckpointNames names_;
   DestinationOptions options_;
   std::thread::id caller_ = std::this_thread::get_id();
-  std::list<Spool> staged_;
-  std::uint64_t total_ = 0;
   std::atomic<std::uint64_t> sent_ = 0;
   bool may_be_committed_ = false;
   std::vector<std::string> notes_;

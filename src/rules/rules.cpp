@@ -134,6 +134,16 @@ class Pass {
     return names;
   }
 
+  // A load's rules run from the file to the model, so in a save they would mean other axes.
+  void expect_whole(const Item& item) const {
+    if (!context_.has_shards ||
+        (item.shard_axis < 0 && !(item.is_rearranged && rule_.type == Rule::Type::shard)))
+      return;
+    fail(ErrorKind::invalid_argument,
+         "in mpi::save, a shard may be split before its rule, and is changed in no other way; "
+         "declare a field's layout instead");
+  }
+
   Items apply(const Item& item, const Application& names) {
     std::vector<TensorPtr> inputs = {item.tensor};
     bool selected = item.selected;
@@ -146,6 +156,7 @@ class Pass {
         }
         consumed_.insert(other);
         inputs.push_back(other->tensor);
+        expect_whole(*other);
         selected = selected && (other->selected || names.follows_first);
       }
       for (const std::string& name : names.optional) {
@@ -156,6 +167,7 @@ class Pass {
         }
         inputs.push_back(other != nullptr ? other->tensor : nullptr);
       }
+      if (rule_.function) expect_whole(item);
       // What is filtered out only needs its new names.
       std::vector<LazyTensor> tensors;
       if (selected && rule_.function)
@@ -165,6 +177,10 @@ class Pass {
         output.rename(names.outputs[i]);
         output.selected = selected;
         output.transformed = item.transformed || !tensors.empty();
+        output.is_rearranged = item.is_rearranged || (!tensors.empty() && !rule_.only_cuts);
+        if (!tensors.empty() && rule_.type == Rule::Type::shard)
+          output.shard_axis =
+              static_cast<std::int8_t>(resolve_axis(*item.tensor, rule_.shard_axis));
         if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
       }
       if (names.last_keeps_precision) outputs.back().keeps_precision = true;

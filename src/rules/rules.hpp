@@ -62,6 +62,8 @@ struct Rule {
   std::function<std::optional<Application>(const Item&, const Selected&, ItemIndex&)> names = {};
   /// In place of all the above, for a rule that must see every item at once.
   std::function<void(Items& items, const RuleContext& context)> rewrite = {};
+  bool only_cuts = false;
+  std::int64_t shard_axis = 0;
   std::string note = {};  ///< For the report, if it changes anything.
 
   [[nodiscard]] const std::string& text() const { return selector.text_; }
@@ -98,6 +100,8 @@ struct RuleContext {
   bool saving = false;
   TransferOptions transfer = {};
   bool has_precision = false;  ///< Whether the floats will be rounded to one type afterwards.
+  /// A model's tensors are shards already, so `shard` rules only mark them.
+  bool has_shards = false;
 };
 
 /// Applies the transforms in order. Returns a sentence for each that could match nothing. Throws

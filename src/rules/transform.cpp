@@ -145,7 +145,8 @@ Transform split(Selector tensors, Strings into, std::int64_t axis, Shape sizes) 
        .function = [parts, axis, sizes = std::move(sizes)](
                        std::string_view, Inputs inputs,
                        const RuleContext&) { return split_tensor(*inputs[0], parts, axis, sizes); },
-       .outputs = std::move(into)});
+       .outputs = std::move(into),
+       .only_cuts = true});
 }
 
 Transform concatenate(Selector first, Strings others, std::string into, std::int64_t axis) {

@@ -35,7 +35,7 @@ void note_second_cuts(const Items& items, std::span<const Transform> transforms,
 }
 
 void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options,
-               std::vector<std::string>& notes) {
+               bool has_shards, std::vector<std::string>& notes) {
   const auto find_owners = [&](const std::type_info& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
@@ -46,12 +46,13 @@ void transform(Items& items, const std::vector<Owners>& owners, const SaveOption
                         find_owners,
                         true,
                         {options.verify_checksums, options.threads},
-                        options.precision.has_value()});
+                        options.precision.has_value(),
+                        has_shards});
   if (!owners.empty() && !owners[0].untyped.empty()) {
     notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +
                     list_text(owners[0].untyped));
   }
-  note_second_cuts(items, options.transforms, notes);
+  if (!has_shards) note_second_cuts(items, options.transforms, notes);
 
   const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
   for (std::size_t i = 0; i < spared.size(); ++i) {
@@ -132,7 +133,8 @@ std::vector<Owners> owners_for(const Field& model, const SaveOptions& options) {
 }
 
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
-                        std::vector<std::string>& notes, const std::vector<Owners>& owners) {
+                        std::vector<std::string>& notes, const std::vector<Owners>& owners,
+                        ShardAxes* shard_axes) {
   const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
   const Subtree& subtree = Internal::subtree(root);
   const Selection selection = selection_of(options);
@@ -145,7 +147,12 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
   if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
     fail(ErrorKind::not_found, "the filters leave nothing to save");
   }
-  transform(items, owners.empty() ? owners_for(model, options) : owners, options, notes);
+  transform(items, owners.empty() ? owners_for(model, options) : owners, options,
+            shard_axes != nullptr, notes);
+  for (const Item& item : items) {
+    if (shard_axes != nullptr && item.selected && item.shard_axis >= 0)
+      shard_axes->emplace(item.name, item.shard_axis);
+  }
   const std::shared_ptr<Tree> plain = Tree::derived_from(subtree.tree);
   replace_objects(names, items, *plain, notes);
   return rebuild(Internal::checkpoint(plain, subtree.root), names, items);

@@ -10,13 +10,16 @@
 
 namespace statedict::detail {
 
+using ShardAxes = std::map<std::string, std::size_t>;
+
 /// The structs of each type that the transforms select by, named as below `top_level_key`.
 std::vector<Owners> owners_for(const Field& model, const SaveOptions& options);
 
 /// What `options` make of `model`, without objects or cycles, ready for formats/write.hpp. It
 /// points into the model. Adds to `notes` what was changed on the way. `owners`, if any, stand in
-/// for the model's own.
+/// for the model's own. With `shard_axes`, the model holds shards, and that is told which they are.
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
-                        std::vector<std::string>& notes, const std::vector<Owners>& owners = {});
+                        std::vector<std::string>& notes, const std::vector<Owners>& owners = {},
+                        ShardAxes* shard_axes = nullptr);
 
 }  // namespace statedict::detail

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
+#include "formats/distributed/write.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/table.hpp"
@@ -42,6 +43,72 @@ TransferOptions transfer_options(const SaveOptions& options) {
   return {options.verify_checksums, options.threads, options.progress};
 }
 
+// The files of one checkpoint, and what they are called.
+struct Weights {
+  std::vector<Shard> shards;
+  CheckpointNames names;
+  std::optional<ShardSet> set = {};  // Unless it is that of Hugging Face's shards.
+};
+
+Weights lay_out_weights(Format format, const Checkpoint& plain, const std::string& file,
+                        const LayoutOptions& layout, std::uint64_t max_shard_size) {
+  if (max_shard_size > 0)
+    return {lay_out_shards(format, plain, layout, max_shard_size), checkpoint_names(file)};
+  if (format != Format::pytorch_distributed)
+    return {{{plain, lay_out(format, plain, layout)}}, checkpoint_names(file)};
+  const auto items = std::make_shared<DistributedItems>(plain);
+  const auto names = [](unsigned attempt) { return std::vector{rank_file_name(0, attempt)}; };
+  const auto index = [items](std::span<const std::string> own) { return items->metadata(own); };
+  return {{{plain, items->lay_out_alone()}}, distributed_names(), ShardSet{names, index}};
+}
+
+SaveReport write_weights(Output& output, const OutputName& target, bool is_folder,
+                         const Weights& weights, const SaveOptions& options) {
+  DestinationOptions local{.overwrite = options.overwrite,
+                           .durable = options.durable,
+                           .shards = weights.set ? weights.set->names(0)
+                                                 : shard_names(target.file, weights.shards.size()),
+                           .while_sending = options.progress,
+                           .makes_folder = is_folder || options.max_shard_size > 0,
+                           .sequential = options.sequential};
+
+  // While it waits for another save, it repeats its last progress, so that it can be cancelled.
+  std::pair<std::uint64_t, std::uint64_t> last;
+  TransferOptions transfer = transfer_options(options);
+  if (options.progress) {
+    transfer.progress = [&](std::uint64_t done, std::uint64_t total) {
+      last = {done, total};
+      options.progress(done, total);
+    };
+    local.while_waiting = [&] { options.progress(last.first, last.second); };
+  }
+  const std::unique_ptr<Destination> destination =
+      output.destination(target.folder, weights.names, std::move(local));
+  WrittenFiles written =
+      write_files(*destination, target.file, weights.shards, transfer, weights.set);
+
+  SaveReport report{{}, {}, std::move(written.notes)};
+  written.out_of_range.add_to(report);
+  for (const std::string& name : written.files)
+    report.files.emplace_back(output.location(target.folder + name));
+  return report;
+}
+
+void write_side_file(Output& output, const OutputName& target, const Source& source,
+                     const SaveOptions& options) {
+  constexpr std::uint64_t kStep = 1 << 20;
+  const auto destination = output.destination(
+      target.folder, checkpoint_names(target.file),
+      {.durable = options.durable, .makes_folder = true, .sequential = options.sequential});
+  destination->stage(source.size(), [&](Sink& sink) {
+    for (std::uint64_t at = 0; at < source.size(); at += kStep)
+      sink.write_text(at, read_string(source, at, std::min(kStep, source.size() - at)));
+  });
+  destination->commit_file();
+}
+
+}  // namespace
+
 LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
                              std::vector<std::string>& notes) {
   const bool has_metadata = format == Format::safetensors || format == Format::gguf;
@@ -77,54 +144,13 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
   return layout;
 }
 
-SaveReport write_weights(Output& output, const OutputName& target, bool is_folder,
-                         std::span<const Shard> shards, const SaveOptions& options) {
-  DestinationOptions local{.overwrite = options.overwrite,
-                           .durable = options.durable,
-                           .shards = shard_names(target.file, shards.size()),
-                           .while_sending = options.progress,
-                           .makes_folder = is_folder || options.max_shard_size > 0};
-
-  // While it waits for another save, it repeats its last progress, so that it can be cancelled.
-  std::pair<std::uint64_t, std::uint64_t> last;
-  TransferOptions transfer = transfer_options(options);
-  if (options.progress) {
-    transfer.progress = [&](std::uint64_t done, std::uint64_t total) {
-      last = {done, total};
-      options.progress(done, total);
-    };
-    local.while_waiting = [&] { options.progress(last.first, last.second); };
-  }
-  const std::unique_ptr<Destination> destination =
-      output.destination(target.folder, checkpoint_names(target.file), std::move(local));
-  WrittenFiles written = write_files(*destination, target.file, shards, transfer);
-
-  SaveReport report{{}, {}, std::move(written.notes)};
-  written.out_of_range.add_to(report);
-  for (const std::string& name : written.files)
-    report.files.emplace_back(output.location(target.folder + name));
-  return report;
-}
-
-void write_side_file(Output& output, const OutputName& target, const Source& source, bool durable) {
-  constexpr std::uint64_t kStep = 1 << 20;
-  const auto destination = output.destination(target.folder, checkpoint_names(target.file),
-                                              {.durable = durable, .makes_folder = true});
-  destination->stage(source.size(), [&](Sink& sink) {
-    for (std::uint64_t at = 0; at < source.size(); at += kStep)
-      sink.write_text(at, read_string(source, at, std::min(kStep, source.size() - at)));
-  });
-  destination->commit_file();
-}
-
-}  // namespace
-
 SaveReport save_in(Output& output, const std::string& name, const Field& model,
-                   const SaveOptions& options, const std::vector<Owners>& owners) {
+                   const SaveOptions& options, const SaveExtras& extras) {
   OutputName target(name);
   // A sharded checkpoint may also be named by its index.
   target.file = file_of_index(target.file).value_or(target.file);
-  const bool is_folder = names_folder(output.store(), target, options);
+  const bool is_distributed = options.format == Format::pytorch_distributed;
+  const bool is_folder = is_distributed || names_folder(output.store(), target, options);
   const std::optional<Format> format = options.format ? options.format
                                        : is_folder    ? Format::safetensors
                                                       : format_by_extension(target.file);
@@ -135,23 +161,22 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
          written_extensions_text());
   }
   std::vector<std::string> notes;
-  ModelFolder folder{{}, prepare_save(model, options, notes, owners)};
-  if (is_folder) {
+  ModelFolder folder{{}, prepare_save(model, options, notes, extras.owners)};
+  if (is_distributed) {
+    if (!target.file.empty()) target = OutputName(target.name() + '/');
+  } else if (is_folder) {
     const Folder out(output.store(), target.name());
     folder = plan_model_folder(folder.weights, out, options, notes);
     target = OutputName(out.path_of(folder.file));
   }
   const Checkpoint& plain = folder.weights;
-  const LayoutOptions layout = layout_options(*format, plain, options, notes);
-  std::vector<Shard> shards;
-  if (options.max_shard_size == 0) {
-    shards.push_back({plain, lay_out(*format, plain, layout)});
-  } else {
-    shards = lay_out_shards(*format, plain, layout, options.max_shard_size);
-  }
-  SaveReport report = write_weights(output, target, is_folder, shards, options);
+  LayoutOptions layout = layout_options(*format, plain, options, notes);
+  layout.mark = extras.mark;
+  SaveReport report = write_weights(
+      output, target, is_folder,
+      lay_out_weights(*format, plain, target.file, layout, options.max_shard_size), options);
   for (const SideFile& side : folder.side_files)
-    write_side_file(output, OutputName(target.folder + side.name), *side.source, options.durable);
+    write_side_file(output, OutputName(target.folder + side.name), *side.source, options);
   report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
   return report;
 }
@@ -161,21 +186,33 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
 }
 
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options,
-                const std::vector<Owners>& owners) {
+                const SaveExtras& extras) {
   try {
     expect_local(path.native());
     if (path.empty()) fail(ErrorKind::invalid_argument, "the path is empty");
     LocalOutput output;
-    return save_in(output, path, model, options, owners);
+    return save_in(output, path, model, options, extras);
   } catch (const Error& error) {
     rethrow_in("cannot save " + shown_path(path.native()), error);
+  }
+}
+
+SaveReport save_to_stream(WriteBytes write, const std::string& name, const Field& model,
+                          SaveOptions options) {
+  try {
+    if (!options.format) options.format = format_by_extension(name).value_or(Format::pytorch);
+    StreamOutput output(std::move(write));
+    return save_in(output, "stream", model, options);
+  } catch (const Error& error) {
+    rethrow_in("cannot save to " + (name.empty() ? "the stream" : printable(name)), error);
   }
 }
 
 std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
                                 SaveReport* report) {
   try {
-    if (options.max_shard_size > 0) fail(ErrorKind::invalid_argument, "shards need a path");
+    if (options.max_shard_size > 0 || options.format == Format::pytorch_distributed)
+      fail(ErrorKind::invalid_argument, "shards need a path");
     const Format format = options.format.value_or(Format::pytorch);
     std::vector<std::string> notes;
     const Checkpoint plain = prepare_save(model, options, notes);

@@ -63,7 +63,7 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   tree->format = "memory";
   tree->name = std::move(name);
   tree->limits = subtree.tree->limits;
-  tree->take_metadata(*subtree.tree);
+  tree->take_origin(*subtree.tree);
   tree->notes = subtree.tree->notes;
 
   Packing packing(source, Packing::Form::blocks);

@@ -19,7 +19,7 @@ std::future<SaveReport> save_async(const std::filesystem::path& path, const Fiel
                       [path = std::filesystem::absolute(path), options, frozen = snapshot(model),
                        owners = owners_for(model, options)]() mutable {
                         // Moved out, so that the memory is freed when the save ends.
-                        return save(path, hold(std::move(frozen)), options, owners);
+                        return save(path, hold(std::move(frozen)), options, {owners});
                       });
   } catch (const Error&) {
     failure.set_exception(std::current_exception());

@@ -234,7 +234,7 @@ TEST_F(Sharded, OpensAnIndexHoweverItWasSaved) {
     write_file(index, text);
     EXPECT_EQ(summary(open(index)), expected("sharded_safetensors"));
   }
-  EXPECT_ERROR(open(folder / "config.json"), unsupported, "JSON", "weight_map");
+  EXPECT_ERROR(open(folder / "other.index.json"), unsupported, "JSON", "weight_map");
   write_file(index, windows.substr(0, 60));
   EXPECT_ERROR(open(index), corrupt, "truncated");
 }

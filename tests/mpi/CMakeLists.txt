@@ -5,6 +5,11 @@ add_executable(test_mpi mpi_test.cpp)
 statedict_configure_target(test_mpi)
 target_link_libraries(test_mpi PRIVATE statedict_test_support statedict::mpi)
 
+add_executable(mpi_relay relay.cpp)
+statedict_configure_target(mpi_relay)
+target_link_libraries(mpi_relay PRIVATE statedict::mpi)
+target_compile_options(mpi_relay PRIVATE -O0)
+
 # Open MPI: TCP on loopback alone, in a container as root, with more ranks than CPUs.
 set(environment
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo

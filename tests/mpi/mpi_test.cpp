@@ -261,6 +261,56 @@ TEST_F(ShardedLoad, AnErrorOnOneRankFailsAllAndChangesNone) {
   EXPECT_TRUE(model.empty());
 }
 
+// A folder that every rank knows, and that rank 0 removes.
+struct CommonFolder {
+  CommonFolder() { mpi::broadcast({{"path", path}}); }
+  ~CommonFolder() { MPI_Barrier(MPI_COMM_WORLD); }
+  CommonFolder(const CommonFolder&) = delete;
+  CommonFolder& operator=(const CommonFolder&) = delete;
+
+  TempFolder own;
+  std::string path = own / "run";
+};
+
+TEST(SaveTogether, EachRankWritesItsOwnPartAndTheRestIsWrittenOnce) {
+  const CommonFolder folder;
+  const Tensor whole = iota({3, 5});
+  const Tensor large = iota({100'000});
+  const std::vector rules = {transform::split("^qk$", {"q", "k"}, 0, {1, 2}),
+                             mpi::shard("^[qk]$", 1)};
+  Tensor part;
+  load({{"w", part}}, checkpoint_of({{"w", whole}}), {.transforms = {mpi::shard("w", 1)}});
+  for (const int epoch : {1, 2}) {
+    const SaveReport report =
+        mpi::save(folder.path, {{"qk", part}, {"large", large}, {"epoch", epoch}, {"rank", rank}},
+                  {.transforms = rules});
+    EXPECT_THAT(report.notes, ElementsAre(testing::EndsWith("differ: rank")));
+    EXPECT_LT(std::filesystem::file_size(report.files[1]), large.nbytes());
+    EXPECT_TRUE(compare({{"qk", whole}, {"large", large}, {"epoch", epoch}, {"rank", 0}},
+                        open(std::filesystem::path(folder.path)),
+                        {.transforms = {transform::concatenate("^q$", {"k"}, "qk")}}));
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), ranks + 1);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+TEST(SaveTogether, AFailureOnOneRankLeavesTheOldCheckpoint) {
+  const CommonFolder folder;
+  mpi::save(folder.path, {{"w", iota({2})}});
+  const Dict other = {{"w", iota({2, is_last() ? 3 : 2})}};
+  EXPECT_ERROR(mpi::save(folder.path, other), mismatch, "the ranks differ");
+  EXPECT_ERROR(mpi::save(folder.path, other,
+                         {.transforms = {transform::transpose("w"), mpi::shard("w", 0)}}),
+               invalid_argument, "layout");
+  const auto progress = [](std::uint64_t, std::uint64_t) {
+    if (is_last()) throw Error(ErrorKind::io, "the disk is full");
+  };
+  EXPECT_ERROR(
+      mpi::save(folder.path, other, {.transforms = {mpi::shard("w", 1)}, .progress = progress}), io,
+      "the disk is full");
+  EXPECT_THAT(floats(load_tensor(folder.path)), ElementsAre(0, 1));
+}
+
 }  // namespace
 }  // namespace statedict::test
 

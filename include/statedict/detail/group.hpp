@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "statedict/load.hpp"
+#include "statedict/save.hpp"
 
 namespace statedict::detail {
 
@@ -28,6 +28,8 @@ STATEDICT_API LoadReport broadcast(Group& group, const Field& model, int root);
 STATEDICT_API LoadReport load_together(Group& group, const Field& model,
                                        const std::function<Checkpoint()>& open,
                                        const LoadOptions& options);
+STATEDICT_API SaveReport save_together(Group& group, const std::filesystem::path& folder,
+                                       const Field& model, const SaveOptions& options);
 /// Keeps the `index`th of `count` parts of an axis.
 STATEDICT_API Transform chunk(Selector tensors, std::int64_t axis, int index, int count);
 

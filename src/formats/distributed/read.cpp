@@ -1,12 +1,14 @@
 #include "formats/distributed/read.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/chunk.hpp"
+#include "formats/distributed/fields.hpp"
 #include "formats/distributed/nesting.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
@@ -20,21 +22,10 @@ namespace {
   fail(ErrorKind::corrupt, "the metadata is damaged: it lacks {} in {}", what, repr(found, 160));
 }
 
-// Null if it is absent or None. The classes of the metadata have a handful of fields each.
-const Value* find_field(const Value& value, std::string_view name) {
-  constexpr std::size_t kMostFields = 32;
-  const auto* object = value.get<Object>();
-  const Dict* const fields =
-      object == nullptr || object->state == nullptr ? nullptr : object->state->get<Dict>();
-  if (fields == nullptr || fields->items.size() > kMostFields) return nullptr;
-  const Value* const found = find_item(object->state, name);
-  return found == nullptr || found->is<None>() ? nullptr : found;
-}
-
 // `convert` gives a pointer or an optional.
 template <class Convert>
 auto field(const Value& value, std::string_view name, Convert convert) {
-  const Value* const found = find_field(value, name);
+  const Value* const found = find_field(&value, name);
   auto converted = found != nullptr ? convert(*found) : decltype(convert(value)){};
   if (!converted) fail_metadata(name, value);
   return *std::move(converted);
@@ -42,14 +33,14 @@ auto field(const Value& value, std::string_view name, Convert convert) {
 
 template <class T>
 const T& field(const Value& value, std::string_view name) {
-  const Value* const found = find_field(value, name);
+  const Value* const found = find_field(&value, name);
   if (found == nullptr || !found->is<T>()) fail_metadata(name, value);
   return *found->get<T>();
 }
 
 // The state of `TensorProperties` is a tuple that starts with the dtype.
 std::optional<DType> dtype_in(const Value& properties) {
-  if (const Value* const dtype = find_field(properties, "dtype")) return as_dtype(*dtype);
+  if (const Value* const dtype = find_field(&properties, "dtype")) return as_dtype(*dtype);
   const auto* object = properties.get<Object>();
   const auto state = items_of(object != nullptr ? object->state : nullptr);
   return state.empty() ? std::nullopt : as_dtype(*state[0]);
@@ -118,10 +109,10 @@ class RankFiles {
     paths_.clear();
     for (const auto& [key, location] : field<Dict>(root, "storage_data").items) {
       const Dims origin =
-          find_field(*key, "offset") != nullptr ? field(*key, "offset", as_shape) : Dims();
+          find_field(key, "offset") != nullptr ? field(*key, "offset", as_shape) : Dims();
       locations_[key_of(field<std::string>(*key, "fqn"), origin)] = location;
     }
-    const Value* const paths = find_field(root, "planner_data");
+    const Value* const paths = find_field(&root, "planner_data");
     if (paths == nullptr || !paths->is<Dict>()) return;
     for (const auto& [key, path] : paths->get<Dict>()->items) {
       if (const auto* name = key->get<std::string>()) paths_[*name] = path;
@@ -150,7 +141,7 @@ class RankFiles {
            shape_text(origin));
     }
     const Value& location = *found->second;
-    const Value* const transforms = find_field(location, "transform_descriptors");
+    const Value* const transforms = find_field(&location, "transform_descriptors");
     if (!items_of(transforms).empty()) {
       fail(ErrorKind::unsupported,
            "it was saved through the extensions {}, which statedict does not undo; save it without",
@@ -172,7 +163,7 @@ class RankFiles {
     const auto [position, is_new] = positions_.try_emplace(name, values_.size());
     if (is_new) values_.push_back({name, path_of(name)});
     SavedValue& saved = values_[position->second];
-    if (find_field(description, "chunks") == nullptr) {
+    if (find_field(&description, "chunks") == nullptr) {
       // Many names could point at one large item.
       if (is_new) saved.value = read_item(context_.metered(item(name, {})), context_);
       return;
@@ -239,6 +230,19 @@ const Value* read_distributed(const Folder& folder, OpenContext& context) {
   }
   context.tree.format = "pytorch-distributed";
   return checkpoint.root();
+}
+
+std::vector<std::string> files_named_by(const Source& metadata) {
+  Tree tree;
+  std::set<std::string> names;
+  try {
+    const Value& root = *read_bare_pickle(SourcePtr(SourcePtr(), &metadata), 0, tree);
+    for (const auto& [key, location] : field<Dict>(root, "storage_data").items)
+      names.insert(field<std::string>(*location, "relative_path"));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+  }
+  return {names.begin(), names.end()};
 }
 
 void refuse_distributed_part(std::string_view name) {

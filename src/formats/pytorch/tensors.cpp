@@ -175,8 +175,9 @@ Value wrapper_subclass(const Object& call, Lowering& lowering) {
   return unreadable(
       lowering, as_dtype(*call.arguments[1]), as_shape(*call.arguments[2]), ErrorKind::unsupported,
       fmt::format("it is a {}, {}", type,
-                  is_shard ? "of which this file has only one rank's shard; save with "
-                             "torch.distributed.checkpoint, or gather the full tensor first"
+                  is_shard ? "of which this file has only one rank's shard; open the folder with "
+                             "the files of all "
+                             "ranks, or save with torch.distributed.checkpoint"
                            : "whose values only that class can work out; save a plain tensor in "
                              "Python"));
 }
@@ -196,6 +197,13 @@ Value subclass(const Object& call, Lowering& lowering) {
   if (!lowered || !lowered->is<TensorValue>()) return *lower_unknown_tensor(call, lowering);
   // A wrapper keeps its inner tensors in its attributes.
   lowered->get<TensorValue>()->attributes = attributes_in(call.arguments[3]);
+  if (const Arguments state = items_of(call.arguments[3]);
+      state.size() == 5 && repr(*call.arguments[1], 120).ends_with(".ShardedTensor")) {
+    Tree& tree = lowering.tree();
+    lowered->get<TensorValue>()->attributes =
+        tree.add(Dict{{{tree.add(std::string("_local_shards")), state[0]},
+                       {tree.add(std::string("_group")), state[2]}}});
+  }
   return *std::move(lowered);
 }
 

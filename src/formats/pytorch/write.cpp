@@ -146,6 +146,7 @@ FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options
     return shard_id(crcs);
   };
   if (options.shard_of) texts.push_back({kShardKey, id_of({})});  // Holds the room for the id.
+  if (options.mark != nullptr) texts.push_back({options.mark, ""});
   const std::string folder(kFolder);
   ZipWriter zip;
   for (TextRecord& text : texts)

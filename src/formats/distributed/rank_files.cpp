@@ -1,0 +1,283 @@
+// Each rank has given torch.save its own DTensors or ShardedTensors, in files that are numbered.
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/distributed/assemble.hpp"
+#include "formats/distributed/fields.hpp"
+#include "formats/distributed/read.hpp"
+#include "formats/pytorch/tensors.hpp"
+#include "formats/table.hpp"
+#include "tree/names.hpp"
+
+namespace statedict::detail {
+namespace {
+
+using FilesByRank = std::map<std::uint64_t, std::string>;
+
+// Files whose names differ only in the number after "rank", or else in the last number.
+std::map<std::string, FilesByRank> numbered_files(const Folder& folder) {
+  constexpr const char* kDigits = "0123456789";
+  std::map<std::string, FilesByRank> families;
+  for (const std::string& name : folder.list()) {
+    if (!has_extension(name, &Extension::names_model) || name.ends_with(".safetensors")) continue;
+    std::size_t begin = name.find_first_of(kDigits, name.find("rank"));
+    if (begin == std::string::npos)
+      begin = name.find_last_not_of(kDigits, name.find_last_of(kDigits)) + 1;
+    const std::size_t end = name.find_first_not_of(kDigits, begin);
+    if (end - begin > 9 || end == begin) continue;
+    families[name.substr(0, begin) + "*" + name.substr(end)]
+            [std::stoull(name.substr(begin, end - begin))] = name;
+  }
+  std::erase_if(families, [](const auto& one) {
+    return one.second.size() == 1 && one.first.find("rank") == std::string::npos;
+  });
+  return families;
+}
+
+bool names_sharded_class(const Tree& tree) {
+  return std::ranges::any_of(tree.callables, [](const std::string& name) {
+    return name.starts_with("torch.") &&
+           (name.ends_with(".DTensor") || name.ends_with(".ShardedTensor"));
+  });
+}
+
+std::optional<std::uint64_t> count_in(const Value* value) {
+  return value != nullptr ? as_count(*value) : std::nullopt;
+}
+
+[[noreturn]] void fail_layout(std::string_view what) {
+  fail(ErrorKind::unsupported, "its shards cannot be joined: {}", what);
+}
+
+bool has_class(const Value* value, std::string_view end) {
+  return value->is<Object>() && value->get<Object>()->class_name.ends_with(end);
+}
+
+// The axes of the mesh in the order in which they cut the tensor.
+std::vector<std::size_t> cutting_order(const Value* spec, const Shape& mesh) {
+  const auto placements = items_of(find_field(spec, "placements"));
+  std::vector<std::size_t> order(placements.size());
+  std::iota(order.begin(), order.end(), 0);
+  // FSDP over tensor parallelism cuts what the later axes have cut already.
+  const auto is_strided = [&](std::size_t axis) {
+    return has_class(placements[axis], "._StridedShard");
+  };
+  const auto dim = [&](std::size_t axis) { return count_in(find_field(placements[axis], "dim")); };
+  for (const std::size_t axis : order) {
+    std::uint64_t later = 1;
+    for (std::size_t other = axis + 1; other < order.size(); ++other)
+      later *= dim(other) == dim(axis) ? mesh[other] : 1;
+    const Value* const factor = find_field(placements[axis], "split_factor");
+    if (is_strided(axis) &&
+        count_in(factor != nullptr ? factor : find_field(placements[axis], "_split_factor")) !=
+            later)
+      fail_layout("they are strided");
+  }
+  const auto strided = std::ranges::stable_partition(order, std::not_fn(is_strided));
+  std::ranges::reverse(strided);
+  for (const Value* const entry : items_of(find_field(spec, "shard_order"))) {
+    const auto* pair = entry->get<Object>();
+    const auto axes = pair != nullptr && pair->arguments.size() == 2 ? as_shape(*pair->arguments[1])
+                                                                     : std::nullopt;
+    if (axes && strided.empty() && !std::ranges::is_sorted(*axes))
+      fail_layout("they are cut in an order of their own");
+  }
+  return order;
+}
+
+class ShardJoiner {
+ public:
+  // `parts` has the attributes of one tensor on each rank.
+  LazyTensor join(const LazyTensor& whole, std::span<const Value* const> parts) {
+    std::vector<SavedBox> boxes;
+    if (find_field(parts[0], "_spec") != nullptr) {
+      add_dtensors(whole.shape, parts, boxes);
+    } else {
+      for (const Value* const part : parts) add_shards(part, boxes);
+    }
+    return assemble(whole.dtype, whole.shape, std::move(boxes));
+  }
+
+  std::uint64_t world_size = 0;
+
+ private:
+  static LazyTensor local(const Value* value) {
+    const TensorPtr tensor = value != nullptr ? stored_tensor(*value) : nullptr;
+    if (!tensor) fail_layout("a rank's own part is unreadable");
+    return *tensor;
+  }
+
+  void add_shards(const Value* part, std::vector<SavedBox>& boxes) {
+    world_size =
+        std::max(world_size,
+                 count_in(find_field(find_field(part, "_group"), "local_world_size")).value_or(0));
+    for (const Value* const shard : items_of(find_field(part, "_local_shards"))) {
+      const Value* const offsets = find_field(find_field(shard, "metadata"), "shard_offsets");
+      const auto origin = offsets != nullptr ? as_shape(*offsets) : std::nullopt;
+      if (!origin) fail_layout("one has no offsets");
+      boxes.push_back({*origin, local(find_field(shard, "tensor"))});
+    }
+  }
+
+  void add_dtensors(const Shape& shape, std::span<const Value* const> parts,
+                    std::vector<SavedBox>& boxes) {
+    std::vector<Shape> places;
+    Shape mesh;
+    for (const Value* const part : parts) {
+      const Value* const own = find_field(find_field(part, "_spec"), "mesh");
+      for (const char* const ranks : {"_flatten_rank_map", "_flatten_mesh_list"})
+        world_size = std::max<std::uint64_t>(world_size, items_of(find_field(own, ranks)).size());
+      const Value* const place = find_field(own, "_coordinate_on_dim");
+      places.push_back(place != nullptr ? as_shape(*place).value_or(Dims()) : Dims());
+      mesh.resize(std::max(mesh.size(), places.back().size()), 1);
+      for (std::size_t axis = 0; axis < places.back().size(); ++axis) {
+        if (places.back()[axis] < 0 || places.back()[axis] > kMostRanks)
+          fail_layout("a rank lies outside its mesh");
+        mesh[axis] = std::max(mesh[axis], places.back()[axis] + 1);
+      }
+    }
+    for (std::size_t rank = 0; rank < parts.size() && world_size <= parts.size(); ++rank) {
+      if (!places[rank].empty()) boxes.push_back(box_of(shape, parts[rank], mesh, places[rank]));
+    }
+  }
+
+  static SavedBox box_of(Shape extents, const Value* part, const Shape& mesh, const Shape& place) {
+    const Value* const spec = find_field(part, "_spec");
+    const auto placements = items_of(find_field(spec, "placements"));
+    if (placements.size() != place.size() || !checked_numel(extents))
+      fail_layout("its placements do not fit its mesh");
+    SavedBox box{Shape(extents.size()), local(find_field(part, "_local_tensor"))};
+    for (const std::size_t axis : cutting_order(spec, mesh)) {
+      if (has_class(placements[axis], ".Replicate")) continue;
+      const auto dim = count_in(find_field(placements[axis], "dim"));
+      if (!has_class(placements[axis], "Shard") || !dim || *dim >= extents.size())
+        fail_layout("a placement is neither Shard nor Replicate");
+      const std::int64_t step = (extents[*dim] + mesh[axis] - 1) / mesh[axis];
+      const std::int64_t begin = std::min(step * place[axis], extents[*dim]);
+      box.origin[*dim] += begin;
+      extents[*dim] = std::min(step, extents[*dim] - begin);
+    }
+    if (box.tensor.shape != extents && (box.tensor.numel() > 0 || numel(extents) > 0))
+      fail_layout(fmt::format("a rank has {} where {} belongs", shape_text(box.tensor.shape),
+                              shape_text(extents)));
+    return box;
+  }
+
+  static constexpr std::int64_t kMostRanks = 1 << 24;
+};
+
+const Value* sharded_attributes(const Value& value) {
+  const Value* const attributes = value.get<TensorValue>()->attributes;
+  return find_field(attributes, "_spec") != nullptr ||
+                 find_field(attributes, "_local_shards") != nullptr
+             ? attributes
+             : nullptr;
+}
+
+void expect_all_ranks(const std::string& family, const FilesByRank& files,
+                      std::uint64_t world_size) {
+  if (files.size() >= world_size) return;
+  std::vector<std::string> missing;
+  for (std::uint64_t rank = 0; rank < world_size && missing.size() < 100; ++rank) {
+    if (!files.contains(rank)) missing.push_back(fmt::format("rank {}", rank));
+  }
+  fail(ErrorKind::io, "{} was saved by {} ranks, and there is no file for {}", printable(family),
+       world_size, list_text(missing));
+}
+
+const Value* join_ranks(const Folder& folder, const std::string& family, const FilesByRank& files,
+                        OpenContext& context) {
+  Tree& tree = context.tree;
+  const Value* root = nullptr;
+  std::map<std::string, std::vector<const Value*>> by_name;
+  for (const auto& [rank, name] : files) {
+    try {
+      const Value* const own = read_source(context.open_file(folder, name), context);
+      if (root == nullptr) root = own;
+      for (const Leaf& leaf : name_values(*own, tree.limits, Leaves::tensors).leaves)
+        by_name[std::string(leaf.name)].push_back(leaf.value);
+    } catch (const Error& error) {
+      rethrow_in(printable(name), error);
+    }
+  }
+  ShardJoiner joiner;
+  std::vector<std::string> plain;
+  std::map<const Value*, LazyTensor> joined;  // Tied names are one value.
+  for (const auto& [name, values] : by_name) {
+    if (values.size() != files.size())
+      fail(ErrorKind::unsupported,
+           "only some ranks' files have {}, so they are no shards of one model", printable(name));
+    std::vector<const Value*> parts(values.size());
+    std::ranges::transform(values, parts.begin(),
+                           [](const Value* one) { return sharded_attributes(*one); });
+    const LazyTensor& first = *values[0]->get<TensorValue>()->tensor;
+    try {
+      if (parts[0] == nullptr) plain.push_back(name);
+      if (parts[0] != nullptr) joined.emplace(values[0], joiner.join(first, parts));
+    } catch (const Error& error) {
+      joined.emplace(values[0],
+                     unreadable_tensor(first.dtype, first.shape, error.kind(), error.what()));
+    }
+  }
+  expect_all_ranks(family, files, joiner.world_size);
+  // The tree is still being built, so its values may change.
+  for (auto& [value, tensor] : joined)
+    const_cast<Value*>(value)->data = TensorValue{tree.share(std::move(tensor))};
+  if (!plain.empty() && files.size() > 1)
+    tree.add_note("these are not sharded, so they are taken from the first rank: " +
+                  list_text(plain));
+  return root;
+}
+
+bool holds_shards(const Folder& folder, const std::string& name, const OpenContext& context) {
+  Tree tree;
+  tree.limits = context.tree.limits;
+  OpenContext own{tree, context.verify_checksums};
+  try {
+    static_cast<void>(try_read_source(own.open_file(folder, name), own));
+  } catch (const Error&) {
+    return false;  // Whoever opens the folder in the usual way says what is wrong.
+  }
+  return names_sharded_class(tree);
+}
+
+}  // namespace
+
+const Value* read_rank_files(const Folder& folder, OpenContext& context) {
+  auto families = numbered_files(folder);
+  std::erase_if(families, [&](const auto& one) {
+    return !holds_shards(folder, one.second.begin()->second, context);
+  });
+  if (families.size() == 1)
+    return join_ranks(folder, families.begin()->first, families.begin()->second, context);
+  // Such as a model's files beside its optimizer's. Each is a subtree, named as its files start.
+  Dict all;
+  for (const auto& [family, files] : families) {
+    std::string name = family.substr(0, family.find_first_of("_-.*"));
+    const auto starts_alike = [&](const auto& other) { return other.first.starts_with(name); };
+    if (name.empty() || std::ranges::count_if(families, starts_alike) > 1)
+      name = without_extension(family);
+    all.items.emplace_back(context.tree.add(std::move(name)),
+                           join_ranks(folder, family, files, context));
+  }
+  return families.empty() ? nullptr : context.tree.add(std::move(all));
+}
+
+void note_rank_piece(const Value& root, Tree& tree) {
+  if (names_sharded_class(tree)) {
+    tree.add_note(
+        "it has one rank's shards of a model; the folder with every rank's file opens as the "
+        "whole");
+  } else if (find_field(&root, "ds_version") != nullptr &&
+             (find_field(find_field(&root, "optimizer_state_dict"), "zero_stage") != nullptr ||
+              find_field(&root, "param_shapes") != nullptr)) {
+    tree.add_note(
+        "it is one piece of a DeepSpeed ZeRO checkpoint; the folder opens as the whole float32 "
+        "weights");
+  }
+}
+
+}  // namespace statedict::detail

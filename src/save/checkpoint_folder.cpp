@@ -1,0 +1,103 @@
+#include "statedict/checkpoint_folder.hpp"
+
+#include <map>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/file_source.hpp"
+#include "io/local_store.hpp"
+#include "io/zip.hpp"
+#include "os/atomic_file.hpp"
+#include "save/save.hpp"
+#include "tree/subtree.hpp"
+
+namespace statedict {
+namespace detail {
+namespace {
+
+// A stored format, as the files' names are.
+constexpr const char* kStepMark = "statedict.step";
+
+std::string step_name(std::uint64_t step) { return fmt::format("step-{:09}.pt", step); }
+
+// The newest first.
+std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps_in(
+    const std::filesystem::path& folder) {
+  std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps;
+  std::error_code error;
+  if (!std::filesystem::exists(folder, error) && !error) return steps;
+  LocalStore store(folder);
+  for (const std::string& name : Folder(store).list()) {
+    const std::uint64_t step =
+        name.starts_with("step-") ? std::strtoull(name.c_str() + 5, nullptr, 10) : 0;
+    if (name == step_name(step)) steps.emplace(step, folder / name);
+  }
+  return steps;
+}
+
+bool has_step_mark(const std::filesystem::path& path) {
+  try {
+    return ZipArchive(file_source(path)).find(std::string("archive/") + kStepMark) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Checkpoint open_verified(const std::filesystem::path& path) {
+  Checkpoint file = open(path);
+  Transfer transfer;
+  for (const Entry& entry : file.entries()) transfer.verify(entry.name(), Internal::tensor(entry));
+  transfer.run();
+  return file;
+}
+
+}  // namespace
+}  // namespace detail
+
+CheckpointFolder::CheckpointFolder(const std::filesystem::path& path,
+                                   const CheckpointFolderOptions& options)
+    : options_(options) {
+  detail::expect_local(path.native());
+  path_ = std::filesystem::absolute(path.empty() ? "." : path);
+}
+
+SaveReport CheckpointFolder::save_field(std::uint64_t step, const detail::Field& model,
+                                        const SaveOptions& options) const {
+  using namespace detail;
+  if (options.max_shard_size > 0 || options.format.value_or(Format::pytorch) != Format::pytorch)
+    fail(ErrorKind::invalid_argument, "a CheckpointFolder has one .pt file for each step");
+  SaveOptions durable = options;
+  durable.durable = true;
+  std::error_code ignored;
+  if (std::filesystem::create_directories(path_, ignored)) sync_folder(path_ / "..");
+  SaveReport report = detail::save(path_ / step_name(step), model, durable, {.mark = kStepMark});
+  // Later steps are those of a run that was rolled back, and may be damaged. They do not count.
+  std::size_t count = 0;
+  for (const auto& [other, path] : steps_in(path_)) {
+    if (options_.keep > 0 && other <= step && has_step_mark(path) && ++count > options_.keep)
+      remove_file(path);
+  }
+  return report;
+}
+
+std::optional<CheckpointFolder::Latest> CheckpointFolder::latest(
+    std::vector<std::string>* passed_over) const {
+  using namespace detail;
+  std::vector<std::string> own;
+  std::vector<std::string>& notes = passed_over != nullptr ? *passed_over : own;
+  notes.clear();
+  for (const auto& [step, path] : steps_in(path_)) {
+    try {
+      const Checkpoint file = open_verified(path);
+      const Subtree& subtree = Internal::subtree(file);
+      const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
+      for (const std::string& note : notes) tree->add_note(note);
+      return Latest{step, Internal::checkpoint(tree, subtree.root)};
+    } catch (const Error& error) {
+      notes.push_back(fmt::format("{} is passed over: {}", step_name(step), error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace statedict

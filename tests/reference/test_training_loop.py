@@ -1,0 +1,131 @@
+"""load_into, save_async and CheckpointFolder, as a training loop uses them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from package_checks import failure
+
+import statedict as sd
+
+
+def run_script(build, folder, text):
+    environment = os.environ | {"PYTHONPATH": str(build / "python")}
+    return subprocess.check_output(
+        [sys.executable, "-c", text], cwd=folder, env=environment, text=True, timeout=200
+    )
+
+
+def test_load_into_writes_in_place_and_finds_the_root(net, saved):
+    wanted = {name: tensor + 1 for name, tensor in net.state_dict().items()}
+    path = saved({"model": {f"module.{name}": t for name, t in wanted.items()}, "epoch": 1})
+    net[0].weight.data = net[0].weight.data.t().contiguous().t().double()
+    address, stale = net[0].weight.data_ptr(), net[0].weight.square().sum()
+    report = sd.load_into(net, path)
+    assert (report.top_level_key, report.applied) == ("model", list(wanted))
+    assert net[0].weight.data_ptr() == address
+    torch.testing.assert_close(dict(net.state_dict()), wanted, check_dtype=False)
+    with pytest.raises(RuntimeError, match="inplace"):
+        stale.backward()
+
+
+def test_load_into_is_all_or_nothing(tmp_path):
+    fields = {"a": np.zeros(9000, "f4"), "inner": [torch.zeros(2, dtype=torch.cfloat).conj()]}
+    data = bytearray(sd.to_bytes({"a": torch.ones(9000), "inner.0": torch.tensor([1j, 2])}))
+    assert "b" in str(failure("mismatch", sd.load_into, fields | {"b": torch.zeros(1)}, data))
+    data[9000] ^= 1
+    failure("checksum", sd.load_into, fields, data)
+    assert not fields["a"].any() and not fields["inner"][0].any()
+    data[9000] ^= 1
+    assert sd.load_into(fields | {"b": torch.zeros(1)}, data, allow_partial=True).missing == ["b"]
+    assert fields["a"].all() and fields["inner"][0].tolist() == [1j, 2]
+    failure("unsupported", sd.load_into, torch.nn.Linear(1, 1, device="meta"), data)
+
+
+def test_save_async_saves_the_moment_of_its_call(tmp_path, caplog):
+    state = {"w": torch.zeros(2, 3, 4, 5).to(memory_format=torch.channels_last), "log": []}
+    futures = []
+    for step in range(5):
+        futures.append(sd.save_async(state, tmp_path / f"{step}.pt"))
+        state["w"] += 1
+        state["log"].append(step)
+    for step, future in enumerate(futures):
+        found = torch.load(future.result()[0])
+        assert found["w"].eq(step).all() and found["log"] == list(range(step))
+        assert found["w"].stride() == state["w"].stride()
+    assert sd.save_async(state, tmp_path / "absent/a.pt").exception().kind == "io"
+    sd.save_async(None, tmp_path / "last.pt").result()
+    assert "failed" in caplog.text
+
+
+def test_save_async_finishes_before_the_interpreter_exits(build, tmp_path):
+    script = "import numpy, statedict\nfor name in 'abc': statedict.save_async(numpy.ones(10**7), name + '.pt')"
+    run_script(build, tmp_path, script)
+    assert sd.load(tmp_path / "c.pt").sum() == 10**7
+
+
+def test_a_folder_removes_only_what_it_wrote(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "stored/v2/step-000000001.pt", tmp_path)
+    sd.save(0, tmp_path / "step-000000000.pt")
+    folder = sd.CheckpointFolder(tmp_path, keep=2)
+    assert sd.load(folder.latest()[1])["w"].tolist() == [1, 2]
+    for step in (5, 10**10, 6, 7):
+        folder.save(step, {"step": step})
+    assert sorted(int(name[5:-3]) for name in os.listdir(tmp_path)) == [0, 6, 7, 10**10]
+    assert torch.load(tmp_path / "step-000000007.pt") == {"step": 7}
+    failure("unsupported", folder.save, 8, {"bad": object()})
+    (tmp_path / "step-10000000000.pt").write_bytes(b"")
+    with pytest.warns(sd.NoteWarning, match="step-10000000000.pt is passed over"):
+        assert folder.latest()[0] == 7
+
+
+KILLED = """
+import os, random, signal, time, torch, statedict
+torch.set_num_threads(1)
+
+def train(name, steps):
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.Dropout(), torch.nn.Linear(256, 1))
+    adam, folder, step = torch.optim.AdamW(net.parameters()), statedict.CheckpointFolder(name, 2), 0
+    if latest := folder.latest():
+        step, file = latest
+        statedict.load_into(net, file)
+        adam.load_state_dict(statedict.load(file["adam"]))
+        torch.set_rng_state(statedict.load(file["rng"]))
+    for step in range(step + 1, steps + 1):
+        adam.zero_grad()
+        net(torch.randn(8, 64)).square().mean().backward()
+        adam.step()
+        folder.save(step, {"net": net, "adam": adam, "rng": torch.get_rng_state()})
+
+def newest(name):
+    return statedict.CheckpointFolder(name).latest()[0]
+
+train("killed", 1)
+random.seed(0)
+for _ in range(50):
+    before = newest("killed")
+    if (child := os.fork()) == 0:
+        train("killed", 10**6)
+    while max(os.listdir("killed")) <= f"step-{before:09}.pt":
+        time.sleep(0.001)
+    time.sleep(random.uniform(0, 0.01))
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+last = newest("killed") + 2
+train("killed", last)
+train("whole", last)
+print(f"step-{last:09}.pt", end="")
+"""
+
+
+def test_a_run_that_is_killed_fifty_times_ends_as_one_that_never_stopped(build, tmp_path):
+    name = run_script(build, tmp_path, KILLED)
+    assert int(name[5:-3]) > 50
+    assert (tmp_path / "killed" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert len(list((tmp_path / "killed").glob("step-*"))) == 2
