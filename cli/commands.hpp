@@ -66,6 +66,9 @@ struct DiffArguments {
   std::optional<std::string> expected_key = {};
   std::optional<double> rtol = {};
   std::optional<double> atol = {};
+  std::optional<double> norm = {};
+  std::string html = {};
+  bool sort = false;
   bool no_equal_nan = false;
   bool json = false;
   bool all = false;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
 #include "compare/compare.hpp"
 #include "json.hpp"
@@ -17,10 +19,12 @@ constexpr std::size_t kMostDifferences = 20;
 
 // In the order of the enumerations.
 constexpr std::array kKinds = {"none", "values", "shape", "type", "only_actual", "only_expected"};
-constexpr std::array kDiagnoses = {"none",     "nan",      "zeros",  "rounding", "transposed",
-                                   "permuted", "reshaped", "scaled", "shifted",  "rectified"};
+constexpr std::array kDiagnoses = {
+    "none",   "nan",     "zeros",     "rounding",  "transposed",  "permuted",   "reshaped",
+    "scaled", "shifted", "rectified", "reordered", "interleaved", "other_value"};
 static_assert(kKinds.size() == static_cast<std::size_t>(Difference::Kind::only_expected) + 1);
-static_assert(kDiagnoses.size() == static_cast<std::size_t>(Difference::Diagnosis::rectified) + 1);
+static_assert(kDiagnoses.size() ==
+              static_cast<std::size_t>(Difference::Diagnosis::other_value) + 1);
 
 void write_extreme(Json& json, const Difference::Extreme& extreme) {
   json.begin_object().key("error").real(extreme.error);
@@ -41,6 +45,7 @@ void write_difference(Json& json, const Difference& difference) {
     json.key("elements").integer(difference.elements);
     json.key("mismatches").integer(difference.mismatches);
     json.key("rtol").real(difference.rtol).key("atol").real(difference.atol);
+    json.key("error").real(difference.error);
     write_extreme(json.key("absolute"), difference.absolute);
     write_extreme(json.key("relative"), difference.relative);
   }
@@ -48,6 +53,7 @@ void write_difference(Json& json, const Difference& difference) {
     json.key("diagnosis").text(kDiagnoses[static_cast<std::size_t>(difference.diagnosis)]);
     json.key("explanation").text(difference.explanation);
   }
+  if (!difference.location.empty()) json.key("location").text(difference.location);
   json.end();
 }
 
@@ -75,8 +81,14 @@ detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expe
        .remap = input.remap,
        .verify_checksums = !input.no_verify,
        .progress = progress.callback(),
-       .transforms = make_transforms(input.transforms)},
+       .transforms = make_transforms(input.transforms),
+       .norm = arguments.norm},
       arguments.json);
+}
+
+void write_page(const std::string& path, const std::string& page) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << page).flush()) detail::fail_errno("cannot write " + detail::printable(path));
 }
 
 }  // namespace
@@ -106,12 +118,15 @@ int diff(const DiffArguments& arguments) {
     detail::fail(ErrorKind::not_found, "{} and {} have nothing to compare{}", actual_name,
                  expected_name, filtered ? "; the filters leave no name" : "");
   }
+  if (!arguments.html.empty()) write_page(arguments.html, result.html());
+  if (arguments.sort) std::ranges::stable_sort(result.values, std::greater(), &Difference::error);
   if (arguments.json) {
     print(json_text(result, notes));
   } else {
-    const std::string text =
-        detail::comparison_text(result, names, arguments.all ? names : kMostDifferences);
+    const std::size_t most = arguments.all ? names : kMostDifferences;
+    std::string text = detail::comparison_text(result, names, most);
     const std::size_t summary = std::min(text.find('\n'), text.size());
+    if (arguments.sort) text = text.substr(0, summary) + '\n' + detail::ranking_text(result, most);
     print(fmt::format("{} (actual) against {} (expected)\n{}{}\n", actual_name, expected_name,
                       paint(result ? Style::good : Style::bad, text.substr(0, summary)),
                       text.substr(summary)));

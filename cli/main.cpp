@@ -212,6 +212,13 @@ void add_diff(Program& program) {
       ->type_name("R");
   command->add_option("--atol", arguments->atol, "Absolute tolerance; by default the dtype's")
       ->type_name("A");
+  command
+      ->add_option("--norm", arguments->norm,
+                   "Pass a tensor if its error's norm is at most R of B's")
+      ->type_name("R");
+  command->add_flag("--sort", arguments->sort, "Rank the tensors by that share, the largest first");
+  command->add_option("--html", arguments->html, "Also write the report as one page")
+      ->type_name("FILE");
   command->add_flag("--no-equal-nan", arguments->no_equal_nan, "NaN on both sides is a difference");
   const auto take_key = [&key = arguments->expected_key](const std::string& word) { key = word; };
   command->add_option_function<std::string>("--key-b", take_key, "B's key; --key is then only A's")

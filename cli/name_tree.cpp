@@ -52,10 +52,10 @@ std::string numbers_text(std::vector<std::uint64_t> numbers) {
 }
 
 // Everything that the tree shows of an item, but its name.
-std::string look_of(const Item& item) {
+std::string look_of(const Item& item, bool minds_ties) {
   if (!item.tensor) return "=" + value_text(item);
   std::string look = fmt::format("{} {}", type_text(*item.tensor), shape_text(item));
-  if (item.tied_to) look += fmt::format(" tied {}", *item.tied_to);
+  if (item.tied_to && minds_ties) look += fmt::format(" tied {}", *item.tied_to);
   if (item.tensor->failure) look += item.tensor->failure->what();
   return look;
 }
@@ -70,7 +70,15 @@ std::string shape_text(const Item& item) {
   return fmt::format("[{} axes]", shape.size());
 }
 
-NameTree::NameTree(const Inventory& inventory, bool fold) : fold_(fold), nodes_(1) {
+NameTree::NameTree(const Inventory& inventory, bool fold)
+    : fold_(fold),
+      is_recording_(
+          std::ranges::all_of(inventory.items,
+                              [](const Item& item) {
+                                return item.name.find(":input") != std::string_view::npos ||
+                                       item.name.find(":output") != std::string_view::npos;
+                              })),
+      nodes_(1) {
   for (std::size_t i = 0; i < inventory.items.size(); ++i) add_item(inventory.items[i].name, i);
   for (const Branch& branch : inventory.branches) {
     const auto* object = branch.value->get<Object>();
@@ -91,12 +99,16 @@ void NameTree::add_item(std::string_view name, std::size_t item) {
   std::size_t parent = 0;
   std::size_t start = 0;
   for (std::size_t depth = 0; depth < kDeepest; ++depth) {
-    const std::size_t dot = name.find('.', start);
+    // In a recording, "0#2:input" lies below "0", so that a layer is one node.
+    const std::size_t dot =
+        is_recording_ && start < name.size() && name[start] != ':' && name[start] != '#'
+            ? name.find_first_of(".#:", start)
+            : name.find('.', start);
     if (dot == std::string_view::npos) break;
     const auto [branch, is_new] = branches_.try_emplace(name.substr(0, dot));
     if (is_new) branch->second = add_node(parent, name.substr(start, dot - start));
     parent = branch->second;
-    start = dot + 1;
+    start = dot + (name[dot] == '.' ? 1 : 0);
   }
   nodes_[add_node(parent, name.substr(start))].item = item;
 }
@@ -109,10 +121,12 @@ void NameTree::classify(const Inventory& inventory) {
     if (node.item) node.totals = totals_of(inventory.items[*node.item]);
     for (const std::size_t child : node.children) node.totals += nodes_[child].totals;
     if (!fold_) continue;
-    std::string look =
-        node.item ? look_of(inventory.items[*node.item]) : "." + printable(node.class_name);
+    std::string look = node.item ? look_of(inventory.items[*node.item], !is_recording_)
+                                 : "." + printable(node.class_name);
     for (const std::size_t child : node.children) {
       const std::string_view segment = nodes_[child].segment;
+      // A KV cache grows from layer to layer, which does not make the layers differ.
+      if (is_recording_ && segment == "__class__") break;
       look += fmt::format(" {} {} {}", nodes_[child].look, segment.size(), segment);
     }
     node.look = looks.try_emplace(std::move(look), looks.size()).first->second;

@@ -42,6 +42,7 @@ class NameTree {
   void classify(const Inventory& inventory);
 
   bool fold_;
+  bool is_recording_;
   std::vector<Node> nodes_;
   std::unordered_map<std::string_view, std::size_t> branches_;  // By their full names.
 };

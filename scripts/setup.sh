@@ -81,7 +81,7 @@ install_llama_cpp() { install_from_conda llama.cpp 'llama.cpp=*=cpu*'; }
 producers=$PWD/.deps/producers
 install_producers() {
   install_llama_cpp
-  install_packages iproute2
+  install_packages iproute2 chromium
   install_from_conda minio minio-server
   cmp -s scripts/producers.txt "$producers/producers.txt" && return
   rm -rf "$producers"

@@ -24,6 +24,10 @@ struct Tolerance {
   std::optional<double> rtol = {};
   std::optional<double> atol = {};
   bool equal_nan = false;  ///< Whether NaN is close to NaN.
+  /// If set, a tensor as a whole is close if the norm of its error is at most this share of the
+  /// norm of `expected`. That suits quantized or half-precision values. Indices must still be
+  /// equal.
+  std::optional<double> norm = {};
 };
 
 struct CompareOptions {
@@ -48,6 +52,7 @@ struct CompareOptions {
   /// These change one side, after renaming: the one that then pairs more names and shapes. If that
   /// does not decide, it is the file beside a model, and otherwise `actual`.
   std::vector<Transform> transforms = {};
+  std::optional<double> norm = {};  ///< As in `Tolerance`.
 };
 
 /// How the two values of one name compare.
@@ -64,15 +69,18 @@ struct Difference {
   /// What accounts for all of the difference. Later releases may add more.
   enum class Diagnosis {
     none,
-    nan,         ///< NaN or infinity where the other side has none; there may be more to it.
-    zeros,       ///< One side is all zeros.
-    rounding,    ///< One side is the other in half precision.
-    transposed,  ///< Two axes are swapped.
-    permuted,    ///< More axes are reordered, as in NCHW against NHWC.
-    reshaped,    ///< The same elements in another shape.
-    scaled,      ///< Multiplied by a constant, and perhaps shifted too.
-    shifted,     ///< A constant is added.
-    rectified,   ///< One side is the other after a ReLU.
+    nan,          ///< NaN or infinity where the other side has none; there may be more to it.
+    zeros,        ///< One side is all zeros.
+    rounding,     ///< One side is the other in half precision.
+    transposed,   ///< Two axes are swapped.
+    permuted,     ///< More axes are reordered, as in NCHW against NHWC.
+    reshaped,     ///< The same elements in another shape.
+    scaled,       ///< Multiplied by a constant, and perhaps shifted too.
+    shifted,      ///< A constant is added.
+    rectified,    ///< One side is the other after a ReLU.
+    reordered,    ///< The indices of one axis, or blocks of them, are in another order.
+    interleaved,  ///< Pairs lie side by side on one side, and half a block apart on the other.
+    other_value,  ///< In a trace: it is another recorded value.
   };
   /// The first of the largest errors. One that involves NaN or infinity is infinite.
   struct Extreme {
@@ -94,6 +102,13 @@ struct Difference {
   Extreme relative;              ///< The same, divided by `|expected|`.
   Diagnosis diagnosis = Diagnosis::none;
   std::string explanation;  ///< The diagnosis in words, with its numbers.
+  /// The norm of the error over that of `expected`. Infinite if they cannot be compared.
+  double error = 0;
+  std::optional<double> norm = {};  ///< As applied.
+  /// Which indices of each axis differ, in words, if the errors have such a pattern.
+  std::string location = {};
+  /// Rows of digits for `html`, with the last axis across. 0 is close, and 9 the largest error.
+  std::vector<std::string> heat_map = {};
 };
 
 namespace detail {
@@ -130,6 +145,8 @@ struct STATEDICT_API Comparison : detail::Verdict<Comparison> {
 
   /// A summary, and the first `most` differences.
   [[nodiscard]] std::string text(std::size_t most = 20) const;
+  /// One page that needs no other file, and is under 5 MB.
+  [[nodiscard]] std::string html() const;
 };
 
 namespace detail {

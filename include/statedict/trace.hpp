@@ -38,8 +38,10 @@ struct STATEDICT_API TraceReport : detail::Verdict<TraceReport> {
   std::optional<std::string> last_good;  ///< Before `first_bad`, if there is one.
   std::vector<std::string> unchecked;    ///< Layers of which no output was checked.
 
-  /// The errors as bars, and the verdict.
+  /// The verdict, and the errors around it as bars.
   [[nodiscard]] std::string text() const;
+  /// One page that needs no other file, and is under 5 MB.
+  [[nodiscard]] std::string html() const;
 };
 
 /// It keeps the file open, and no value that it was given. Use it on one thread at a time.
@@ -55,25 +57,22 @@ class STATEDICT_API Trace {
   ~Trace();
 
   /// An argument of a layer, by its name in `forward`; by default the first that holds a tensor.
-  /// `T` is any field. If it has fewer axes, the leading ones are merged.
+  /// `T` is any field. If it has fewer axes, the leading ones are merged. An optional is unset for
+  /// `None`.
   template <class T = Tensor>
   [[nodiscard]] T input(std::string_view layer = {}, std::string_view argument = {}) const {
-    T value{};
-    read(layer, ":input", argument, detail::refer_to(value));
-    return value;
+    return get<T>(layer, ":input", argument);
   }
   /// The same for what a layer returned. `part` is a dotted path into a tuple or dict.
   template <class T = Tensor>
   [[nodiscard]] T output(std::string_view layer = {}, std::string_view part = {}) const {
-    T value{};
-    read(layer, ":output", part, detail::refer_to(value));
-    return value;
+    return get<T>(layer, ":output", part);
   }
 
   /// Compares a layer's output, notes the result and returns whether it is close. Each check of a
-  /// reused layer takes its next call. One tensor stands for the first that was returned, and may
-  /// have neighbouring axes merged; a tuple or `Dict` is compared part by part. "fc2:input" checks
-  /// an argument, and "lstm:output.1.0" a part.
+  /// reused layer takes its next call. One tensor stands for the first that was returned, and
+  /// either may have neighbouring axes merged; a tuple or `Dict` is compared part by part.
+  /// "fc2:input" checks an argument, and "lstm:output.1.0" a part.
   template <class T = Dict>
   bool check(std::string_view layer, const T& actual,
              const std::optional<Tolerance>& tolerance = {}) {
@@ -85,6 +84,21 @@ class STATEDICT_API Trace {
 
  private:
   struct State;
+  template <class T>
+  [[nodiscard]] T get(std::string_view layer, std::string_view side, std::string_view part) const {
+    if constexpr (requires { requires std::is_same_v<T, std::optional<typename T::value_type>>; }) {
+      if (get<Checkpoint>(layer, side, part).kind() == Checkpoint::Kind::none) return std::nullopt;
+      return get<typename T::value_type>(layer, side, part);
+    } else if constexpr (std::is_same_v<T, Checkpoint>) {
+      return find(layer, side, part);
+    } else {
+      T value{};
+      read(layer, side, part, detail::refer_to(value));
+      return value;
+    }
+  }
+  [[nodiscard]] Checkpoint find(std::string_view layer, std::string_view side,
+                                std::string_view part) const;
   void read(std::string_view layer, std::string_view side, std::string_view part,
             const detail::Field& into) const;
   bool check_field(std::string_view layer, const detail::Field& actual,

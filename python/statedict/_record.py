@@ -7,24 +7,31 @@ This file needs only PyTorch, and also works when copied alone.
 
 The recording is a dict in execution order, which `torch.load` reads with `weights_only=True`.
 "fc1:input" holds a call's arguments by name, and "fc1:output" what it returned. The model's own
-name is empty, and the second call of "fc1" is "fc1#2".
+name is empty, and the second call of "fc1" is "fc1#2". A function that "attn" calls is "attn.NAME".
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
+import functools
 import inspect
 import os
+import pkgutil
+import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import torch
 
 _T = TypeVar("_T")
+_ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
+_ATTENTION_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+_DEEPEST_OBJECT = 8
 
 
 class Recording:
@@ -36,6 +43,8 @@ class Recording:
         self._taken: set[str] = set()
         self._copies: dict[int, torch.Tensor] = {}
         self._in_training: list[str] = []
+        self._running: list[tuple[str, str | None]] = []  # Each module, and its call if recorded.
+        self._left_out: dict[str, None] = {}
         self._closed = False
 
     def tap(self, name: str, value: _T) -> _T:
@@ -56,20 +65,43 @@ class Recording:
                 self._taken.add(call)
                 return call
 
-    def _watch(self, name: str, module: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
-        running: list[str] = []  # A module may call itself.
-
+    def _watch(
+        self, name: str, module: torch.nn.Module, is_chosen: bool, hooks: contextlib.ExitStack
+    ) -> None:
         def before(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            running.append(self._next_call(name))
-            self._values[f"{running[-1]}:input"] = self._copy(_by_name(module, args, kwargs))
+            call = self._next_call(name) if is_chosen else None
+            self._running.append((name, call))
+            if call is not None:
+                self._values[f"{call}:input"] = self._copy(_by_name(module.forward, args, kwargs))
             if module.training:
                 self._in_training.append(name)
 
         def after(_: object, __: object, output: object) -> None:
-            self._values[f"{running.pop()}:output"] = self._copy(output)
+            while (top := self._running.pop())[0] != name:
+                pass  # That module raised, and this one went on.
+            if top[1] is not None:
+                self._values[f"{top[1]}:output"] = self._copy(output)
 
         hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
         hooks.enter_context(module.register_forward_hook(after))
+
+    def _watch_function(
+        self, scope: dict[str, Any], name: str, hooks: contextlib.ExitStack
+    ) -> None:
+        function = scope[name]
+
+        @functools.wraps(function, updated=())
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if not self._running or self._running[-1][1] is None:
+                return function(*args, **kwargs)
+            call = self._next_call(f"{self._running[-1][0]}.{name}".lstrip("."))
+            self._values[f"{call}:input"] = self._copy(_by_name(function, args, kwargs))
+            result = function(*args, **kwargs)
+            self._values[f"{call}:output"] = self._copy(result)
+            return result
+
+        scope[name] = watched
+        hooks.callback(scope.__setitem__, name, function)
 
     def _copy(self, value: Any, ancestors: tuple[int, ...] = ()) -> Any:
         """`value` as plain containers of tensors that no later operation can change."""
@@ -94,7 +126,36 @@ class Recording:
         is_array = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
         if is_array and value.dtype.kind in "biufc":
             return torch.as_tensor(value.copy())
-        return f"<{type(value).__qualname__}>"
+        if isinstance(value, torch.dtype | torch.device | enum.Enum | slice | range):
+            return str(value)
+        return self._copy_object(value, path)
+
+    def _copy_object(self, value: Any, path: tuple[int, ...]) -> Any:
+        """The attributes of an object that holds tensors, such as a KV cache, or else its name."""
+        import torch
+
+        name = type(value).__qualname__
+        if isinstance(value, torch.nn.Module):
+            return f"<{name}>"  # The checkpoint has its weights.
+        is_data = (
+            not inspect.ismodule(value)
+            and not inspect.isroutine(value)
+            and not isinstance(value, type)
+        )
+        if is_data and len(path) < _DEEPEST_OBJECT:
+            slots = [
+                slot for kind in type(value).__mro__ for slot in getattr(kind, "__slots__", ())
+            ]
+            attributes = {slot: getattr(value, slot, None) for slot in slots if slot[:2] != "__"}
+            attributes |= getattr(value, "__dict__", {})
+            before = dict(self._left_out)
+            copy = self._copy(attributes, path)
+            # An object's settings, such as its functions, are no loss.
+            self._left_out = before
+            if hasattr(value, "get_seq_length") or any(True for _ in _tensors(copy)):
+                return {"__class__": name} | copy
+        self._left_out[name] = None
+        return f"<{name}>"
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         import torch
@@ -126,23 +187,63 @@ class Recording:
             )
         if ":input" not in self._values:
             yield "the model's own input was not recorded; call model(x), not model.forward(x)"
-        # Only the first input counts: masks and token types may well be constant.
-        first = next((x for x in _tensors(self._values.get(":input")) if x.numel() > 1), None)
-        if first is not None and bool((first == first.flatten()[0]).all()):
+        if self._left_out:
+            yield f"only the names of these objects are recorded: {', '.join(self._left_out)}"
+        results = (value for key, value in self._values.items() if key.endswith(":output"))
+        halves = {"torch.float16", "torch.bfloat16"}
+        if half := next((x.dtype for x in _tensors(list(results)) if str(x.dtype) in halves), None):
+            yield (
+                f"the model ran in {half}, whose rounding hides small slips; record it in float32, "
+                "or judge the port by Tolerance::norm"
+            )
+        if _is_constant(self._values.get(":input", {})):
             yield (
                 "the input is constant, which hides flipped kernels and swapped axes; "
                 "record a random or real one"
             )
 
 
+def _is_constant(arguments: dict[str, Any]) -> bool:
+    """Only the first input counts: masks and token types may well be constant."""
+    for name, value in arguments.items():
+        for x in () if "mask" in name or "position" in name else _tensors(value):
+            if x.ndim > 1 and x.shape[-1] == 1 and not x.is_floating_point():
+                return False  # It is the one token of a decode step.
+            if x.numel() > 1:
+                return bool((x == x.flatten()[0]).all())
+    return False
+
+
+def _scopes_of(name: str, model: torch.nn.Module) -> list[dict[str, Any]]:
+    """The namespaces through which the model's code may reach a function."""
+    owner, _, last = name.rpartition(".")
+    classes = {kind for module in model.modules() for kind in type(module).__mro__}
+    scopes = [
+        vars(sys.modules[kind.__module__]) for kind in classes if kind.__module__ in sys.modules
+    ]
+    scopes += [getattr(inspect.unwrap(m.forward), "__globals__", {}) for m in model.modules()]
+    if owner:
+        home = vars(pkgutil.resolve_name(owner))
+        scopes = [home, *(scope for scope in scopes if scope.get(last) is home.get(last))]
+    found = list({id(scope): scope for scope in scopes if callable(scope.get(last))}.values())
+    if not found:
+        raise ValueError(f"the model's code has no function {name}; give its full name, with dots")
+    return found
+
+
 def _by_name(
-    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
-    """The arguments in the order of `forward`'s parameters, however they were passed."""
+    """The arguments in the order of the function's parameters, however they were passed."""
     try:
-        parameters = list(inspect.signature(module.forward).parameters.values())
+        parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
-        parameters = []
+        known = (
+            _ATTENTION_ARGUMENTS
+            if _ATTENTION.endswith(f".{getattr(function, '__name__', '')}")
+            else ()
+        )
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in known]
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     named = {names[i] if i < len(names) else str(i): arg for i, arg in enumerate(args)}
     return named | {p.name: kwargs[p.name] for p in parameters if p.name in kwargs} | kwargs
@@ -157,11 +258,22 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 
 @contextlib.contextmanager
-def record(model: torch.nn.Module, path: str | os.PathLike[str]) -> Iterator[Recording]:
+def record(
+    model: torch.nn.Module,
+    path: str | os.PathLike[str],
+    *,
+    include: str | None = None,
+    depth: int | None = None,
+    functions: str | Iterable[str] = (),
+) -> Iterator[Recording]:
     """Saves the inputs and outputs of each module of `model` that the block calls.
 
-    The file is written when the block ends, and not at all if it raises. Warns if a module ran in
-    training mode, or if the model's input is constant.
+    `include` is a pattern for the modules' names, and `depth` the most parts that those may have.
+    The model itself always counts. Calls of the named `functions`, and of
+    `scaled_dot_product_attention`, are recorded under the module that makes them.
+
+    The file is written when the block ends, and not at all if it raises. Warns of what may mislead,
+    such as training mode, half precision or a constant input.
     """
     import torch
 
@@ -169,7 +281,14 @@ def record(model: torch.nn.Module, path: str | os.PathLike[str]) -> Iterator[Rec
     try:
         with contextlib.ExitStack() as hooks:
             for name, module in model.named_modules():
-                recording._watch(name, module, hooks)
+                is_chosen = (depth is None or name.count(".") < depth) and re.search(
+                    include or "", name
+                )
+                recording._watch(name, module, not name or bool(is_chosen), hooks)
+            wanted = [_ATTENTION, *([functions] if isinstance(functions, str) else functions)]
+            for last, name in {name.rpartition(".")[2]: name for name in reversed(wanted)}.items():
+                for scope in _scopes_of(name, model):
+                    recording._watch_function(scope, last, hooks)
             yield recording
     finally:
         recording._closed = True

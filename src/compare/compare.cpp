@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compare/diagnose.hpp"
+#include "compare/locate.hpp"
 #include "compare/pairs.hpp"
 #include "model/describe.hpp"
 #include "rules/rules.hpp"
@@ -121,17 +122,19 @@ bool allclose(const Field& actual, const Field& expected, const Tolerance& toler
 
 Findings find_differences(const Field& actual, const Field& expected, const CompareOptions& options,
                           bool keeps_all) {
-  const Tolerance tolerance{options.rtol, options.atol, options.equal_nan};
+  const Tolerance tolerance{options.rtol, options.atol, options.equal_nan, options.norm};
   const auto prepare = [&](Pair& pair) {
     if (!pair.actual) return;
     pair.bounds = bounds_of(tolerance, default_bounds(pair.actual->dtype, pair.expected->dtype));
   };
   std::map<std::size_t, Difference> kept;
+  Locator locator;
   const auto finish = [&](Pair& pair, std::size_t position, bool is_plain) {
     const Difference& found = pair.difference;
     const bool is_equal = found.kind == Difference::Kind::none && found.absolute.error == 0;
     if (!keeps_all && is_plain && is_equal && !kept.empty()) return;
     diagnose(pair, options.threads);
+    locator.locate(pair);
     kept.emplace_hint(kept.end(), position, std::move(pair.difference));
   };
   Judging judging(actual, expected);

@@ -18,6 +18,13 @@ struct Findings {
 Findings find_differences(const Field& actual, const Field& expected, const CompareOptions& options,
                           bool keeps_all);
 
+/// What differs, to follow a name: one line, and indented ones with the details.
+std::string difference_text(const Difference& difference);
+/// A layer's name, in which the model itself has one.
+std::string layer_text(const std::string& layer);
+/// A bar for the error of each of the first `most` values.
+std::string ranking_text(const Comparison& comparison, std::size_t most);
+
 /// `Comparison::text`, for a comparison of that many names.
 std::string comparison_text(const Comparison& comparison, std::size_t names, std::size_t most);
 

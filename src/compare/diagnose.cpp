@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "compare/reordering.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
@@ -22,8 +23,6 @@ constexpr std::size_t kMostPermutedAxes = 5;
 constexpr double kMostUnexplained = 0.01;
 // What rounding may cost a factor or a sum that is computed from all elements.
 constexpr double kSlack = 1e-9;
-
-TensorPtr share(LazyTensor tensor) { return std::make_shared<LazyTensor>(std::move(tensor)); }
 
 // "[1, 2, 3]" as "(1, 2, 3)".
 std::string arguments_text(const Shape& values) {
@@ -47,7 +46,9 @@ class Doctor {
     // Any slip would explain one element.
     if (expected_->numel() == 1) return not_finite() || (real && rounded());
     if (pair_.tally.nan + pair_.tally.infinite > 0) return reordered() || not_finite();
-    return (real && (zeros() || rounded())) || reordered() || (real && (affine() || rectified()));
+    return (real && (zeros() || rounded())) || reordered() ||
+           (real &&
+            (affine() || rectified() || (norms_agree() && find_reordering(pair_, threads_))));
   }
 
  private:
@@ -58,19 +59,8 @@ class Doctor {
   }
 
   [[nodiscard]] bool all_close(TensorPtr a, TensorPtr b, Bounds bounds, Adjust adjust = {}) const {
-    struct Refuted {};
-    const Measure measure{a->dtype, b->dtype, bounds, std::move(adjust)};
-    Transfer transfer({.verify_checksums = false, .threads = threads_});  // `judge` has done that.
-    transfer.stream_pair(pair_.difference.name, std::move(a), std::move(b),
-                         [&](const Chunk& first, const Chunk& second) {
-                           if (measure(first, second).mismatches > 0) throw Refuted();
-                         });
-    try {
-      transfer.run();
-    } catch (const Refuted&) {
-      return false;
-    }
-    return true;
+    return detail::all_close(pair_.difference.name, std::move(a), std::move(b), bounds, threads_,
+                             std::move(adjust));
   }
 
   [[nodiscard]] bool holds(Adjust adjust) const {
@@ -111,7 +101,7 @@ class Doctor {
       const double most = bounds.atol * std::sqrt(count_) + bounds.rtol * std::sqrt(sums_.ee);
       if (std::sqrt(sums_.dd) > most) continue;
       const auto fits = [&](const TensorPtr& tensor) {
-        return all_close(share(cast(*tensor, half)), tensor, {.equal_nan = true});
+        return all_close(shared(cast(*tensor, half)), tensor, {.equal_nan = true});
       };
       const bool actual_fits = fits(actual_);
       if (actual_fits == fits(expected_) || !all_close(actual_, expected_, bounds)) continue;
@@ -161,7 +151,7 @@ class Doctor {
   }
 
   bool permuted(const Shape& order) {
-    const TensorPtr candidate = share(permute(*expected_, order));
+    const TensorPtr candidate = shared(permute(*expected_, order));
     if (!all_close(actual_, candidate, pair_.bounds)) return false;
     Shape moved;
     for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) {

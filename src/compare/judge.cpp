@@ -104,8 +104,37 @@ Difference::Extreme extreme_of(const Tally::Peak& peak, const Pair& pair) {
           element_text(peak.expected.data(), pair.expected->dtype)};
 }
 
+// Token ids and masks are no approximations. Eight bits may be quantized values.
+bool is_judged_by_norm(const Pair& pair) {
+  const DType dtype = pair.expected->dtype;
+  return pair.bounds.norm >= 0 &&
+         (is_floating(component_type(dtype)) || dtype == DType::int8 || dtype == DType::uint8);
+}
+
+void judge_norm(Pair& pair) {
+  const Tally& tally = pair.tally;
+  Difference& difference = pair.difference;
+  if (tally.nan + tally.infinite == 0 && category(pair.expected->dtype) != Category::opaque) {
+    difference.error = tally.sums.dd == 0 ? 0 : std::sqrt(tally.sums.dd / tally.sums.ee);
+    if (std::isnan(difference.error)) difference.error = HUGE_VAL;  // The sums have overflowed.
+  } else if (difference.kind == Kind::none) {
+    difference.error = 0;
+  }
+  if (!is_judged_by_norm(pair)) return;
+  difference.norm = pair.bounds.norm;
+  difference.kind = difference.error <= pair.bounds.norm ? Kind::none : Kind::values;
+  if (difference.kind == Kind::none) difference.mismatches = 0;
+  // For the diagnosis, an element is close if noise of that norm could account for it.
+  constexpr double kDeviations = 5;
+  const double typical =
+      std::sqrt(tally.sums.ee / static_cast<double>(std::max<std::uint64_t>(tally.finite, 1)));
+  pair.bounds.rtol = std::max(pair.bounds.rtol, pair.bounds.norm);
+  pair.bounds.atol = std::max(pair.bounds.atol, kDeviations * pair.bounds.norm * typical);
+}
+
 void conclude(Pair& pair) {
   Difference& difference = pair.difference;
+  difference.error = HUGE_VAL;
   if (!comparable(pair.actual->dtype, pair.expected->dtype)) {
     difference.kind = Kind::type;
   } else if (pair.actual->shape != pair.expected->shape) {
@@ -118,6 +147,7 @@ void conclude(Pair& pair) {
     difference.atol = pair.bounds.atol;
     difference.absolute = extreme_of(pair.tally.absolute, pair);
     difference.relative = extreme_of(pair.tally.relative, pair);
+    judge_norm(pair);
   }
 }
 
@@ -129,6 +159,7 @@ Pair::Pair(std::string name, const Value* actual_value, const Value* expected_va
   difference.expected = value_text(expected_value);
   if (actual_value == nullptr || expected_value == nullptr) {
     difference.kind = actual_value == nullptr ? Kind::only_expected : Kind::only_actual;
+    difference.error = HUGE_VAL;
     return;
   }
   actual = exact_tensor(*actual_value);
@@ -140,13 +171,14 @@ Pair::Pair(std::string name, const Value* actual_value, const Value* expected_va
   } else if (!same_plain(*actual_value, *expected_value)) {
     difference.kind = Kind::values;
   }
+  if (difference.kind != Kind::none) difference.error = HUGE_VAL;
 }
 
-void Pair::fit_merged_axes() {
+void Pair::fit_merged_axes(bool at_equal_rank) {
   if (!actual || actual->failure || expected->failure) return;
   const Dims& a = actual->shape;
   const Dims& e = expected->shape;
-  if (a.size() != e.size() && (a.size() < e.size() ? merges(a, e) : merges(e, a))) {
+  if ((at_equal_rank || a.size() != e.size()) && a != e && (merges(a, e) || merges(e, a))) {
     actual = std::make_shared<LazyTensor>(reshape(*actual, e));
   }
 }
@@ -169,8 +201,11 @@ void Pair::broadcast() {
 
 Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults) {
   const Bounds bounds{tolerance.rtol.value_or(defaults.rtol),
-                      tolerance.atol.value_or(defaults.atol), tolerance.equal_nan};
-  for (const auto& [name, bound] : {std::pair("rtol", bounds.rtol), {"atol", bounds.atol}}) {
+                      tolerance.atol.value_or(defaults.atol), tolerance.equal_nan,
+                      tolerance.norm.value_or(-1)};
+  for (const auto& [name, bound] : {std::pair("rtol", bounds.rtol),
+                                    {"atol", bounds.atol},
+                                    {"norm", tolerance.norm.value_or(0)}}) {
     if (bound >= 0 && std::isfinite(bound)) continue;
     fail(ErrorKind::invalid_argument, "{} is {}; it must be finite and not negative", name, bound);
   }
@@ -181,6 +216,23 @@ Bounds default_bounds(DType actual, DType expected) {
   const Bounds a = default_bounds(actual);
   const Bounds b = default_bounds(expected);
   return {std::max(a.rtol, b.rtol), std::max(a.atol, b.atol)};
+}
+
+bool all_close(std::string_view name, TensorPtr a, TensorPtr b, const Bounds& bounds,
+               unsigned threads, Adjust adjust) {
+  struct Refuted {};
+  const Measure measure{a->dtype, b->dtype, bounds, std::move(adjust)};
+  Transfer transfer({.verify_checksums = false, .threads = threads});
+  transfer.stream_pair(name, std::move(a), std::move(b),
+                       [&](const Chunk& first, const Chunk& second) {
+                         if (measure(first, second).mismatches > 0) throw Refuted();
+                       });
+  try {
+    transfer.run();
+  } catch (const Refuted&) {
+    return false;
+  }
+  return true;
 }
 
 void judge(std::span<Pair> pairs, const TransferOptions& options) {

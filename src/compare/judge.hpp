@@ -17,7 +17,7 @@ struct Pair {
   Pair(std::string name, const Value* actual_value, const Value* expected_value);
 
   /// Reshapes `actual` to `expected`, if one is the other with neighbouring axes merged.
-  void fit_merged_axes();
+  void fit_merged_axes(bool at_equal_rank = false);
   /// Expands both to one shape, if they broadcast.
   void broadcast();
 
@@ -34,6 +34,11 @@ struct Pair {
 Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults);
 /// Those of `torch.testing.assert_close`.
 Bounds default_bounds(DType actual, DType expected);
+
+/// Tests a guess on two tensors of equally many elements. It stops at the first chunk that
+/// contradicts it, and checks no checksum.
+bool all_close(std::string_view name, TensorPtr a, TensorPtr b, const Bounds& bounds,
+               unsigned threads, Adjust adjust = {});
 
 /// Reads the tensors, all in one transfer, and fills in each tally and difference but for the
 /// diagnosis. Throws for a tensor that cannot be read.

@@ -11,6 +11,8 @@ struct Bounds {
   double rtol = 0;
   double atol = 0;
   bool equal_nan = false;
+  double norm =
+      -1;  ///< Unless it is negative, it decides, and the others only serve the diagnosis.
 };
 
 /// Sums over elements, where `d` is actual minus expected and `e` is expected.

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <tuple>
 
 #include "base/text.hpp"
 #include "compare/compare.hpp"
@@ -26,6 +28,11 @@ std::string values_text(const Difference& difference) {
     return fmt::format("{}, expected {}", is_number ? extreme.actual : difference.actual,
                        is_number ? extreme.expected : difference.expected);
   }
+  if (difference.norm) {
+    return fmt::format("the norm of the error is {:.3g} of that of expected, and may be {:.3g}",
+                       difference.error, *difference.norm) +
+           extreme_text("absolute", extreme);
+  }
   return fmt::format("{} of {} elements differ by more than rtol {:.3g}, atol {:.3g}",
                      difference.mismatches, difference.elements, difference.rtol, difference.atol) +
          extreme_text("absolute", extreme) + extreme_text("relative", difference.relative);
@@ -46,7 +53,7 @@ std::string summary_of_pass(const std::vector<Difference>& values, std::size_t n
 constexpr int kDecades = 8;
 constexpr int kCellsPerDecade = 3;
 constexpr std::size_t kMostListed = 8;
-constexpr std::size_t kWidestName = 60;
+constexpr std::size_t kWidestName = 72;
 
 std::string bar(double error) {
   const double decades = error > 0 ? std::log10(error) + kDecades : 0;
@@ -56,28 +63,61 @@ std::string bar(double error) {
   return text;
 }
 
-std::string layer_text(const std::string& layer) {
-  const bool is_model = layer.empty() || layer[0] == '#' || layer[0] == ':';
-  return (is_model ? "(model)" : "") + printable(layer);
+// It shows the checks around the first bad one, and folds the others if there are many.
+std::string chart(std::span<const TraceReport::Check> checks, std::size_t first_bad) {
+  constexpr std::size_t kAround = 5;
+  const bool is_short = checks.size() <= 4 * kAround;
+  const std::size_t begin = is_short ? 0 : first_bad - std::min(first_bad, kAround);
+  const std::size_t end =
+      is_short ? checks.size() : std::min(checks.size(), first_bad + kAround + 1);
+  std::vector<std::tuple<std::string, double, const char*>> lines;
+  const auto fold = [&](std::span<const TraceReport::Check> part, std::string_view kind) {
+    if (part.empty()) return;
+    const auto bad = std::ranges::count_if(
+        part, [](const auto& one) { return one.difference.kind != Kind::none; });
+    lines.emplace_back(fmt::format("({}{}, at most)", count_text(part.size(), kind),
+                                   bad > 0 ? fmt::format(", {} bad", bad) : ""),
+                       std::ranges::max_element(part, {}, &TraceReport::Check::error)->error, "");
+  };
+  fold(checks.first(begin), "good check");
+  for (std::size_t i = begin; i < end; ++i) {
+    const bool is_bad = checks[i].difference.kind != Kind::none;
+    lines.emplace_back(layer_text(checks[i].layer), checks[i].error,
+                       i == first_bad ? "  <- first bad"
+                       : is_bad       ? "  bad"
+                                      : "");
+  }
+  fold(checks.subspan(end), "later check");
+  std::size_t width = std::string_view("layer").size();
+  for (const auto& [name, error, mark] : lines)
+    width = std::max(width, std::min(name.size(), kWidestName));
+  std::string text = fmt::format("{:{}}    error  1e-8      1e-4         1", "layer", width);
+  for (const auto& [name, error, mark] : lines)
+    text += fmt::format("\n{:{}}  {:7.1e}  {}{}", name, width, error, bar(error), mark);
+  return text;
 }
 
-std::string chart(const std::vector<TraceReport::Check>& checks) {
-  std::size_t width = std::string_view("layer").size();
-  for (const TraceReport::Check& check : checks) {
-    width = std::max(width, std::min(layer_text(check.layer).size(), kWidestName));
+// Rounding makes small errors that are strewn all over a tensor. It returns a line, or nothing.
+template <class Values, class Get>
+std::string norm_advice(const Values& values, const Get& get, std::string_view option) {
+  constexpr double kMostRounding = 0.1;
+  double largest = 0;
+  for (const auto& value : values) {
+    const Difference& one = std::invoke(get, value);
+    if (one.kind != Kind::values) continue;
+    const bool is_explained =
+        !one.location.empty() || (one.diagnosis != Difference::Diagnosis::none &&
+                                  one.diagnosis != Difference::Diagnosis::rounding);
+    if (one.norm || (largest == 0 && (is_explained || one.elements <= 1)) ||
+        !(one.error < kMostRounding))
+      return {};
+    largest = std::max(largest, one.error);
   }
-  std::string text = fmt::format("{:{}}    error  1e-8      1e-4         1\n", "layer", width);
-  bool failed = false;
-  for (const TraceReport::Check& check : checks) {
-    const bool bad = check.difference.kind != Kind::none;
-    text += fmt::format("{:{}}  {:7.1e}  {}{}\n", layer_text(check.layer), width, check.error,
-                        bar(check.error),
-                        !bad     ? ""
-                        : failed ? "  bad"
-                                 : "  <- first bad");
-    failed = failed || bad;
-  }
-  return text;
+  if (largest == 0) return {};
+  return fmt::format(
+      "\nif this is rounding, {} judges each tensor by the norm of its error, which is at most "
+      "{:.1e} here",
+      option, largest);
 }
 
 // Drift passes the tolerance by a small step, and a slip by a leap.
@@ -95,8 +135,14 @@ std::string growth_text(const std::vector<TraceReport::Check>& checks, std::size
          "tolerance";
 }
 
-// What differs, to follow a name: one line, and indented ones with the details.
-std::string difference_text(const Difference& difference) {
+}  // namespace
+
+std::string detail::layer_text(const std::string& layer) {
+  const bool is_model = layer.empty() || layer[0] == '#' || layer[0] == ':';
+  return (is_model ? "(model)" : "") + printable(layer);
+}
+
+std::string detail::difference_text(const Difference& difference) {
   std::string text;
   switch (difference.kind) {
     case Kind::only_actual:
@@ -109,10 +155,25 @@ std::string difference_text(const Difference& difference) {
     default:
       text = fmt::format("{}, expected {}", difference.actual, difference.expected);
   }
-  return difference.explanation.empty() ? text : text + "\n    " + difference.explanation;
+  for (const std::string& more : {difference.explanation, difference.location}) {
+    if (!more.empty()) text += "\n    " + more;
+  }
+  return text;
 }
 
-}  // namespace
+std::string detail::ranking_text(const Comparison& comparison, std::size_t most) {
+  std::string text = "  error  1e-8      1e-4         1";
+  std::size_t count = 0;
+  for (const Difference& value : comparison.values) {
+    if ((value.elements == 0 && value.kind == Kind::none) || ++count > most) continue;
+    text += fmt::format(
+        "\n{:7.1e}  {}  {}{}", value.error, bar(value.error), printable(value.name),
+        value.kind == Kind::none || std::isfinite(value.error)
+            ? ""
+            : ": " + difference_text(value).substr(0, difference_text(value).find('\n')));
+  }
+  return count > most ? text + fmt::format("\nand {} more", count - most) : text;
+}
 
 std::string detail::comparison_text(const Comparison& comparison, std::size_t names,
                                     std::size_t most) {
@@ -132,7 +193,7 @@ std::string detail::comparison_text(const Comparison& comparison, std::size_t na
   if (count == 0) return "nothing was compared";
   if (count > most) lines += fmt::format("\n  and {} more", count - most);
   return fmt::format("{} in {}", count_text(count, "difference"), count_text(names, "name")) +
-         lines;
+         lines + norm_advice(values, std::identity(), "norm (--norm)");
 }
 
 std::string Comparison::text(std::size_t most) const {
@@ -140,17 +201,18 @@ std::string Comparison::text(std::size_t most) const {
 }
 
 std::string TraceReport::text() const {
-  std::string text = checks.empty() ? "nothing was checked" : chart(checks) + '\n';
   const auto bad = std::ranges::find_if(
       checks, [](const Check& check) { return check.difference.kind != Kind::none; });
+  const auto position = static_cast<std::size_t>(bad - checks.begin());
+  std::string text =
+      checks.empty() ? "nothing was checked" : count_text(checks.size(), "check") + ", all close";
   if (bad != checks.end()) {
-    text += fmt::format("last good: {}\nfirst bad: {}: {}{}",
-                        last_good ? layer_text(*last_good) : "none", layer_text(bad->layer),
-                        difference_text(bad->difference),
-                        growth_text(checks, static_cast<std::size_t>(bad - checks.begin())));
-  } else if (!checks.empty()) {
-    text += count_text(checks.size(), "check") + ", all close";
+    text = fmt::format("first bad: {}: {}{}\nlast good: {}{}", layer_text(bad->layer),
+                       difference_text(bad->difference), growth_text(checks, position),
+                       last_good ? layer_text(*last_good) : "none",
+                       norm_advice(checks, &Check::difference, "Tolerance::norm"));
   }
+  if (!checks.empty()) text += "\n\n" + chart(checks, position);
   if (unchecked.empty()) return text;
   std::vector<std::string> names(unchecked.size());
   std::ranges::transform(unchecked, names.begin(), layer_text);

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <ranges>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "compare/diagnose.hpp"
+#include "compare/locate.hpp"
 #include "load/suggest.hpp"
 #include "model/describe.hpp"
 #include "tensor/dtype.hpp"
@@ -96,16 +98,6 @@ Bounds trace_bounds(const Pair& pair, const Tolerance& tolerance) {
                    {rtol, rtol * typical_magnitude(pair.difference.name, *pair.expected)});
 }
 
-double relative_error(const Pair& pair) {
-  const Difference::Kind kind = pair.difference.kind;
-  const Tally& tally = pair.tally;
-  const bool measured = kind == Difference::Kind::none || kind == Difference::Kind::values;
-  if (measured && tally.nan + tally.infinite == 0 && tally.sums.dd > 0) {
-    return std::sqrt(tally.sums.dd / tally.sums.ee);
-  }
-  return kind == Difference::Kind::none ? 0 : std::numeric_limits<double>::infinity();
-}
-
 const Value& root_of(const Checkpoint& checkpoint) { return *Internal::subtree(checkpoint).root; }
 
 // The first tensor in a tuple or dict, and anything else as it is.
@@ -187,11 +179,47 @@ struct Trace::State {
     const auto rank = [](const TraceReport::Check& check) {
       return std::pair(check.difference.kind != Difference::Kind::none, check.error);
     };
-    TraceReport::Check check{pair.difference.name, relative_error(pair), pair.difference};
+    TraceReport::Check check{pair.difference.name, pair.difference.error, pair.difference};
     const auto [kept, is_new] = checks.try_emplace({position, check.layer}, check);
     if (!is_new && rank(check) > rank(kept->second)) kept->second = std::move(check);
   }
 
+  // A port that fuses two layers, or leaves one out, has the value of a neighbour.
+  void find_other_value(std::size_t position, Pair& pair) {
+    constexpr std::size_t kReach = 40;
+    constexpr int kMostSearches = 20;
+    Difference& difference = pair.difference;
+    if (difference.kind == Difference::Kind::none ||
+        difference.diagnosis != Difference::Diagnosis::none || !pair.actual ||
+        pair.actual->numel() < 2 || searches++ >= kMostSearches) {
+      return;
+    }
+    // Outputs before inputs, and the nearest first. A step back wraps round, past the end.
+    for (const std::string_view side : {kOutput, kInput}) {
+      for (std::size_t step = 0; step <= 2 * kReach; ++step) {
+        const std::size_t other = step % 2 == 1 ? position + (step + 1) / 2 : position - step / 2;
+        if (other >= slots.size() || !slots[other].segment.ends_with(side)) continue;
+        const Checkpoint value = value_at(other, {});
+        for (const Entry& entry : value.entries() | std::views::take(kReach)) {
+          const TensorPtr& tensor = Internal::tensor(entry);
+          if (tensor->failure || tensor->numel() != pair.actual->numel() ||
+              tensor->dtype != pair.expected->dtype || are_tied(*tensor, *pair.expected) ||
+              !all_close(difference.name, pair.actual, tensor, pair.bounds, 0)) {
+            continue;
+          }
+          difference.diagnosis = Difference::Diagnosis::other_value;
+          difference.explanation =
+              "actual matches " +
+              printable(join_name(slots[other].segment,
+                                  is_container(root_of(value)) ? entry.name() : ""));
+          return;
+        }
+      }
+    }
+  }
+
+  Locator locator;
+  int searches = 0;
   Checkpoint recording;
   Tolerance tolerance;
   std::vector<Child> slots;
@@ -208,9 +236,13 @@ Trace::Trace(Trace&&) noexcept = default;
 Trace& Trace::operator=(Trace&&) noexcept = default;
 Trace::~Trace() = default;
 
+Checkpoint Trace::find(std::string_view layer, std::string_view side, std::string_view part) const {
+  return state_->value_at(state_->position_of(layer, side), part);
+}
+
 void Trace::read(std::string_view layer, std::string_view side, std::string_view part,
                  const Field& into) const {
-  Checkpoint value = state_->value_at(state_->position_of(layer, side), part);
+  Checkpoint value = find(layer, side, part);
   const FieldType& type = *into.type;
   if (is_leaf(type.kind)) value = first_tensor(value);
   if (type.kind == FieldKind::tensor && !type.dynamic) {
@@ -238,7 +270,7 @@ bool Trace::check_field(std::string_view layer, const Field& actual,
                        recorded.contains(leaf.name) ? &root_of(recorded[leaf.name]) : nullptr);
   }
   for (Pair& pair : pairs) {
-    pair.fit_merged_axes();
+    pair.fit_merged_axes(true);
     if (pair.actual) pair.bounds = trace_bounds(pair, tolerance.value_or(state_->tolerance));
   }
   judge(pairs, {});
@@ -246,6 +278,8 @@ bool Trace::check_field(std::string_view layer, const Field& actual,
   bool close = true;
   for (Pair& pair : pairs) {
     diagnose(pair, 0);
+    state_->find_other_value(position, pair);
+    state_->locator.locate(pair);
     state_->note(position, pair);
     close = close && pair.difference.kind == Difference::Kind::none;
   }
@@ -263,7 +297,10 @@ TraceReport Trace::report() const {
     (good ? report.last_good : report.first_bad) = check.layer;
   }
   for (std::size_t i = 0; i < checked.size(); ++i) {
-    if (!checked[i] && state_->slots[i].segment.ends_with(kOutput)) {
+    const std::string& key = state_->slots[i].segment;
+    // Attention is recorded unasked, and a port need not have it as a step of its own.
+    if (!checked[i] && key.ends_with(kOutput) &&
+        key.find("scaled_dot_product_attention") == std::string::npos) {
       report.unchecked.push_back(state_->label(i, {}));
     }
   }

@@ -6,6 +6,7 @@
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/tensors.hpp"
 
 namespace statedict {
 namespace {
@@ -83,13 +84,33 @@ TEST_F(Awkward, ReportsInExecutionOrder) {
   const TraceReport report = trace.report();
   EXPECT_FALSE(report);
   EXPECT_THAT(report.unchecked, ElementsAre("tanh#2", "masked", "tiny", "gelu"));
-  EXPECT_THAT(report.text(),
-              testing::StartsWith("layer      error  1e-8      1e-4         1\n"
-                                  "lstm     0.0e+00  ························\n"
-                                  "tanh     1.0e+00  ████████████████████████  <- first bad\n"
-                                  "(model)  1.0e+00  ████████████████████████  bad\n\n"
-                                  "last good: lstm\nfirst bad: tanh: 30 of 30 elements differ"));
+  EXPECT_THAT(report.text(), testing::StartsWith("first bad: tanh: 30 of 30 elements differ"));
+  EXPECT_THAT(report.text(), HasSubstr("last good: lstm\n\n"
+                                       "layer      error  1e-8      1e-4         1\n"
+                                       "lstm     0.0e+00  ························\n"
+                                       "tanh     1.0e+00  ████████████████████████  <- first bad\n"
+                                       "(model)  1.0e+00  ████████████████████████  bad\n"));
   EXPECT_THAT(report.text(), HasSubstr("all zeros"));
+}
+
+TEST(Trace, TakesMergedAxesNoneAndTheValueOfAnotherLayer) {
+  const Tensor conv = test::iota({1, 2, 6});
+  Tensor normed = test::iota({1, 2, 6}, 1);
+  for (float& value : normed.values<float>()) value = 1 / value;
+  Trace trace(snapshot(
+      {{"conv:input",
+        Dict{{"x", conv},
+             {"mask", open(std::span(reinterpret_cast<const std::byte*>("\x80\x02N."), 4))}}},
+       {"conv:output", conv},
+       {"bn1:output", normed}}));
+  EXPECT_FALSE(trace.input<std::optional<std::vector<float>>>("conv", "mask"));
+  EXPECT_EQ(trace.input<std::optional<std::vector<float>>>("conv", "x"), test::floats(conv));
+  EXPECT_TRUE(trace.check("conv", test::iota({2, 2, 3})));
+  EXPECT_FALSE(trace.check("conv", normed));
+  EXPECT_THAT(trace.report().text(), HasSubstr("actual matches bn1:output"));
+  EXPECT_TRUE(trace.check("bn1", nudged(trace.output("bn1"), 0.01F), Tolerance{.norm = 0.01}));
+  EXPECT_FALSE(trace.check("bn1", nudged(trace.output("bn1"), 0.02F), Tolerance{.norm = 0.01}));
+  EXPECT_FALSE(trace.check("bn1", test::iota({3, 4})));
 }
 
 TEST_F(Awkward, TellsDriftFromAJump) {

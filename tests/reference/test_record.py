@@ -77,7 +77,8 @@ def test_nested_outputs_become_plain_containers(recorded):
         return {"a": pair(x + 1, None), "b": box(x[::2]), "c": loop}
 
     x = torch.randn(4, requires_grad=True)
-    output = recorded(Apply(nested), x)[":output"]
+    with pytest.warns(UserWarning, match="only the names of these objects are recorded: object"):
+        output = recorded(Apply(nested), x)[":output"]
     assert output["c"][3:] == ["<object>", None]
     del output["c"][3:]
     expected = {"a": {"first": x + 1, "second": None}, "b": {"held": x[::2]}}
@@ -111,6 +112,11 @@ def test_it_warns_about_a_constant_input_but_not_about_a_mask(recorded):
     recorded(Apply(torch.sin), torch.randn(3), torch.ones(3))
     recorded(Apply(torch.sin), torch.arange(3), torch.ones(3, dtype=torch.long))
     recorded(Apply(torch.sin), torch.arange(3), torch.ones(3))
+
+
+def test_it_warns_about_half_precision(recorded):
+    with pytest.warns(UserWarning, match="ran in torch.bfloat16"):
+        recorded(Apply(torch.sin), torch.randn(3).bfloat16())
 
 
 def test_it_warns_when_forward_is_called_directly(record, tmp_path):

@@ -35,7 +35,9 @@ def test_resnet18_folded(statedict, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
-def test_a_language_model_merged(statedict, tmp_path, name):
+def test_a_language_model_merged(statedict, tmp_path, monkeypatch, name):
+    for producer in ("gptqmodel", "awq", "torchao"):  # PEFT would want their dependencies too.
+        monkeypatch.setitem(sys.modules, producer, None)
     base = snapshot_download(
         name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
     )

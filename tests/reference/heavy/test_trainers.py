@@ -20,7 +20,7 @@ def test_zero_folders_equal_what_zero_to_fp32_gives(tmp_path):
     for stage in "123":
         found = sd.load(tmp_path / stage, top_level_key="model")
         expected = dict(torch.load(tmp_path / f"{stage}.pt"))
-        assert len(expected) == 10
+        assert len(expected) == (9 if stage == "1" else 10)  # Stage 1 saves no frozen weights.
         torch.testing.assert_close(found, expected, rtol=0, atol=0, check_dtype=False)
         assert {tensor.dtype for tensor in found.values()} == {torch.float32, torch.int64}
         (piece,) = (tmp_path / stage).glob("*/*rank_1*optim_states.pt")
@@ -55,7 +55,7 @@ def test_the_documented_plugin_resumes_lightning(tmp_path):
         trainer = lightning.Trainer(
             max_epochs=epochs, plugins=plugins, logger=False, default_root_dir=tmp_path / name
         )
-        trainer.fit(net := Net(), [torch.ones(2, 3)] * 2, **options)
+        trainer.fit(net := Net(), torch.utils.data.DataLoader(torch.ones(2, 3)), **options)
         return net.state_dict(), trainer.checkpoint_callback.best_model_path
 
     resumed, _ = fit("b", 5, ckpt_path=fit("a", 2)[1])
