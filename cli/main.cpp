@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "os/process.hpp"
+#include "secrets.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -256,16 +257,19 @@ void add_verify(Program& program) {
 }
 
 // CLI11 says that a command is missing even when it was only mistyped.
-std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
+std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
+                        const std::vector<std::string_view>& arguments) {
+  const auto shown = [&](const std::string& text) {
+    return detail::printable(without_secrets(text, arguments));
+  };
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   if (!chosen.empty()) {
-    return detail::printable(error.what()) + "; see statedict " + chosen[0]->get_name() + " --help";
+    return shown(error.what()) + "; see statedict " + chosen[0]->get_name() + " --help";
   }
   Words names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   const Words given = app.remaining();
-  return (given.empty() ? "no command given"
-                        : "'" + detail::printable(given[0]) + "' is no command") +
+  return (given.empty() ? "no command given" : "'" + shown(given[0]) + "' is no command") +
          "; use one of " + detail::list_text(names, names.size()) + ", or see statedict --help";
 }
 
@@ -296,7 +300,7 @@ int run(int argc, char** argv) {
     app.exit(request, text);
     print(text.str());
   } catch (const CLI::ParseError& error) {
-    print_error(usage_error(app, error));
+    print_error(usage_error(app, error, {argv, argv + argc}));
     return kErrorStatus;
   }
   return program.status;

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "io/local_store.hpp"
 #include "scaffold_names.hpp"
 #include "scaffold_schema.hpp"
 #include "tree/subtree.hpp"
@@ -225,6 +226,10 @@ int scaffold(const ScaffoldArguments& arguments) {
   }
   const Checkpoint checkpoint = open_input(arguments.file, arguments.input);
   print_notes(checkpoint.notes());
+  const bool is_url = !url_scheme(arguments.file).empty();
+  const std::string source =
+      is_url ? fmt::format("sd::remote::open({})", string_literal(shown_path(arguments.file)))
+             : string_literal(arguments.file);
   print(naming_input(checkpoint, [&] {
     Schema root = schema_of(Inventory(checkpoint));
     if (root.kind == Kind::skipped) fail(ErrorKind::not_found, "there is nothing to load");
@@ -235,10 +240,10 @@ int scaffold(const ScaffoldArguments& arguments) {
         "//   {} model;\n"
         "//   sd::load(model, {}{});\n"
         "\n"
-        "#include <statedict/statedict.hpp>\n\n"
+        "{}#include <statedict/statedict.hpp>\n\n"
         "namespace sd = statedict;\n{}",
-        arguments.name, string_literal(arguments.file), options_text(arguments.input),
-        Writer(root, arguments.name).text());
+        arguments.name, source, options_text(arguments.input),
+        is_url ? "#include <statedict/remote.hpp>\n" : "", Writer(root, arguments.name).text());
   }));
   return 0;
 }

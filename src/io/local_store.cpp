@@ -26,6 +26,24 @@ std::vector<std::string> sorted_names_in(const fs::path& folder, std::error_code
   return names;
 }
 
+bool is_bucket_or_hub(std::string_view url) {
+  const std::string scheme = lower_case(url_scheme(url));
+  return scheme == "s3" || scheme == "hf";
+}
+
+// Whether a URL has a user part that its scheme does not take, or that a slash has cut short.
+bool has_stray_user(std::string_view url) {
+  constexpr std::size_t kNone = std::string_view::npos;
+  const std::string_view rest = url.substr(url_scheme(url).size() + 3);
+  std::string_view host = rest.substr(0, rest.find_first_of("/?#"));
+  if (is_bucket_or_hub(url)) return host.find_first_of(":@") != kNone && rest.find('@') != kNone;
+  if (rest.find('@', host.size()) == kNone) return false;
+  // A path may have an @ too, but then what follows the host's colon is a port.
+  host.remove_prefix(host.find_last_of("@]") + 1);
+  const std::size_t colon = host.find(':');
+  return colon != kNone && parse_index(host.substr(colon + 1)).value_or(kNone) > 65535;
+}
+
 }  // namespace
 
 Store::Kind LocalStore::kind_of(const std::string& name) {
@@ -108,10 +126,21 @@ std::string_view url_scheme(std::string_view path) {
 
 std::string shown_path(std::string_view path) {
   const std::size_t scheme = url_scheme(path).size();
-  if (scheme == 0 || path.starts_with("s3:") || path.starts_with("hf:")) return printable(path);
+  // There is no telling where such a password ends.
+  if (scheme != 0 && has_stray_user(path)) return printable(path.substr(0, scheme)) + "://...";
+  if (scheme == 0 || is_bucket_or_hub(path)) return printable(path);
   std::string_view rest = path.substr(0, path.find_first_of("?#")).substr(scheme + 3);
   rest.remove_prefix(rest.substr(0, rest.find('/')).rfind('@') + 1);
   return printable(std::string(path.substr(0, scheme + 3)).append(rest));
+}
+
+void expect_no_stray_user(std::string_view url) {
+  if (!has_stray_user(url)) return;
+  fail(ErrorKind::invalid_argument, "{}",
+       is_bucket_or_hub(url)
+           ? "this kind of URL takes no user or password; set AWS_ACCESS_KEY_ID and "
+             "AWS_SECRET_ACCESS_KEY for S3, or HF_TOKEN for the Hub"
+           : "the URL's password seems to have a /, ? or #; write those as %2F, %3F and %23");
 }
 
 void expect_local(std::string_view path) {

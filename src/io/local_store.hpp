@@ -57,6 +57,10 @@ std::string_view url_scheme(std::string_view path);
 /// A path or a URL for messages: printable, and without a password or a query, which may be signed.
 std::string shown_path(std::string_view path);
 
+/// Throws `ErrorKind::invalid_argument` for a URL whose password would be taken for a host, a
+/// bucket or a path, and so be sent and shown.
+void expect_no_stray_user(std::string_view url);
+
 /// Throws `ErrorKind::unsupported` for a URL, which the file system would take for a folder called
 /// "scheme:".
 void expect_local(std::string_view path);

@@ -16,6 +16,7 @@ Url Url::parse(std::string_view text) {
   if (url.scheme != "http" && url.scheme != "https")
     fail(ErrorKind::invalid_argument,
          "an endpoint or a redirect must start with http:// or https://");
+  expect_no_stray_user(text);
   text = text.substr(0, text.find('#')).substr(url.scheme.size() + 3);
   const std::size_t mark = std::min(text.find('?'), text.size());
   const std::size_t slash = std::min(text.find('/'), mark);

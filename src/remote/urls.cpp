@@ -12,6 +12,7 @@ namespace {
 
 Located locate(std::shared_ptr<Http> http, const std::string& url, const remote::Options& access,
                const Limits& limits) {
+  expect_no_stray_user(url);
   const std::string scheme = lower_case(url_scheme(url));
   if (scheme == "hf") return locate_on_hub(std::move(http), url, access, limits);
   if (scheme == "s3") return locate_in_s3(std::move(http), url, access, limits);
@@ -46,7 +47,7 @@ SaveReport save_url(std::shared_ptr<Http> http, const std::string& url, const Fi
   try {
     if (lower_case(url_scheme(url)) != "s3")
       fail(ErrorKind::unsupported, "it is a URL, and of those only s3:// can be saved to");
-    const Located place = locate_in_s3(std::move(http), url, access, {});
+    const Located place = locate(std::move(http), url, access, {});
     return save_in(static_cast<S3Store&>(*place.store), place.name, model, options);
   } catch (const Error& error) {
     rethrow_in("cannot save " + shown_path(url), error);

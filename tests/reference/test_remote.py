@@ -175,6 +175,31 @@ def test_no_message_has_a_password_or_a_query(statedict, web, tmp_path):
     assert web.log[0].query == {"sig": "secret"} and "authorization" in web.log[0].headers
     assert "secret" not in statedict.error("inspect", f"{root}/absent.pt?sig=secret")
     assert "secret" not in statedict.error("convert", f"{root}/m.pt", f"{root}/o.pt?secret")
+    url = f"{root}/m.pt?sig=secret"
+    header = statedict("scaffold", url)
+    assert "secret" not in header and "<statedict/remote.hpp>" in header
+    assert f'sd::load(model, sd::remote::open("{web.url}/m.pt"));' in header
+    for words in (["inspect", f"{root}/m.pt", url], ["inspect", url, f"--x={url}"], [url]):
+        said = statedict.error(*words)
+        assert "secret" not in said and f"{web.url}/m.pt" in said
+
+
+def test_a_password_in_the_wrong_place_is_refused_and_not_shown(statedict, web, no_accounts):
+    no_accounts.setenv("AWS_ENDPOINT_URL", web.url)
+    no_accounts.setenv("HF_ENDPOINT", web.url)
+    for url, hint in [
+        (web.url.replace("//", "//127.0.0.1:secret/secret@"), "%2F"),
+        (web.url.replace("//", "//127.0.0.1:secret?secret@"), "%3F"),
+        ("s3://KEY:secret@b", "AWS_ACCESS_KEY_ID"),
+        ("s3://KEY:secret/secret@b", "AWS_ACCESS_KEY_ID"),
+        ("hf://me:secret@org/model", "HF_TOKEN"),
+    ]:
+        said = statedict.error("inspect", f"{url}/m.pt")
+        assert hint in said and "secret" not in said
+    said = str(failure("invalid_argument", sd.save, MODEL, "s3://KEY:secret@b/m.pt"))
+    assert "secret" not in said and not web.log
+    web.files["v@1/m.pt"] = web.files["m.pt"]
+    assert "v@1" in statedict("inspect", f"{web.url}/v@1/m.pt")
 
 
 def test_tls_is_verified(folder, no_accounts, tmp_path):
