@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/json_tree.hpp"
+#include "formats/table.hpp"
 #include "io/file_source.hpp"
 #include "io/local_store.hpp"
 #include "remote/remote_store.hpp"
@@ -116,25 +117,48 @@ class HubStore final : public RemoteStore {
     }
   }
 
-  void go_offline() {
-    is_offline_ = is_pinned_ = true;
-    if (!is_commit(revision_))
-      revision_ = trimmed_line(text_of_file(cache_ + "/refs/" + revision_));
-    if (!is_commit(revision_))
-      fail(ErrorKind::io, "it is not in the cache, and the Hub is offline");
+  // Empty if the cache does not know the revision.
+  [[nodiscard]] std::string cached_commit() const {
+    const std::string commit = is_commit(revision_)
+                                   ? revision_
+                                   : trimmed_line(text_of_file(cache_ + "/refs/" + revision_));
+    return is_commit(commit) ? commit : "";
   }
 
-  // Any name's answer has the commit, even that of a file which is not there.
-  void pin(const std::string& name) {
+  // Whether the cache has that file, or weights in that folder.
+  [[nodiscard]] bool is_cached(const std::string& name) const {
+    LocalStore cache(fmt::format("{}/snapshots/{}", cache_, cached_commit()));
+    const Kind kind = cache.kind_of(name);
+    if (kind != Kind::folder) return kind == Kind::file;
+    return std::ranges::any_of(cache.list(name), [](const std::string& file) {
+      return format_by_extension(file).has_value();
+    });
+  }
+
+  void go_offline() {
+    is_offline_ = is_pinned_ = true;
+    revision_ = cached_commit();
+    if (revision_.empty()) fail(ErrorKind::io, "it is not in the cache, and the Hub is offline");
+  }
+
+  // Any name's answer has the commit, even that of a file which is not there. It gives up early
+  // only if the cache has what is `wanted`.
+  void pin(const std::string& name, const std::string& wanted) {
     if (is_switched_on("HF_HUB_OFFLINE")) return go_offline();
     is_pinned_ = is_commit(revision_);
     if (is_pinned_) return;
     const Call call{.url = resolve_url(name), .method = "HEAD", .stays_on_host = true};
-    const bool is_cached = status_of(cache_ + "/refs/" + revision_).has_value();
-    const Reply reply = is_cached ? session()->send_once(call) : session()->send(call);
-    if (!session()->is_passing(reply)) return pin_by(reply);
-    if (reply.failure != Reply::Failure::passing && reply.failure != Reply::Failure::stalled)
-      return pin_by(session()->send(call));
+    Session::Retries retries(*session(), {});
+    for (unsigned attempts = 1;; ++attempts) {
+      const Reply reply = session()->send_once(call);
+      if (!session()->is_passing(reply)) return pin_by(reply);
+      const bool has_stalled = reply.failure == Reply::Failure::stalled;
+      const unsigned enough = has_stalled ? 2 : 3;
+      if ((has_stalled || reply.failure == Reply::Failure::passing) && !cached_commit().empty() &&
+          (retries.is_last(reply) || (attempts >= enough && is_cached(wanted))))
+        break;
+      retries.after(reply);
+    }
     session()->add_note(
         "the Hub cannot be reached, so the cache's copy is read, which may be out of date");
     go_offline();
@@ -142,7 +166,7 @@ class HubStore final : public RemoteStore {
 
   OpenedFile request_file(const std::string& name) override {
     // Without a cache to look into, the file's own answer may as well pin the commit.
-    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name);
+    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name, name);
     const auto cached = is_commit(revision_) ? status_of(cached_path(name)) : std::nullopt;
     if (cached && cached->kind == FileStatus::Kind::regular)
       return {file_source(cached_path(name)), {}};
@@ -155,7 +179,7 @@ class HubStore final : public RemoteStore {
   }
 
   std::optional<Listing> request_listing(const std::string& folder) override {
-    if (!is_pinned_) pin("config.json");
+    if (!is_pinned_) pin("config.json", folder);
     Listing listing;
     if (is_offline_) {
       LocalStore cache(cached_path(""));

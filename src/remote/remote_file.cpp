@@ -48,10 +48,12 @@ struct Offer {
   std::uint64_t begin = 0;
   std::optional<std::uint64_t> size;  // Of the whole file.
   std::string version;
+  bool is_compressed = false;
 
   explicit Offer(const HttpResponse& head) {
     const std::string encoding = lower_case(header_of(head.headers, "content-encoding"));
-    if (head.status != 200 && !encoding.empty() && encoding != "identity")
+    is_compressed = !encoding.empty() && encoding != "identity";
+    if (head.status != 200 && is_compressed)
       fail(ErrorKind::io, "the server compresses ranges, though it was asked not to");
     version = header_of(head.headers, "etag");
     if (version.starts_with("W/")) version.erase(0, 2);
@@ -176,6 +178,14 @@ class RemoteFile final : public RemoteSource {
     }
   }
 
+  // A proxy may answer 200 with a page of its own, so a later 200 must show that it is the file.
+  [[nodiscard]] bool may_be_a_page(const Offer& offer, int status) const {
+    if (!is_open_ || status != 200) return false;
+    if (ignores_ranges_) return !has_no_size_ && !offer.size && offer.version.empty();
+    return offer.is_compressed || offer.size != size_ || version_.empty() ||
+           offer.version != version_;
+  }
+
   // The first offer says what the file is, and the others must agree.
   void accept(const Offer& offer, int status) const {
     if (is_open_) {
@@ -208,17 +218,20 @@ class RemoteFile final : public RemoteSource {
 
   // One request. `at` tells where its body has got to.
   Reply request(const Url& url, Range range, const Pulse& pulse, std::uint64_t& at) const {
+    const bool was_open = is_open_;
     bool has_begun = false;
     Call call{.url = url,
               .headers = {{"range", fmt::format("bytes={}-{}", range.first, range.second - 1)}},
               .pulse = pulse};
     call.receive = [&](const HttpResponse& head, std::string_view bytes) {
-      if (!std::exchange(has_begun, true)) {
+      if (!has_begun) {
         const Offer offer(head);
+        if (may_be_a_page(offer, head.status)) return false;
         accept(offer, head.status);
         if (offer.begin > range.first)
           fail(ErrorKind::io, "the server answers with another range than was asked for");
         at = offer.begin;
+        has_begun = true;
       }
       keep(at, bytes);
       at += bytes.size();
@@ -226,9 +239,12 @@ class RemoteFile final : public RemoteSource {
       return ignores_ranges_ || at <= range.second;
     };
     Reply reply = session_->send_once(call);
-    const bool is_empty =
-        reply.status == 416 || (reply.is_good() && reply.status == 200 && !has_begun);
-    if (is_empty && !is_open_) is_open_ = true;
+    const bool gave_nothing = reply.is_good() && reply.status == 200 && !has_begun;
+    if (gave_nothing && was_open) {
+      reply.failure = Reply::Failure::passing;
+      reply.failure_text = "the server answers with something else than the file that was opened";
+    }
+    if ((gave_nothing || reply.status == 416) && !is_open_) is_open_ = true;  // It is empty.
     if (has_no_size_ && reply.is_good()) size_ = at;
     if (reply.is_good()) has_no_size_ = false;
     return reply;
@@ -248,8 +264,8 @@ class RemoteFile final : public RemoteSource {
       const std::vector<Range> gaps = lacking(range);
       const bool is_done = is_open_ && gaps.empty() && !has_no_size_;
       // A signed URL is used until it expires, and the file is then resolved again.
-      const bool has_expired =
-          reply.status / 100 == 4 && !reply.url.has_origin_of(url_) && reply.status != 416;
+      const bool may_be_signed = url.text() != url_.text() || !reply.url.has_origin_of(url_);
+      const bool has_expired = may_be_signed && reply.status / 100 == 4 && reply.status != 416;
       if (reply.is_good() || has_expired) {
         const std::lock_guard lock(mutex_);
         location_ = has_expired ? url_ : reply.url;

@@ -82,7 +82,8 @@ Reply Session::send_once(const Call& call) {
   Reply reply{{}, call.url, {}, {}};
   bool has_left = false;
   for (int redirects = 0;; ++redirects) {
-    HttpRequest request{call.method, reply.url.text(), call.headers, call.body, timeout_};
+    HttpRequest request{call.method, reply.url.text(), call.headers, call.body,
+                        std::max(timeout_, call.least_timeout)};
     request.headers.emplace("user-agent", "statedict");
     request.headers.emplace("accept-encoding", "identity");
     if (!has_left) service_->authorize(call.method, reply.url, request.headers);
@@ -119,8 +120,10 @@ Reply Session::send_once(const Call& call) {
 }
 
 Reply Session::send(const Call& call) {
-  for (Retries retries(*this, call.pulse);;) {
+  Retries retries(*this, call.pulse);
+  for (bool is_repetition = false;; is_repetition = true) {
     Reply reply = send_once(call);
+    reply.was_repeated = is_repetition;
     if (!is_passing(reply)) return reply;
     retries.after(reply);
   }
@@ -149,14 +152,18 @@ void Session::refuse(const Reply& reply, unsigned attempts) const {
        attempts > 1 ? fmt::format(", after {} attempts", attempts) : "");
 }
 
-void Session::Retries::after(const Reply& reply) {
+bool Session::Retries::is_last(const Reply& reply) const {
   // A stall has had its wait already, and many would add up to minutes.
   constexpr unsigned kMostStalls = 3;
   const unsigned most = reply.failure == Reply::Failure::stalled
                             ? std::min(kMostStalls, session_.attempts_)
                             : session_.attempts_;
-  if (++failures_ >= most || reply.failure == Reply::Failure::lasting)
-    session_.refuse(reply, failures_);
+  return failures_ + 1 >= most || reply.failure == Reply::Failure::lasting;
+}
+
+void Session::Retries::after(const Reply& reply) {
+  if (is_last(reply)) session_.refuse(reply, failures_ + 1);
+  ++failures_;
   using Clock = std::chrono::steady_clock;
   const auto until =
       Clock::now() + std::chrono::duration<double>(seconds_to_wait(reply, failures_));

@@ -21,12 +21,14 @@ struct Call {
   std::function<bool(const HttpResponse& head, std::string_view bytes)> receive = {};
   Pulse pulse = {};
   bool stays_on_host = false;  ///< A redirect to another is then the reply.
+  double least_timeout = 0;    ///< For a request that the server works on for long.
 };
 
 struct Reply : HttpResponse {
   Url url;                  ///< Where the redirects led.
   HttpHeaders all_headers;  ///< Those of the redirects too. The first of each name counts.
   std::string body;
+  bool was_repeated = false;  ///< An earlier attempt may then have had its effect.
 
   [[nodiscard]] bool is_good() const { return failure == Failure::none && status / 100 == 2; }
 };
@@ -74,6 +76,8 @@ class Session {
     Retries(Session& session, Pulse pulse) : session_(session), pulse_(std::move(pulse)) {}
     /// Waits before the next attempt, or throws if there is to be none.
     void after(const Reply& reply);
+    /// Whether `after` would throw.
+    [[nodiscard]] bool is_last(const Reply& reply) const;
     void forgive() { failures_ = 0; }
 
    private:

@@ -137,6 +137,39 @@ def test_a_server_that_ignores_ranges_is_asked_once(web, headers):
     assert len(web.log) == 1
 
 
+@pytest.mark.parametrize("kind", ["bare", "same size", "same version", "compressed", "moved"])
+def test_a_page_in_answer_to_a_range_is_not_the_file(web, kind):
+    data, url = web.files["m.safetensors"], f"{web.url}/m.safetensors"
+    files = [sd.open(url, verify_checksums=False) for _ in range(3)]
+    version = {"ETag": web.answer(web.log[0])[1]["ETag"]}
+    page = {
+        "bare": (200, {"Content-Length": None}, b"<html>" * 999),
+        "same size": (200, {}, bytes(len(data))),
+        "same version": (200, version | {"Content-Length": None}, b"<html>" * 999),
+        "compressed": (200, version | {"Content-Encoding": "gzip"}, bytes(len(data))),
+        "moved": (302, {"Location": "/page"}, b""),
+    }[kind]
+    pages = [page]
+    web.fault = lambda r: (200, {}, b"") if r.path == "page" else pages and pages.pop()
+    assert_model(sd.load(files[0]))
+    pages += [page] * 99
+    assert "something else than the file" in str(failure("io", sd.load, files[1]))
+    web.fault = lambda request: (200, version, data)
+    assert_model(sd.load(files[2]))
+
+
+def test_a_signed_url_on_the_same_host_is_resolved_again(web):
+    def sign(request):
+        if request.path == "latest.pt":
+            return 302, {"Location": f"/m.pt?sig={signature}"}, b""
+        return None if request.query["sig"] == signature else (403, {}, b"")
+
+    web.fault, signature = sign, "first"
+    file = sd.open(f"{web.url}/latest.pt")
+    signature = "second"
+    assert_model(sd.load(file))
+
+
 def test_a_replaced_file_is_an_error(web):
     file = sd.open(f"{web.url}/m.safetensors", verify_checksums=False)
     web.files["m.safetensors"] = web.files["m.safetensors"][:-4] + b"new!"
@@ -268,17 +301,38 @@ def test_what_is_missing_is_named(hub):
     assert "gated" in str(failure("io", sd.open, "hf://org/model/m.pt"))
 
 
-def test_the_cache_is_read_online_and_offline(hub, folder, no_accounts, tmp_path):
+@pytest.fixture
+def cache(hub, folder, no_accounts, tmp_path):
     cache = tmp_path / "cache/models--org--model"
     shutil.copytree(folder / "shards", cache / "snapshots" / hub.refs["main"])
     (cache / "refs").mkdir()
     (cache / "refs/main").write_text(hub.refs["main"])
     no_accounts.setenv("HF_HUB_CACHE", str(cache.parent))
+    return cache / "snapshots" / hub.refs["main"]
+
+
+@pytest.mark.parametrize(("resets", "is_cached"), [(2, True), (3, False)])
+def test_a_few_resets_do_not_make_the_hub_offline(hub, cache, no_accounts, resets, is_cached):
+    no_accounts.setenv("STATEDICT_ATTEMPTS", "6")
+    (cache.parent / "new").mkdir()
+    sd.save(new := {"w": torch.ones(2)}, cache.parent / "new/model.safetensors")
+    hub.commit(cache.parent / "new")
+    for shard in [] if is_cached else cache.glob("*.safetensors"):
+        shard.unlink()
+    hub.fault = lambda request: "reset" if len(hub.log) <= resets else None
+    assert_model(sd.load("hf://org/model"), new)
+
+
+@pytest.mark.usefixtures("cache")
+def test_the_cache_is_read_online_and_offline(hub, no_accounts):
     assert_model(sd.load("hf://org/model"))
     assert not hub.cdn.log
+    hub.log.clear()
+    no_accounts.setenv("STATEDICT_ATTEMPTS", "6")
     hub.fault = lambda request: "reset"
     with pytest.warns(sd.NoteWarning, match="cannot be reached"):
         assert_model(sd.load("hf://org/model"))
+    assert len(hub.log) == 3
     hub.log.clear()
     no_accounts.setenv("HF_HUB_OFFLINE", "1")
     assert_model(sd.load("hf://org/model"))
