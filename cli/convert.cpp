@@ -5,6 +5,8 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "formats/table.hpp"
+#include "interrupt.hpp"
+#include "io/local_store.hpp"
 #include "pipes.hpp"
 #include "statedict/average.hpp"
 #include "statedict/remote.hpp"
@@ -74,22 +76,32 @@ void warn(const std::map<std::string, std::uint64_t>& counts, std::string_view v
   }
 }
 
-int write_output(const Checkpoint& checkpoint, SaveOptions options,
-                 const OutputArguments& arguments) {
+void save_and_report(const Checkpoint& checkpoint, SaveOptions options,
+                     const OutputArguments& arguments) {
   SaveReport report;
   {
     ProgressBar progress("converting");
-    options.progress = progress.callback();
+    options.progress = [draw = progress.callback()](std::uint64_t done, std::uint64_t total) {
+      throw_if_interrupted();
+      if (draw) draw(done, total);
+    };
     report = is_pipe(arguments.path) ? save_to_pipe(arguments.path, checkpoint, options)
                                      : remote::save(arguments.path, checkpoint, options);
   }
   print_notes(report.notes);
   warn(report.overflowed, "overflow", arguments.dtype);
   warn(report.underflowed, "underflow", arguments.dtype);
-  if (report.files.empty()) return 0;
+  if (report.files.empty()) return;
   const std::size_t shards = report.files.size() - 1;
   print(fmt::format("wrote {}{}\n", printable(report.files.back().native()),
                     shards > 0 ? " and " + count_text(shards, "shard") : ""));
+}
+
+int write_output(const Checkpoint& checkpoint, const SaveOptions& options,
+                 const OutputArguments& arguments) {
+  const auto work = [&] { save_and_report(checkpoint, options, arguments); };
+  // A server keeps the parts of an upload until it is told to abort it.
+  url_scheme(arguments.path).empty() ? work() : defer_interrupts(work);
   return 0;
 }
 
@@ -108,9 +120,9 @@ std::vector<double> parse_weights(const std::string& text) {
 }  // namespace
 
 int convert(const ConvertArguments& arguments) {
-  SaveOptions options = save_options(arguments.input, arguments.output);
+  const SaveOptions options = save_options(arguments.input, arguments.output);
   // The save selects, so that it can say which objects become plain data.
-  return write_output(open_input(arguments.file, arguments.input.for_opening()), std::move(options),
+  return write_output(open_input(arguments.file, arguments.input.for_opening()), options,
                       arguments.output);
 }
 

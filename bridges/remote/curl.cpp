@@ -181,6 +181,10 @@ class CurlClient final : public Http {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
     }
+    // libcurl repeats a request in silence if a kept connection dies, but whoever writes on a
+    // condition must know of each attempt.
+    if (request.headers.contains("if-match") || request.headers.contains("if-none-match"))
+      set(CURLOPT_FRESH_CONNECT, 1L);
     set(CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
     set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
 

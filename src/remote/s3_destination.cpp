@@ -2,164 +2,104 @@
 //
 // - Shards take only names that are free, so each belongs to one save, and no reader's is replaced.
 // - The index is written on the condition that the old one is still there. The save that replaces
-// an
-//   index is thus the one that knows its shards, and removes them.
+//   an index is thus the one that knows its shards, and removes them.
+// - An index that may have been in place is never written again, since whoever has replaced it
+//   removes its shards.
 // - A file removes the index, or an index the file, only if that was there before it was written.
-// Of
-//   two saves at once, at most one has seen the other, so they never remove each other.
+//   Of two saves at once, at most one has seen the other, so they never remove each other.
 #include <algorithm>
-#include <atomic>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/sources.hpp"
 #include "io/spooling_destination.hpp"
 #include "os/atomic_file.hpp"
-#include "remote/s3_store.hpp"
+#include "remote/s3_writer.hpp"
 #include "tensor/storage.hpp"
-#include "transfer/parallel.hpp"
 
 namespace statedict::detail {
 namespace {
-
-constexpr int kPreconditionFailed = 412;
-
-struct OldObject {
-  std::string etag = {};  // Empty if there is none.
-  std::string text = {};
-};
 
 class S3Destination final : public SpoolingDestination {
  public:
   S3Destination(S3Store& bucket, std::string folder, CheckpointNames names,
                 DestinationOptions options)
-      : bucket_(bucket),
-        folder_(std::move(folder)),
+      : session_(bucket.session()),
         names_(std::move(names)),
-        options_(std::move(options)) {
+        options_(std::move(options)),
+        writer_(bucket, std::move(folder), [this](std::uint64_t sent) {
+          if (options_.while_sending)
+            options_.while_sending(std::min(sent, staged_bytes()), staged_bytes());
+        }) {
     if (options_.overwrite) return;
     for (const std::string& name : {names_.file, names_.indexes[0]}) {
-      if (!look_at(name, "HEAD").etag.empty()) fail_exists(name);
+      if (!writer_.look_at(name).etag.empty()) fail_exists(name);
     }
   }
 
   Committed commit_file() override {
-    const OldObject index = look_at(names_.indexes[0], "GET");
-    if (!upload(names_.file, staged().front(), options_.overwrite ? HttpHeaders() : only_if({})))
-      fail_exists(names_.file);
-    tidy([&] {
-      if (remove_if_unchanged(names_.indexes[0], index)) remove_shards_of(index);
+    return with_notes([&] {
+      const S3Object index = writer_.look_at(names_.indexes[0], "GET");
+      const HttpHeaders condition = options_.overwrite ? HttpHeaders() : S3Object().unchanged();
+      if (!writer_.upload(names_.file, staged().front(), condition)) fail_exists(names_.file);
+      if (remove_rival(names_.indexes[0], index))
+        writer_.tidy(kOldShardsRemain, [&] { remove_shards(shards_of(index), index.save_id); });
+      return Committed{{names_.file}, {}};
     });
-    return {{names_.file}, notes_};
   }
 
   Committed commit_shards(const ShardSet& shards) override {
-    std::vector<std::string> names;
-    OldObject file;
-    OldObject replaced;
-    try {
-      upload_shards(shards, names);
-      file = look_at(names_.file, "HEAD");
-      replaced = write_index(shards.index_text(names));
-    } catch (...) {
-      if (!may_be_committed_) tidy([&] { remove_all(names); });
-      throw;
-    }
-    tidy([&] {
-      remove_if_unchanged(names_.file, file);
-      remove_shards_of(replaced, names);
+    return with_notes([&] {
+      std::vector<std::string> own;
+      S3Object file;
+      IndexOutcome index;
+      try {
+        upload_shards(shards, own);
+        file = writer_.look_at(names_.file);
+        writer_.throw_if_cancelled();
+        index = write_index(shards.index_text(own), own);
+      } catch (...) {
+        if (!may_be_committed_)
+          writer_.tidy(kOwnShardsRemain, [&] { remove_shards(own, writer_.save_id()); });
+        throw;
+      }
+      Committed committed{own, {}};
+      committed.files.push_back(names_.indexes[0]);
+      if (index.winner) {
+        give_way(own, index.old, *index.winner);
+        committed.notes.emplace_back(
+            "another save came at the same time, and has replaced this one");
+        return committed;
+      }
+      remove_rival(names_.file, file);
+      writer_.tidy(kOldShardsRemain,
+                   [&] { remove_shards(shards_of(index.old), index.old.save_id, own); });
+      return committed;
     });
-    names.push_back(names_.indexes[0]);
-    return {names, notes_};
   }
 
  private:
-  static HttpHeaders only_if(const OldObject& old) {
-    return {old.etag.empty() ? HttpHeaders::value_type("if-none-match", "*")
-                             : HttpHeaders::value_type("if-match", old.etag)};
-  }
+  static constexpr const char* kOldShardsRemain = "the old shards could not all be removed";
+  static constexpr const char* kOwnShardsRemain = "the new shards could not all be removed";
 
-  Reply send(const std::string& name, const std::map<std::string, std::string>& query, Call call) {
-    if (call.method == "PUT" || call.method == "POST")
-      call.headers["content-type"] = "application/octet-stream";
-    return bucket_.send(folder_ + name, query, std::move(call));
-  }
+  struct IndexOutcome {
+    S3Object old = {};                    // What this save's index was to replace.
+    std::optional<S3Object> winner = {};  // What another save has left in its place, if one has.
+  };
 
-  Reply good(Reply reply) {
-    if (!reply.is_good() || !xml_text(reply.body, "Code").empty()) bucket_.session()->refuse(reply);
-    return reply;
-  }
-
-  // Keys that may not list the bucket get 403 for what is absent.
-  OldObject look_at(const std::string& name, const char* method) {
-    const Reply reply = send(name, {}, {.url = {}, .method = method});
-    if (reply.status == 404 || reply.status == 403) return {};
-    if (!reply.is_good()) bucket_.session()->refuse(reply);
-    return {header_of(reply.headers, "etag"), reply.body};
-  }
-
-  // False if the condition does not hold.
-  bool upload(const std::string& name, const Source& source, const HttpHeaders& condition) {
-    constexpr std::uint64_t kMostParts = 10'000;
-    const std::uint64_t part_size =
-        std::max<std::uint64_t>(8 << 20, source.size() / kMostParts + 1);
-    if (source.size() <= part_size) {
-      const std::string body = read_string(source, 0, source.size());
-      const Reply reply =
-          send(name, {},
-               {.url = {}, .method = "PUT", .headers = condition, .body = body, .pulse = pulse()});
-      sent_ += body.size();
-      return reply.status != kPreconditionFailed && good(reply).is_good();
-    }
-    const std::map<std::string, std::string> id = {
-        {"uploadId",
-         xml_text(good(send(name, {{"uploads", ""}}, {.url = {}, .method = "POST"})).body,
-                  "UploadId")}};
-    // The parts of an upload that is neither complete nor aborted are billed.
-    const auto abort = [&] { tidy([&] { send(name, id, {.url = {}, .method = "DELETE"}); }); };
+  // What could not be cleaned up is told, whether or not the save succeeds.
+  Committed with_notes(const std::function<Committed()>& commit) {
+    const std::vector<std::string>& notes = writer_.notes();
     try {
-      const std::string parts = upload_parts(name, id, source, part_size);
-      const Reply reply =
-          send(name, id, {.url = {}, .method = "POST", .headers = condition, .body = parts});
-      if (reply.status != kPreconditionFailed) return good(reply).is_good();
-    } catch (...) {
-      abort();
-      throw;
+      Committed committed = commit();
+      committed.notes.insert(committed.notes.end(), notes.begin(), notes.end());
+      return committed;
+    } catch (const Error& error) {
+      if (notes.empty()) throw;
+      std::string text = error.what();
+      for (const std::string& note : notes) text.append("; ").append(note);
+      throw Error(error.kind(), text);
     }
-    abort();
-    return false;
-  }
-
-  // Returns the list that completes the upload.
-  std::string upload_parts(const std::string& name, const std::map<std::string, std::string>& id,
-                           const Source& source, std::uint64_t size) {
-    constexpr std::uint64_t kBytesInFlight = 128 << 20;
-    std::vector<std::string> etags((source.size() - 1) / size + 1);
-    const auto threads = std::min<std::uint64_t>(
-        {etags.size(), bucket_.session()->connections(), kBytesInFlight / size});
-    run_parallel(etags.size(), threads, [&](unsigned, std::size_t i) {
-      const std::string body =
-          read_string(source, i * size, std::min(size, source.size() - i * size));
-      auto query = id;
-      query["partNumber"] = std::to_string(i + 1);
-      etags[i] = header_of(
-          good(send(name, query, {.url = {}, .method = "PUT", .body = body, .pulse = pulse()}))
-              .headers,
-          "etag");
-      sent_ += body.size();
-    });
-    std::string list = "<CompleteMultipartUpload>";
-    for (std::size_t i = 0; i < etags.size(); ++i)
-      list +=
-          fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1, etags[i]);
-    return list + "</CompleteMultipartUpload>";
-  }
-
-  Pulse pulse() {
-    return [this](std::uint64_t) {
-      if (options_.while_sending && std::this_thread::get_id() == caller_)
-        options_.while_sending(std::min(sent_.load(), staged_bytes()), staged_bytes());
-    };
   }
 
   // `own` has the shards that are in the bucket, also after a failure.
@@ -168,77 +108,109 @@ class S3Destination final : public SpoolingDestination {
     for (unsigned attempt = 0; attempt < kMostAttempts; ++attempt) {
       auto source = staged().begin();
       for (const std::string& name : shards.names(attempt)) {
-        if (!look_at(name, "HEAD").etag.empty() || !upload(name, *source++, only_if({}))) break;
-        own.push_back(name);
+        if (!writer_.look_at(name).etag.empty() || !upload_shard(name, *source++, own)) break;
       }
       if (own.size() == staged().size()) return;
-      remove_all(own);
+      remove_shards(own, writer_.save_id());
       own.clear();
     }
     fail(ErrorKind::io, "all the names that its shards could take are in use");
   }
 
-  // Returns the index that it has replaced.
-  OldObject write_index(const std::string& text) {
+  bool upload_shard(const std::string& name, const Source& source, std::vector<std::string>& own) {
+    try {
+      if (!writer_.upload(name, source, S3Object().unchanged())) return false;
+    } catch (const Error&) {
+      throw;  // The writer has looked whether it landed.
+    } catch (...) {
+      writer_.tidy(kOwnShardsRemain, [&] {
+        if (writer_.has_written(name)) own.push_back(name);
+      });
+      throw;
+    }
+    own.push_back(name);
+    return true;
+  }
+
+  IndexOutcome write_index(const std::string& text, const std::vector<std::string>& own) {
     constexpr int kMostAttempts = 50;
     const std::string& name = names_.indexes[0];
-    OldObject old = look_at(name, "GET");
+    const auto is_intact = [this](const std::string& shard) { return writer_.has_written(shard); };
+    S3Object old = writer_.look_at(name, "GET");
     for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
       if (!old.etag.empty() && !options_.overwrite) fail_exists(name);
       may_be_committed_ = true;
-      const Reply reply =
-          send(name, {}, {.url = {}, .method = "PUT", .headers = only_if(old), .body = text});
-      if (reply.is_good()) return old;
-      // An attempt whose answer was lost may have written it.
-      OldObject now = look_at(name, "GET");
-      if (now.text == text) return old;
-      may_be_committed_ = false;
-      if (reply.status != kPreconditionFailed && (reply.status != 404 || old.etag.empty()))
-        bucket_.session()->refuse(reply);
+      const Reply reply = writer_.put(name, text, old.unchanged());
+      if (reply.is_good()) return {old};
+      S3Object now = writer_.look_at(name, "GET");
+      if (now.text == text) return {old};
+      const bool is_unreadable = now.is_denied && old.etag.empty();
+      may_be_committed_ = is_unreadable && reply.was_repeated;
+      const bool is_conflict = reply.status == S3Writer::kPreconditionFailed ||
+                               (reply.status == 404 && !old.etag.empty());
+      if (!is_conflict || (!old.etag.empty() && now.etag == old.etag && now.save_id == old.save_id))
+        session_->refuse(reply);
+      if (!options_.overwrite) fail_exists(name);
+      if (is_unreadable) {
+        fail(ErrorKind::io,
+             "replacing shards needs read access to their index, and these keys may not read {}",
+             printable(name));
+      }
+      if (reply.was_repeated || !std::ranges::all_of(own, is_intact)) return {old, now};
       old = std::move(now);
     }
     fail(ErrorKind::io, "other saves replaced its index {} times in a row", kMostAttempts);
   }
 
-  bool remove_if_unchanged(const std::string& name, const OldObject& old) {
-    // Not every server minds the condition of a DELETE.
-    if (old.etag.empty() || look_at(name, "HEAD").etag != old.etag) return false;
-    const Reply reply = send(name, {}, {.url = {}, .method = "DELETE", .headers = only_if(old)});
-    return reply.status != kPreconditionFailed && reply.status != 404 && good(reply).is_good();
-  }
-
-  void remove_shards_of(const OldObject& index, const std::vector<std::string>& kept = {}) {
-    if (index.etag.empty()) return;
-    std::vector<std::string> names =
-        names_.shards_in(*memory_source(borrowed(index.text.data()), index.text.size(), ""));
-    std::erase_if(names, [&](const std::string& name) {
-      return !names_.is_shard(name) || std::ranges::count(kept, name) > 0;
+  // This save's index may have replaced `old`, and then nobody else knows of that one's shards.
+  void give_way(const std::vector<std::string>& own, const S3Object& old, const S3Object& winner) {
+    writer_.tidy(kOldShardsRemain, [&] {
+      const std::vector<std::string> kept = shards_of(winner);
+      remove_shards(own, writer_.save_id(), kept);
+      // Without an id they cannot be told from those of a save that has taken their names since.
+      if (!old.save_id.empty()) remove_shards(shards_of(old), old.save_id, kept);
     });
-    remove_all(names);
   }
 
-  void remove_all(const std::vector<std::string>& names) {
-    for (const std::string& name : names) good(send(name, {}, {.url = {}, .method = "DELETE"}));
-  }
-
-  // A failure to clean up does not change whether the save has succeeded.
-  void tidy(const std::function<void()>& work) {
+  // Removes the old checkpoint's file or index, which readers might take for the new checkpoint.
+  // False if another save has come between.
+  bool remove_rival(const std::string& name, const S3Object& old) {
     try {
-      work();
+      // Not every server minds the condition of a DELETE.
+      return !old.etag.empty() && writer_.look_at(name).etag == old.etag &&
+             writer_.remove(name, old.unchanged());
     } catch (const Error& error) {
-      notes_.push_back(
-          fmt::format("what the save has replaced could not all be removed: {}", error.what()));
+      rethrow_in(fmt::format("it is written, but the old {} hides it and could not be removed",
+                             printable(name)),
+                 error);
     }
   }
 
-  S3Store& bucket_;
-  std::string folder_;
+  [[nodiscard]] std::vector<std::string> shards_of(const S3Object& index) const {
+    if (index.etag.empty()) return {};
+    std::vector<std::string> shards =
+        names_.shards_in(*memory_source(borrowed(index.text.data()), index.text.size(), ""));
+    std::erase_if(shards, [&](const std::string& name) { return !names_.is_shard(name); });
+    return shards;
+  }
+
+  // Removes those of one save. Another may have removed one first, and a third taken its name.
+  void remove_shards(const std::vector<std::string>& shards, const std::string& save_id,
+                     const std::vector<std::string>& kept = {}) {
+    for (const std::string& name : shards) {
+      if (std::ranges::count(kept, name) > 0) continue;
+      const S3Object shard = writer_.look_at(name);
+      const bool is_another_saves =
+          !save_id.empty() && !shard.save_id.empty() && shard.save_id != save_id;
+      if (!is_another_saves && (!shard.etag.empty() || shard.is_denied)) writer_.remove(name);
+    }
+  }
+
+  std::shared_ptr<Session> session_;
   CheckpointNames names_;
   DestinationOptions options_;
-  std::thread::id caller_ = std::this_thread::get_id();
-  std::atomic<std::uint64_t> sent_ = 0;
+  S3Writer writer_;
   bool may_be_committed_ = false;
-  std::vector<std::string> notes_;
 };
 
 }  // namespace

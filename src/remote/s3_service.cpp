@@ -44,8 +44,11 @@ Profile read_profile() {
   Profile profile;
   const bool has_keys =
       read_section("AWS_SHARED_CREDENTIALS_FILE", "/.aws/credentials", name, profile);
-  const bool has_config = read_section("AWS_CONFIG_FILE", "/.aws/config",
-                                       name == "default" ? name : "profile " + name, profile);
+  const auto read_config = [&](const std::string& section) {
+    return read_section("AWS_CONFIG_FILE", "/.aws/config", section, profile);
+  };
+  bool has_config = read_config("profile " + name);
+  if (name == "default" && read_config(name)) has_config = true;
   if (!chosen.empty() && !has_keys && !has_config)
     fail(ErrorKind::invalid_argument, "there is no AWS profile '{}'", printable(name));
   return profile;
@@ -146,6 +149,9 @@ void S3Service::authorize(const std::string& method, const Url& url, HttpHeaders
   HttpHeaders covered = {
       {"host", url.host()}, {"x-amz-content-sha256", "UNSIGNED-PAYLOAD"}, {"x-amz-date", stamp}};
   if (!keys.session_token.empty()) covered["x-amz-security-token"] = keys.session_token;
+  for (const auto& header : headers) {
+    if (header.first.starts_with("x-amz-")) covered.insert(header);
+  }
   std::string lines;
   std::string names;
   for (const auto& [name, value] : covered) {

@@ -50,6 +50,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         status, headers, body = reply
+        if callable(body):
+            return self.trickle(status, body())
         headers = {"Content-Length": len(body)} | headers
         self.close_connection = headers["Content-Length"] != len(body)
         self.send_response(status)
@@ -61,14 +63,25 @@ class Handler(BaseHTTPRequestHandler):
             request.sent = len(body)
             self.wfile.write(body)
 
-    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET  # noqa: N815
+    def trickle(self, status, pieces):
+        self.close_connection = True
+        self.send_response(status)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for piece in pieces:
+            self.wfile.write(piece)
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
 
 
 class Web(ThreadingHTTPServer):
-    """`fault(request)` may give another answer: (status, headers, body), "reset" or "stall"."""
+    """`fault(request)` may give another answer: (status, headers, body), "reset" or "stall".
+
+    The body may be a generator function, whose pieces are sent as they come.
+    """
 
     request_queue_size = 128
 
@@ -157,6 +170,7 @@ class S3(Web):
     def __init__(self):
         super().__init__()
         self.uploads, self.region, self.token, self.is_public = {}, "us-east-1", None, False
+        self.metadata = {}  # By key, or by upload.
 
     def is_signed(self, request):
         given = re.search(
@@ -165,6 +179,8 @@ class S3(Web):
         if not given or request.headers.get("x-amz-security-token") != self.token:
             return not given and self.is_public
         headers = {name: request.headers[name] for name in given[1].split(";")}
+        if any(name.startswith("x-amz-") and name not in headers for name in request.headers):
+            return False
         # It is spelled anew from its meaning, as a real server does.
         url = f"{self.url}/{quote(request.path, safe='/~')}"
         theirs = AWSRequest(request.method, url, headers, params=request.query)
@@ -201,15 +217,20 @@ class S3(Web):
             return self.listing(request.query)
         old = self.serve(Request("GET", "/", {}, b""), self.files.get(key))[1].get("ETag")
         if request.method in ("GET", "HEAD"):
-            return self.serve(request, self.files.get(key))
+            status, headers, body = self.serve(request, self.files.get(key))
+            return status, headers | (self.metadata.get(key, {}) if old else {}), body
+        upload = request.query.get("uploadId")
+        if upload and upload not in self.uploads:
+            return 404, {}, b"<Error><Code>NoSuchUpload</Code></Error>"
+        metadata = {k: v for k, v in request.headers.items() if k.startswith("x-amz-meta-")}
         if (old and "if-none-match" in request.headers) or request.headers.get(
             "if-match", old
         ) != old:
             return 412, {}, b""
         if "uploads" in request.query:
             self.uploads[name := f"id+{len(self.log)}"] = {}
+            self.metadata[name] = metadata
             return 200, {}, f"<UploadId>{name}</UploadId>".encode()
-        upload = request.query.get("uploadId")
         if request.method == "DELETE":
             self.uploads.pop(upload) if upload else self.files.pop(key, None)
         elif "partNumber" in request.query:
@@ -220,6 +241,7 @@ class S3(Web):
                 re.findall(r"Number>(\d+)", request.body.decode()),
             )
             self.files[key] = b"".join(parts[number] for number in numbers)
+            self.metadata[key] = self.metadata.pop(upload)
         else:
-            self.files[key] = request.body
+            self.files[key], self.metadata[key] = request.body, metadata
         return 200, {"ETag": '"part"'}, b""

@@ -1,6 +1,10 @@
 """Reading from S3 and saving to it. heavy/test_real_servers.py has a real server."""
 
 import json
+import signal
+import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +15,7 @@ from servers import KEY, S3, SECRET
 import statedict as sd
 
 LARGE = {"w": torch.arange(5e6)}  # It takes three parts.
+DENIED = 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
 
 
 def version(number):
@@ -20,6 +25,31 @@ def version(number):
 def version_at(url):
     (number,) = torch.cat(list(sd.load(url).values())).unique().tolist()
     return number
+
+
+def writes_index(request):
+    return request.method == "PUT" and "index" in request.path
+
+
+def completes(request):
+    return request.method == "POST" and "uploadId" in request.query
+
+
+def lose_one_answer(s3, is_hit, reply=(500, {}, b""), meanwhile=lambda: None, lands=True):
+    def fault(request):
+        if not is_hit(request):
+            return None
+        s3.fault = lambda request: None
+        if lands:
+            s3.answer(request)
+        s3.lock.release()
+        try:
+            meanwhile()
+        finally:
+            s3.lock.acquire()
+        return reply
+
+    s3.fault = fault
 
 
 @pytest.fixture
@@ -59,6 +89,11 @@ def test_keys_come_from_a_profile_or_not_at_all(statedict, s3, no_accounts, tmp_
     )
     no_accounts.setenv("AWS_PROFILE", "p")
     assert version_at(url) == 1
+    no_accounts.delenv("AWS_PROFILE")
+    (tmp_path / "home/.aws/credentials").unlink()
+    for section in ("default", "profile default"):
+        (tmp_path / "home/.aws/config").write_text(f"[{section}]\n{keys}\n")
+        assert version_at(url) == 1
 
 
 def test_shards_and_files_replace_each_other_and_leave_nothing(s3):
@@ -113,6 +148,150 @@ def test_an_index_whose_answer_is_lost_is_still_committed(s3):
     s3.fault = lose
     sd.save(version(2), url, max_shard_size=400)
     assert version_at(url) == 2 and len(s3.files) == 4
+
+
+@pytest.mark.parametrize("reply", [(500, {}, b""), "reset"])
+@pytest.mark.parametrize("others", [[400], [0], [400, 400]])
+def test_an_index_that_landed_and_was_replaced_is_not_written_again(s3, reply, others):
+    sd.save(version(1), url := "s3://b/m.pt", max_shard_size=400)
+    saved = []
+
+    def save_others():
+        saved.extend(sd.save(version(3), url, max_shard_size=size) for size in others)
+
+    lose_one_answer(s3, writes_index, reply, save_others)
+    with pytest.warns(sd.NoteWarning, match="has replaced this one"):
+        sd.save(version(2), url, max_shard_size=400)
+    assert version_at(url) == 3
+    assert sorted(f"s3://b/{key}" for key in s3.files) == sorted(saved[-1])
+
+
+@pytest.mark.parametrize("reply", [(500, {}, b""), "reset"])
+def test_an_index_is_not_written_again_while_its_shards_are_still_to_be_removed(s3, reply):
+    def save_and_leave_the_shards():
+        before = dict(s3.files)
+        sd.save(version(3), url, max_shard_size=400)
+        s3.files = before | s3.files
+
+    url = "s3://b/m.pt"
+    lose_one_answer(s3, writes_index, reply, save_and_leave_the_shards)
+    with pytest.warns(sd.NoteWarning, match="has replaced this one"):
+        sd.save(version(2), url, max_shard_size=400)
+    assert version_at(url) == 3 and len(s3.files) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*has replaced this one")
+@pytest.mark.parametrize(("lands", "winner"), [(False, 2), (True, 3)])
+def test_an_index_is_written_again_only_if_its_shards_are_there(s3, lands, winner):
+    def save_another():
+        sd.save(version(3), url, max_shard_size=400)
+
+    url = "s3://b/m.pt"
+    lose_one_answer(s3, writes_index, None, save_another, lands)  # As a proxy repeats a request.
+    sd.save(version(2), url, max_shard_size=400)
+    assert version_at(url) == winner and len(s3.files) == 4
+
+
+@pytest.mark.parametrize("attempts", ["1", "3"])
+@pytest.mark.parametrize(
+    ("model", "size", "is_hit"),
+    [
+        (version(1), 0, lambda r: r.method == "PUT"),
+        (version(1), 400, lambda r: r.method == "PUT"),
+        (LARGE, 0, completes),
+    ],
+)
+def test_a_write_whose_answer_is_lost_has_succeeded(s3, no_accounts, model, size, is_hit, attempts):
+    no_accounts.setenv("STATEDICT_ATTEMPTS", attempts)
+    lose_one_answer(s3, is_hit)
+    files = sd.save(model, "s3://b/m.pt", max_shard_size=size, overwrite=False)
+    assert sorted(f"s3://b/{key}" for key in s3.files) == sorted(files) and not s3.uploads
+
+
+def test_the_object_of_another_save_is_not_taken_for_a_lost_write(s3):
+    url = "s3://b/m.pt"
+    lose_one_answer(s3, completes, meanwhile=lambda: sd.save(version(3), url), lands=False)
+    assert "exists" in str(failure("io", sd.save, LARGE, url, overwrite=False))
+    assert version_at(url) == 3 and not s3.uploads
+
+
+def test_completing_an_upload_may_take_long(s3, no_accounts):
+    def slowly():
+        for _ in range(8):
+            yield b" "
+            time.sleep(0.5)
+        (request,) = filter(completes, s3.log)
+        s3.answer(request)
+        yield b"<CompleteMultipartUploadResult/>"
+
+    no_accounts.setenv("STATEDICT_TIMEOUT", "1")
+    no_accounts.setenv("STATEDICT_ATTEMPTS", "1")
+    sd.save(version(1), "s3://b/m.pt")
+    s3.fault = lambda request: (200, {}, slowly) if completes(request) else None
+    sd.save({"w": LARGE["w"][: 2**21]}, "s3://b/m.pt")
+    assert len(s3.files["m.pt"]) > 2**23
+
+
+@pytest.mark.parametrize(
+    ("number", "is_hit", "may_abort"),
+    [
+        (signal.SIGINT, lambda r: "partNumber" in r.query, True),
+        (signal.SIGTERM, lambda r: r.query.get("partNumber") == "3", True),
+        (signal.SIGTERM, completes, True),
+        (signal.SIGTERM, completes, False),
+    ],
+)
+def test_a_signal_aborts_the_commands_upload(statedict, s3, tmp_path, number, is_hit, may_abort):
+    def hang():
+        is_hanging.set()
+        has_ended.wait(60)
+        yield b""
+
+    def fault(request):
+        if is_hit(request):
+            return 200, {}, hang
+        return DENIED if request.method == "DELETE" and not may_abort else None
+
+    is_hanging, has_ended, s3.fault = threading.Event(), threading.Event(), fault
+    sd.save(version(1) | LARGE, source := tmp_path / "m.pt")
+    words = [statedict.path, "convert", source, "s3://b/m.pt", "--max-shard-size", "1200"]
+    # A child inherits a signal that is ignored, but no handler.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            assert is_hanging.wait(30)
+            process.send_signal(number)
+            said = process.communicate(timeout=15)[1]
+        finally:
+            signal.signal(signal.SIGINT, previous)
+            process.kill()
+            has_ended.set()
+    assert process.returncode == -number
+    assert bool(s3.uploads) == bool(s3.files) == ("could not be aborted" in said) != may_abort
+
+
+def test_an_abort_that_fails_is_told(s3):
+    s3.fault = lambda r: DENIED if r.method in ("PUT", "DELETE") else None
+    assert "could not be aborted" in str(failure("io", sd.save, LARGE, "s3://b/m.pt"))
+
+
+def test_what_hides_the_new_save_must_go_and_old_shards_need_not(s3):
+    s3.fault = lambda request: DENIED if request.method == "DELETE" else None
+    for url, old, new in [("s3://b/a/m.pt", 0, 400), ("s3://b/b/m.pt", 400, 0)]:
+        sd.save(version(1), url, max_shard_size=old)
+        assert "hides it" in str(failure("io", sd.save, version(2), url, max_shard_size=new))
+    sd.save(version(1), url := "s3://b/c/m.pt", max_shard_size=400)
+    with pytest.warns(sd.NoteWarning, match="old shards"):
+        sd.save(version(2), url, max_shard_size=400)
+    assert version_at(url) == 2
+
+
+def test_keys_that_only_write_cannot_replace_shards(s3):
+    s3.fault = lambda request: DENIED if request.method in ("GET", "HEAD") else None
+    sd.save(version(1), url := "s3://b/m.pt", max_shard_size=400)
+    before = dict(s3.files)
+    assert "read access" in str(failure("io", sd.save, version(2), url, max_shard_size=400))
+    assert s3.files == before and sum(map(writes_index, s3.log)) == 2
 
 
 def test_a_folder_goes_from_bucket_to_bucket(statedict, s3):
