@@ -1,5 +1,6 @@
 #include "ops/int8.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -68,6 +69,14 @@ std::vector<LazyTensor> quantize_to_int8(const LazyTensor& tensor) {
       derived_tensor(DType::float32, shape, {"int8 scales", {values}, find_scales, kWhole, true});
   return {derived_tensor(DType::int8, tensor.shape, {"int8", {values, shared(scales)}, find_codes}),
           scales};
+}
+
+bool are_int8_parts(const LazyTensor& codes, const LazyTensor& scales) {
+  if (codes.dtype != DType::int8 || scales.dtype != DType::float32 || codes.shape.empty())
+    return false;
+  Shape shape(codes.shape.size(), 1);
+  shape[0] = codes.shape[0];
+  return std::ranges::equal(scales.shape, shape);
 }
 
 }  // namespace statedict::detail

@@ -11,4 +11,7 @@ namespace statedict::detail {
 /// scale 1. Reading either throws `ErrorKind::range` if a value is not finite.
 std::vector<LazyTensor> quantize_to_int8(const LazyTensor& tensor);
 
+/// Whether the two have the dtypes and shapes that `quantize_to_int8` gives.
+bool are_int8_parts(const LazyTensor& codes, const LazyTensor& scales);
+
 }  // namespace statedict::detail

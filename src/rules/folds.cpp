@@ -1,4 +1,5 @@
 // The transforms that fold a norm into the weight that it belongs to.
+#include <algorithm>
 #include <cmath>
 
 #include "base/fail.hpp"
@@ -35,8 +36,27 @@ std::optional<Application> find_weight_norm(const Item& item, const Selected& se
   return found ? names : std::nullopt;
 }
 
+// A gain or a shift under another name, such as `gamma`, would be left out of the fold.
+void expect_whole_norm(const Item& weight, const std::string& norm, const Application& names,
+                       ItemIndex& index) {
+  if (index.find(names.others[0]) == nullptr) return;  // That is the error to report.
+  std::vector<std::string> left;
+  for (const Item* const other : index.below(norm)) {
+    if (other->tensor && other != &weight && std::ranges::count(names.others, other->name) == 0 &&
+        std::ranges::count(names.optional, other->name) == 0) {
+      left.emplace_back(other->name);
+    }
+  }
+  if (left.empty()) return;
+  std::ranges::sort(left);
+  fail(ErrorKind::mismatch,
+       "fold_batch_norm of {}: its norm also has {}; remap a gain to weight, a shift to bias, and "
+       "anything else out of the norm",
+       printable(weight.name), list_text(left));
+}
+
 std::optional<Application> find_batch_norm(const Item& item, const Selected& selected,
-                                           ItemIndex& /*index*/) {
+                                           ItemIndex& index) {
   const auto module_of = [](std::string_view name) { return name.substr(0, name.rfind('.')); };
   const std::string_view layer = module_of(item.name);
   if (!item.name.ends_with(".weight") || !selected.matches(layer, module_of(item.leaf->name)))
@@ -44,10 +64,12 @@ std::optional<Application> find_batch_norm(const Item& item, const Selected& sel
   const std::string norm = selected.related(layer, 0);
   const std::string bias = join_name(layer, "bias");
   const auto part = [&](std::string_view name) { return join_name(norm, name); };
-  return Application{.others = {part("running_mean"), part("running_var")},
-                     .outputs = {std::string(item.name), bias},
-                     .optional = {bias, part("weight"), part("bias"), part("num_batches_tracked")},
-                     .follows_first = true};
+  Application names{.others = {part("running_mean"), part("running_var")},
+                    .outputs = {std::string(item.name), bias},
+                    .optional = {bias, part("weight"), part("bias"), part("num_batches_tracked")},
+                    .follows_first = true};
+  if (item.selected) expect_whole_norm(item, norm, names, index);
+  return names;
 }
 
 }  // namespace

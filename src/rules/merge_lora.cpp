@@ -9,6 +9,7 @@
 #include "ops/low_rank.hpp"
 #include "ops/weight_norm.hpp"
 #include "rules/rules.hpp"
+#include "rules/word_embeddings.hpp"
 #include "statedict/open.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
@@ -57,6 +58,13 @@ LazyTensor merged_weight(const LazyTensor& weight, const LoraLayer& layer, doubl
   return rounded_by_default(sum, weight.dtype);
 }
 
+// Other causal models, such as BERT's and BioGPT, have their own names for the output layer.
+bool is_beside_lm_head(std::string_view embedding) {
+  return names_word_embedding(embedding) &&
+         (embedding.starts_with("model.") || embedding.starts_with("transformer.") ||
+          embedding.starts_with("backbone."));
+}
+
 class Merge {
  public:
   Merge(const PeftAdapter& adapter, Items& items, std::vector<std::string>& notes)
@@ -77,12 +85,15 @@ class Merge {
     expect_none(lacking);
     for (const auto& [module, layer] : adapter_.layers) {
       const Item& weight = *weight_of(module, prefixes_);
+      if (layer.is_embedding && weight.selected)
+        old_embeddings_.emplace(module + ".weight", weight.tensor);
       try {
         merge(weight, layer, scale * layer.scale);
       } catch (const Error& error) {
         rethrow_in(printable(weight.name), error);
       }
     }
+    keep_tied_head();
   }
 
  private:
@@ -160,6 +171,8 @@ class Merge {
     std::vector<std::string> added;
     for (const auto& [name, replacement] : adapter_.replacements) {
       if (const Item* const old = tensor(prefixes_(name))) {
+        if (replacement.is_trained && old->selected && names_word_embedding(name))
+          old_embeddings_.emplace(name, old->tensor);
         const bool is_rounded = is_floating(old->tensor->dtype) &&
                                 element_size(old->tensor->dtype) > 1 &&
                                 is_floating(replacement.tensor->dtype);
@@ -177,6 +190,33 @@ class Merge {
     notes_.push_back("merge_lora adds what only the adapter has: " + list_text(added));
     std::ranges::move(fresh, std::back_inserter(items_));
     index_.emplace(items_);
+  }
+
+  // An output layer that the base has only through a tie kept the old embedding in training.
+  void keep_tied_head() {
+    const std::string head = prefixes_("lm_head.weight");
+    if (adapter_.keeps_ties || tensor(head) != nullptr) return;
+    for (const auto& [name, old] : old_embeddings_) {
+      const Item* const embedding = tensor(prefixes_(name));
+      if (embedding == nullptr || !adapter_.is_for_causal_model || !is_beside_lm_head(name) ||
+          embedding->tensor->shape != old->shape) {
+        continue;
+      }
+      notes_.push_back(fmt::format(
+          "merge_lora adds {} with the base's {}, since the adapter changes only the embedding",
+          printable(head), printable(embedding->name)));
+      Item item{{}, old, embedding->leaf, true, true};
+      item.rename(head);
+      items_.push_back(std::move(item));
+      index_.emplace(items_);
+      return;
+    }
+    for (const auto& [name, old] : old_embeddings_) {
+      notes_.push_back(
+          fmt::format("merge_lora changes the embedding {}, and with it any output layer that the "
+                      "model ties to it and the checkpoint lacks",
+                      printable(prefixes_(name))));
+    }
   }
 
   static bool is_oblong(const Item& item) {
@@ -221,12 +261,6 @@ class Merge {
   void merge(const Item& weight, const LoraLayer& layer, double scale) {
     if (!weight.selected) return;
     set(weight, shared(merged_weight(*weight.tensor, layer, scale, is_transposed(weight, layer))));
-    if (layer.is_embedding) {
-      notes_.push_back(
-          fmt::format("merge_lora changes the embedding {}, and with it any output layer that the "
-                      "model ties to it and the checkpoint lacks",
-                      printable(weight.name)));
-    }
     if (!layer.bias) return;
     const Item* const bias = bias_of(weight);
     if (bias == nullptr || bias->tensor->shape != layer.bias->shape ||
@@ -243,6 +277,7 @@ class Merge {
   std::optional<ItemIndex> index_;
   Prefixes prefixes_;
   bool has_plain_layers_ = false;
+  std::map<std::string, TensorPtr> old_embeddings_;  // Those that change, by the adapter's names.
 };
 
 }  // namespace

@@ -65,6 +65,15 @@ class AdapterConfig {
     });
   }
 
+  // Without a task, PEFT records the model's class.
+  [[nodiscard]] bool is_for_causal_model() const {
+    const Value* const name =
+        find_item(find_item(Internal::subtree(file_).root, "auto_mapping"), "base_model_class");
+    const std::string kind = name != nullptr ? repr(*name) : "";
+    return text("task_type") == "'CAUSAL_LM'" || kind.ends_with("ForCausalLM'") ||
+           kind.ends_with("LMHeadModel'");
+  }
+
   void expect_mergeable() const {
     if (text("peft_type") != "'LORA'") {
       fail(ErrorKind::unsupported, "its method is {}, and statedict merges only LoRA",
@@ -109,8 +118,11 @@ void add_tensor(PeftAdapter& adapter, const Entry& entry, const AdapterConfig& c
   const TensorPtr& tensor = Internal::tensor(entry);
   ReadBudget().admit(entry.name(), *tensor);
   const std::string name = name_in_model(entry.name());
-  // With bias="all", PEFT also saves both inner biases of a module that it has wrapped.
-  if (name.ends_with(".original_module.bias") || name.ends_with(".modules_to_save.bias")) return;
+  // With bias="all" or added tokens, PEFT also saves both copies within a module that it wraps.
+  for (const std::string_view inner : {".original_module.bias", ".modules_to_save.bias",
+                                       ".original_module.weight", ".modules_to_save.weight"}) {
+    if (name.ends_with(inner)) return;
+  }
   for (const auto& [suffix, member] : kLoraParts) {
     if (!name.ends_with(suffix)) continue;
     if (!is_floating(tensor->dtype))
@@ -123,7 +135,8 @@ void add_tensor(PeftAdapter& adapter, const Entry& entry, const AdapterConfig& c
   // PEFT also saves an output layer that the base has only through a tie.
   const bool is_head =
       entry.name().ends_with(".base_layer.weight") || name.ends_with("lm_head.weight");
-  adapter.replacements[name] = {tensor, is_head || config.saves_module_of(name)};
+  const bool is_trained = config.saves_module_of(name);
+  adapter.replacements[name] = {tensor, is_head || is_trained, is_trained};
 }
 
 void settle(LoraLayer& layer, const std::string& module, const AdapterConfig& config) {
@@ -167,6 +180,8 @@ PeftAdapter read_peft_adapter(const std::string& path, const Opener& open) {
     const AdapterConfig config(open(Folder::joined(folder, "adapter_config.json")));
     config.expect_mergeable();
     adapter.fan_in_fan_out = config.is_true("fan_in_fan_out");
+    adapter.is_for_causal_model = config.is_for_causal_model();
+    adapter.keeps_ties = config.is_true("ensure_weight_tying");
     for (const Entry& entry : (is_file ? open(path) : open_in_folder(folder, open)).entries())
       add_tensor(adapter, entry, config);
     if (adapter.layers.empty()) fail(ErrorKind::corrupt, "it has no lora_A and lora_B");

@@ -23,6 +23,7 @@ struct LoraLayer {
 struct Replacement {
   TensorPtr tensor;
   bool may_be_new = false;  ///< A base model may lack it, as it does a new head.
+  bool is_trained = false;  ///< It is no mere copy of the base's.
 };
 
 struct PeftAdapter {
@@ -30,6 +31,8 @@ struct PeftAdapter {
   std::map<std::string, LoraLayer> layers;          ///< By the names of the model's modules.
   std::map<std::string, Replacement> replacements;  ///< By the names of its tensors.
   bool fan_in_fan_out = false;
+  bool is_for_causal_model = false;  ///< A language model, which has an output layer.
+  bool keeps_ties = false;           ///< Tied layers were trained as one.
 };
 
 /// Opens a path or a URL.

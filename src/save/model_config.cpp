@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "formats/json_tree.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 
@@ -40,20 +41,24 @@ void ModelConfig::untie_embeddings() {
   root_ = with_key(*root_, "tie_word_embeddings", tree_->add(false), true);
 }
 
+void ModelConfig::set_vocab_size(std::int64_t size) {
+  root_ = with_key(*root_, "vocab_size", tree_->add(size), false, find("vocab_size"));
+}
+
 std::optional<std::string> ModelConfig::changed_text() const {
   std::string text = json_text_of(*root_);
   return text != json_text_of(*original_) ? std::optional(std::move(text)) : std::nullopt;
 }
 
 const Value* ModelConfig::with_key(const Value& object, std::string_view key, const Value* value,
-                                   bool adds) {
+                                   bool adds, const Value* was) {
   Dict changed;
   for (auto [name, own] : object.get<Dict>()->items) {
     const std::string& text = *name->get<std::string>();
     if (text == key) {
-      own = value;
+      if (was == nullptr || repr(*own) == repr(*was)) own = value;
     } else if (own->is<Dict>() && text.ends_with("_config") && text != "quantization_config") {
-      own = with_key(*own, key, value, false);
+      own = with_key(*own, key, value, false, was);
     }
     if (own != nullptr) changed.items.emplace_back(name, own);
   }

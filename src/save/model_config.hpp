@@ -24,13 +24,16 @@ class ModelConfig {
   /// Takes the settings of `other`, or removes them if it is null.
   void set_quantization(const ModelConfig* other);
   void untie_embeddings();
+  /// Parts with a vocabulary of another size keep theirs.
+  void set_vocab_size(std::int64_t size);
 
   /// Nullopt if nothing has changed.
   [[nodiscard]] std::optional<std::string> changed_text() const;
 
  private:
-  // A null `value` removes the key.
-  const Value* with_key(const Value& object, std::string_view key, const Value* value, bool adds);
+  // A null `value` removes the key. With `was`, only keys that have that value change.
+  const Value* with_key(const Value& object, std::string_view key, const Value* value, bool adds,
+                        const Value* was = nullptr);
 
   std::shared_ptr<Tree> tree_ = std::make_shared<Tree>();
   const Value* original_;

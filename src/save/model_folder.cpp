@@ -8,7 +8,10 @@
 #include "formats/shard_names.hpp"
 #include "formats/table.hpp"
 #include "io/sources.hpp"
+#include "model/describe.hpp"
+#include "ops/int8.hpp"
 #include "rules/select.hpp"
+#include "rules/word_embeddings.hpp"
 #include "save/model_config.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
@@ -129,11 +132,8 @@ struct EmbeddingTies {
       }
       bool has_partner = false;
       const auto equals = [&](const Entry& embedding) {
-        if (embedding.shape() != head.shape() ||
-            !is_module(embedding, {"embed_tokens", "wte", "word_embeddings", "shared", "embeddings",
-                                   "tok_embeddings"})) {
+        if (embedding.shape() != head.shape() || !names_word_embedding(embedding.name()))
           return false;
-        }
         has_partner = true;
         return have_equal_bytes(head, embedding, options);
       };
@@ -177,6 +177,56 @@ void follow_ties(ModelFolder& folder, ModelConfig& config, const SaveOptions& op
   }
 }
 
+// Empty if it has none.
+Dims word_embedding_shape(const Checkpoint& weights) {
+  for (const Entry& entry : weights.entries()) {
+    if (entry.shape().size() == 2 && names_word_embedding(entry.name()))
+      return Internal::tensor(entry)->shape;
+  }
+  return {};
+}
+
+std::int64_t vocab_size_of(const ModelConfig& config) {
+  const Value* const size = config.find("vocab_size");
+  return size != nullptr && size->is<std::int64_t>() ? *size->get<std::int64_t>() : -1;
+}
+
+// An adapter may add tokens. Some models pad their embedding, and there the key is no row count.
+void follow_vocabulary(const Checkpoint& source, const ModelConfig& original,
+                       const Checkpoint& weights, ModelConfig& config,
+                       std::vector<std::string>& notes) {
+  const Dims before = word_embedding_shape(source);
+  const Dims after = word_embedding_shape(weights);
+  if (before.empty() || after.empty() || before[0] != vocab_size_of(original) ||
+      after[0] == before[0] || after[1] != before[1] || after[0] == vocab_size_of(config)) {
+    return;
+  }
+  config.set_vocab_size(after[0]);
+  notes.push_back(
+      fmt::format("the embedding now has {0} rows, so the config gets vocab_size: {0}; the "
+                  "tokenizer's files are the base's, and must be replaced to match",
+                  after[0]));
+}
+
+void note_int8(const Checkpoint& weights, std::vector<std::string>& notes) {
+  std::map<std::string, const LazyTensor*> codes;  // By the names that their scales would have.
+  for (const Entry& entry : weights.entries()) {
+    if (entry.dtype() == DType::int8)
+      codes.emplace(entry.name() + "_scale", Internal::tensor(entry).get());
+  }
+  std::vector<std::string> names;
+  for (const Entry& entry : weights.entries()) {
+    const auto found = codes.find(entry.name());
+    if (found != codes.end() && are_int8_parts(*found->second, *Internal::tensor(entry)))
+      names.push_back(entry.name().substr(0, entry.name().rfind('_')));
+  }
+  if (names.empty()) return;
+  notes.push_back(
+      "from_pretrained does not apply the scales of these int8 codes, and needs the weights that "
+      "dequantize (--dequantize) gives: " +
+      list_text(names));
+}
+
 std::string weights_name(const ModelConfig* config, bool is_adapter, const Folder& out,
                          Format format) {
   const bool is_diffusers = config != nullptr && config->find("_diffusers_version") != nullptr;
@@ -199,7 +249,7 @@ std::string weights_name(const ModelConfig* config, bool is_adapter, const Folde
 
 }  // namespace
 
-ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
+ModelFolder plan_model_folder(const Field& model, const Checkpoint& plain, const Folder& out,
                               const SaveOptions& options, std::vector<std::string>& notes) {
   const Tree& tree = *Internal::subtree(plain).tree;
   ModelFolder folder{{}, plain};
@@ -247,6 +297,9 @@ ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
   }
 
   follow_ties(folder, *config, options, notes);
+  if (original && !options.transforms.empty())
+    follow_vocabulary(describe(model), *original, plain, *config, notes);
+  if (!tree.is_quantized) note_int8(plain, notes);
   if (const std::optional<DType> dtype = model_dtype(plain, options);
       dtype && !config->find("_diffusers_version"))
     config->set_dtype(*dtype);

@@ -21,8 +21,8 @@ struct ModelFolder {
   std::vector<SideFile> side_files = {};
 };
 
-/// For what `prepare_save` gave. `out` is the folder as it is before the save.
-ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
+/// `plain` is what `prepare_save` made of `model`. `out` is the folder as it is before the save.
+ModelFolder plan_model_folder(const Field& model, const Checkpoint& plain, const Folder& out,
                               const SaveOptions& options, std::vector<std::string>& notes);
 
 }  // namespace statedict::detail

@@ -166,7 +166,7 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
     if (!target.file.empty()) target = OutputName(target.name() + '/');
   } else if (is_folder) {
     const Folder out(output.store(), target.name());
-    folder = plan_model_folder(folder.weights, out, options, notes);
+    folder = plan_model_folder(model, folder.weights, out, options, notes);
     target = OutputName(out.path_of(folder.file));
   }
   const Checkpoint& plain = folder.weights;

@@ -87,6 +87,9 @@ def test_each_kind_of_layer_as_peft_merges_it(tmp_path, settings):
         (lambda: llama(tie_word_embeddings=True), {"modules_to_save": ["lm_head"]}),
         (lambda: llama(tie_word_embeddings=True), {"target_modules": ["embed_tokens", "lm_head"]}),
         (gpt2, {"target_modules": ["c_attn", "c_proj", "c_fc"], "use_dora": True}),
+        (lambda: llama(tie_word_embeddings=True), {"modules_to_save": ["embed_tokens"]}),
+        (lambda: llama(tie_word_embeddings=True), {"target_modules": ["embed_tokens"]}),
+        (gpt2, {"target_modules": ["wte"], "task_type": "CAUSAL_LM"}),
         (gpt2, {"target_modules": ["attn.c_proj"]}),
         (gpt2, {"target_modules": ["attn.c_proj", "lm_head"]}),
     ],
@@ -99,6 +102,37 @@ def test_a_merged_folder_answers_as_the_adapter_did(statedict, tmp_path, make, s
     torch.testing.assert_close(tuned(TOKENS).logits, expected, rtol=1e-4, atol=1e-4)
     assert not base.eval()(TOKENS).logits.allclose(expected, atol=1e-3)
     statedict("diff", "base", "tuned", "--merge-lora", "lora", "--atol", 0, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("tied", "settings"),
+    [
+        (False, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        (True, {"modules_to_save": ["embed_tokens"]}),
+        (True, {"target_modules": ["embed_tokens"]}),
+        (True, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+        (True, {}),
+    ],
+    ids=str,
+)
+def test_added_tokens_reach_the_config(statedict, tmp_path, tied, settings):
+    llama(tie_word_embeddings=tied).save_pretrained(tmp_path / "base")
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    base.resize_token_embeddings(48, mean_resizing=False)
+    expected = trained(base, tmp_path / "lora", **settings)(TOKENS + 36).logits
+    said = statedict.run("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path).stderr
+    assert "vocab_size: 48" in said
+    tuned, problems = type(base).from_pretrained(tmp_path / "tuned", output_loading_info=True)
+    assert not any(problems.values())
+    torch.testing.assert_close(tuned(TOKENS + 36).logits, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_model_without_a_head_gets_none(statedict, tmp_path):
+    (base := gpt2(transformers.GPT2ForSequenceClassification)).save_pretrained(tmp_path / "base")
+    trained(base, tmp_path / "lora", modules_to_save=["wte"])
+    said = statedict.run("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path).stderr
+    assert "changes the embedding transformer.wte.weight" in said
+    assert set(sd.load(tmp_path / "tuned")) == set(base.state_dict())
 
 
 def test_a_prefix_is_dropped_or_added(tmp_path):

@@ -102,3 +102,15 @@ def test_json_opens_only_under_its_own_name(statedict, base, tmp_path):
     assert set(sd.load(tmp_path / "odd.json")) == {"w", "v"}
     (tmp_path / "cut.json").write_text('{"a": ')
     failure("corrupt", sd.open, tmp_path / "cut.json")
+
+
+def test_a_folder_of_int8_says_that_it_needs_dequantizing(statedict, tmp_path):
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL, intermediate_size=8))
+    model.save_pretrained(tmp_path / "base")
+    said = statedict.run("convert", "base", "q/", "--quantize", "proj.weight", "int8", cwd=tmp_path)
+    assert "from_pretrained does not apply the scales" in said.stderr
+    assert (
+        "scales" not in statedict.run("convert", "q", "out/", "--dequantize", cwd=tmp_path).stderr
+    )
+    found = type(model).from_pretrained(tmp_path / "out")
+    torch.testing.assert_close(found.state_dict(), model.state_dict(), rtol=0, atol=1e-3)

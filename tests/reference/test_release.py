@@ -62,6 +62,9 @@ def test_a_fold_that_does_not_fit_is_an_error(saved):
     assert "transposed convolution?" in error(model, "conv", "bn")
     assert "norm1.running_mean" in error(model, "conv", "norm")
     assert "matches no tensor" in error(model, "weight", "bn")
+    model["bn1"].gamma = nn.Parameter(torch.ones(6))
+    assert "bn1.gamma" in error(model, "conv", "bn")
+    del model["bn1"].gamma
     model.update({"conv1": nn.Linear(2, 6), "conv2": nn.Linear(2, 6)})
     assert "another tensor already" in error(model, r"conv\d", "bn1")
 
@@ -130,6 +133,18 @@ def test_int8_is_pytorchs_per_channel_quantization(statedict, saved, tmp_path):
     assert "row 5" in str(
         failure("range", sd.load, saved(weight), transforms=tf.quantize("", "int8"))
     )
+
+
+@pytest.mark.parametrize("name", ["q.pt", "q.safetensors"])
+def test_our_own_int8_dequantizes(tmp_path, name):
+    flat = {"a.weight": torch.randn(4, 3, 5), "b.weight": torch.randn(6), "bias": torch.ones(2)}
+    for tree, key in ((flat, None), ({"model": flat, "epoch": 1}, "model")):
+        sd.save(tree, path := tmp_path / name, transforms=tf.quantize("weight", "int8"))
+        expected = sd.load(path, top_level_key=key)
+        for weight in ("a.weight", "b.weight"):
+            expected[weight] = expected[weight] * expected.pop(f"{weight}_scale")
+        found = sd.load(path, top_level_key=key, dequantize=True)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 X = torch.arange(24.0).reshape(2, 3, 4)

@@ -127,6 +127,23 @@ const Value* dequantize(const Dict& dict, const Config& config, Tree& tree) {
   return result;
 }
 
+// Only our own int8 can be told by its tensors alone.
+const Value* dequantize_without_settings(const Value* root, Tree& tree) {
+  const Value* const result = dequantize_int8(root, tree);
+  tree.was_dequantized = tree.was_dequantized || result != root;
+  const auto is_packed = [](std::string_view name, const LazyTensor& tensor) {
+    return is_part(name, tensor) ||
+           (is_coded_weight(name, tensor) && tensor.dtype == DType::uint32);
+  };
+  if (const std::string* const part = first_tensor(*result->get<Dict>(), is_packed)) {
+    fail(ErrorKind::unsupported,
+         "{} is quantized, but how cannot be told: there is no config.json with a "
+         "quantization_config beside it",
+         printable(*part));
+  }
+  return result;
+}
+
 }  // namespace
 }  // namespace quantized
 
@@ -143,8 +160,9 @@ const Value* dequantize_model(const Value* root, const Folder* folder, OpenConte
   };
   // Asking a server costs more than looking at every tensor, and asking a disk less.
   if (!context.is_remote && lacks_config()) return root;
-  if (first_tensor(*dict, is_narrow) == nullptr || (context.is_remote && lacks_config()))
-    return root;
+  if (first_tensor(*dict, is_narrow) == nullptr)
+    return context.dequantize ? dequantize_without_settings(root, context.tree) : root;
+  if (context.is_remote && lacks_config()) return root;
   Tree settings;
   settings.limits = context.tree.limits;
   Config config;
@@ -166,18 +184,7 @@ const Value* dequantize_model(const Value* root, const Folder* folder, OpenConte
                                               : ""));
     return root;
   }
-  const auto is_packed = [](std::string_view name, const LazyTensor& tensor) {
-    return is_part(name, tensor) ||
-           (is_coded_weight(name, tensor) && tensor.dtype == DType::uint32);
-  };
-  if (const std::string* const part =
-          context.dequantize ? first_tensor(*dict, is_packed) : nullptr) {
-    fail(ErrorKind::unsupported,
-         "{} is quantized, but how cannot be told: there is no config.json with a "
-         "quantization_config beside it",
-         printable(*part));
-  }
-  return root;
+  return context.dequantize ? dequantize_without_settings(root, context.tree) : root;
 }
 
 }  // namespace statedict::detail

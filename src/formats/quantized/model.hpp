@@ -81,6 +81,10 @@ void dequantize_mxfp4(Model& model, const Settings& settings);
 void dequantize_compressed_tensors(Model& model, const Settings& settings);
 void dequantize_mlx(Model& model, const Settings& settings);
 
+/// Undoes our own `quantize` to int8, which has no settings, in nested dicts too. Returns `root` if
+/// it has no such codes.
+const Value* dequantize_int8(const Value* root, Tree& tree);
+
 /// Throws `ErrorKind::unsupported` for a value of a setting that we cannot decode.
 [[noreturn]] void fail_setting(std::string_view key, std::string_view value);
 
