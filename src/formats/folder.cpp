@@ -132,6 +132,8 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
     for (const auto read : {read_zero, read_rank_files}) {
       if (const Value* const root = read(folder, context)) return root;
     }
+  } else if (may_be_rank_file(choice.candidates[0])) {
+    if (const Value* const root = read_rank_files(folder, context)) return root;
   }
   const bool has_nothing = choice.candidates.empty() && choice.orphans.empty();
   return read_choice(folder, has_nothing ? choose_among_newer_formats(folder) : choice, context);

@@ -11,6 +11,8 @@ import torch
 import torch.distributed.checkpoint as dcp
 from package_checks import failure
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import statedict as sd
 
@@ -33,6 +35,52 @@ def test_the_ranks_own_files_open_as_one(tmp_path):
     for rank in (3, 0, 1):
         (tmp_path / f"model_rank_{rank}.pt").unlink()
         assert f"rank {rank}" in str(failure("io", sd.open, tmp_path))
+
+
+def save_halves(folder, name, steps=(100, 100)):
+    for rank, step in enumerate(steps):
+        torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+        try:
+            own = torch.arange(4.0).chunk(2)[rank].clone()
+            half = DTensor.from_local(own, init_device_mesh("cpu", (2,)), [Shard(0)])
+            torch.save({"w": half, "step": step, "lr": 0.1}, folder / name.format(rank))
+        finally:
+            torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("name", ["model_{}.pt", "model-{}-of-2.pt", "v2_model_{}_step100.pt"])
+@pytest.mark.parametrize("lost", [0, 1])
+def test_the_rank_is_the_number_that_varies(tmp_path, name, lost):
+    save_halves(tmp_path, name)
+    assert sd.load(tmp_path)["w"].tolist() == [0, 1, 2, 3]
+    assert not sd.open(tmp_path).notes
+    (tmp_path / name.format(lost)).unlink()
+    assert str(failure("io", sd.open, tmp_path)).endswith(f"no file for rank {lost}")
+
+
+def test_numbered_files_without_shards_are_no_ranks(tmp_path):
+    torch.save({"step": 100}, tmp_path / "step_100.pt")
+    assert sd.load(tmp_path) == {"step": 100}
+    torch.save({"step": 200}, tmp_path / "step_200.pt")
+    assert "several checkpoints" in str(failure("unsupported", sd.open, tmp_path))
+
+
+def test_files_of_different_saves_get_a_note(tmp_path):
+    save_halves(tmp_path, "model_rank_{}.pt", steps=(200, 100))
+    (note,) = sd.open(tmp_path).notes
+    assert "differ among the ranks" in note and note.endswith(": step")
+
+
+def test_empty_dicts_are_hidden_from_pytorch_and_kept_for_us(tmp_path):
+    def state(rate):
+        sgd = torch.optim.SGD(torch.nn.Linear(2, 2).parameters(), rate)
+        return {"scaler": {}, "sgd": sgd.state_dict()}
+
+    sd.save(state(0.1), tmp_path / "out", format="pytorch-distributed")
+    dcp.load(found := state(0.5), checkpoint_id=tmp_path / "out")
+    assert found == sd.load(tmp_path / "out") == state(0.1)
+    sd.save(tree := {"list": [{}, {"a": 1}, {}]}, tmp_path / "out", format="pytorch-distributed")
+    assert sd.load(tmp_path / "out") == tree
 
 
 def a_run():

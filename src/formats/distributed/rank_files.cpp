@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -11,29 +13,52 @@
 #include "formats/pytorch/tensors.hpp"
 #include "formats/table.hpp"
 #include "tree/names.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
 
 using FilesByRank = std::map<std::uint64_t, std::string>;
 
-// Files whose names differ only in the number after "rank", or else in the last number.
-std::map<std::string, FilesByRank> numbered_files(const Folder& folder) {
+// A file's name with a star for one of its numbers, and that number.
+using Numbering = std::pair<std::string, std::uint64_t>;
+
+// The number after "rank", or else each number.
+std::vector<Numbering> numberings_of(const std::string& name) {
   constexpr const char* kDigits = "0123456789";
-  std::map<std::string, FilesByRank> families;
-  for (const std::string& name : folder.list()) {
-    if (!has_extension(name, &Extension::names_model) || name.ends_with(".safetensors")) continue;
-    std::size_t begin = name.find_first_of(kDigits, name.find("rank"));
-    if (begin == std::string::npos)
-      begin = name.find_last_not_of(kDigits, name.find_last_of(kDigits)) + 1;
+  if (!has_extension(name, &Extension::names_model) || name.ends_with(".safetensors")) return {};
+  const std::size_t rank = name.find_first_of(kDigits, name.find("rank"));
+  std::vector<Numbering> all;
+  for (std::size_t begin = name.find_first_of(kDigits); begin < without_extension(name).size();) {
     const std::size_t end = name.find_first_not_of(kDigits, begin);
-    if (end - begin > 9 || end == begin) continue;
-    families[name.substr(0, begin) + "*" + name.substr(end)]
-            [std::stoull(name.substr(begin, end - begin))] = name;
+    if (end - begin <= 9 && (rank == std::string::npos || begin == rank)) {
+      all.emplace_back(name.substr(0, begin) + "*" + name.substr(end),
+                       std::stoull(name.substr(begin, end - begin)));
+    }
+    begin = name.find_first_of(kDigits, end);
   }
-  std::erase_if(families, [](const auto& one) {
-    return one.second.size() == 1 && one.first.find("rank") == std::string::npos;
-  });
+  return all;
+}
+
+// Files whose names differ only in the number that is most like a rank.
+std::map<std::string, FilesByRank> numbered_files(const Folder& folder) {
+  const std::vector<std::string> names = folder.list();
+  std::map<std::string, std::set<std::uint64_t>> numbers;
+  for (const std::string& name : names) {
+    for (const auto& [family, number] : numberings_of(name)) numbers[family].insert(number);
+  }
+  // It varies among the files, counts from 0 as steps seldom do, and is small.
+  const auto likeness = [&](const Numbering& one) {
+    const std::set<std::uint64_t>& all = numbers.at(one.first);
+    return std::tuple(all.size() > 1, all.contains(0), -static_cast<std::int64_t>(*all.rbegin()));
+  };
+  std::map<std::string, FilesByRank> families;
+  for (const std::string& name : names) {
+    const std::vector<Numbering> own = numberings_of(name);
+    // Of equals, the last.
+    const auto best = std::ranges::max_element(own.rbegin(), own.rend(), {}, likeness);
+    if (best != own.rend()) families[best->first][best->second] = name;
+  }
   return families;
 }
 
@@ -188,17 +213,44 @@ void expect_all_ranks(const std::string& family, const FilesByRank& files,
        world_size, list_text(missing));
 }
 
+// A step that differs among the ranks is the only sign of files from different saves.
+class PlainValues {
+ public:
+  void add(const Value& root, const Limits& limits) {
+    constexpr std::size_t kMostText = 1000;
+    for (const Leaf& leaf : name_values(root, limits, Leaves::all).leaves) {
+      if (leaf.value->is<TensorValue>()) continue;
+      hashes_[std::string(leaf.name)].push_back(
+          std::hash<std::string>()(repr(*leaf.value, kMostText)));
+    }
+  }
+
+  [[nodiscard]] std::vector<std::string> differing(std::size_t ranks) const {
+    std::vector<std::string> names;
+    for (const auto& [name, all] : hashes_) {
+      if (all.size() < ranks || std::ranges::count(all, all[0]) != std::ssize(all))
+        names.push_back(name);
+    }
+    return names;
+  }
+
+ private:
+  std::map<std::string, std::vector<std::size_t>> hashes_;
+};
+
 const Value* join_ranks(const Folder& folder, const std::string& family, const FilesByRank& files,
                         OpenContext& context) {
   Tree& tree = context.tree;
   const Value* root = nullptr;
   std::map<std::string, std::vector<const Value*>> by_name;
+  PlainValues plain_values;
   for (const auto& [rank, name] : files) {
     try {
       const Value* const own = read_source(context.open_file(folder, name), context);
       if (root == nullptr) root = own;
       for (const Leaf& leaf : name_values(*own, tree.limits, Leaves::tensors).leaves)
         by_name[std::string(leaf.name)].push_back(leaf.value);
+      plain_values.add(*own, tree.limits);
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
@@ -229,6 +281,12 @@ const Value* join_ranks(const Folder& folder, const std::string& family, const F
   if (!plain.empty() && files.size() > 1)
     tree.add_note("these are not sharded, so they are taken from the first rank: " +
                   list_text(plain));
+  if (const auto differing = plain_values.differing(files.size()); !differing.empty()) {
+    tree.add_note(
+        "are the files from one save? These differ among the ranks, and are taken from the "
+        "first: " +
+        list_text(differing));
+  }
   return root;
 }
 
@@ -245,6 +303,8 @@ bool holds_shards(const Folder& folder, const std::string& name, const OpenConte
 }
 
 }  // namespace
+
+bool may_be_rank_file(const std::string& name) { return !numberings_of(name).empty(); }
 
 const Value* read_rank_files(const Folder& folder, OpenContext& context) {
   auto families = numbered_files(folder);

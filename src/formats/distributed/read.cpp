@@ -78,6 +78,7 @@ class RankFiles {
         rethrow_in(printable(*key->get<std::string>()), error);
       }
     }
+    add_empty_dicts(find_field(&root, "planner_data"));
     metadata_ = nullptr;
   }
 
@@ -181,6 +182,18 @@ class RankFiles {
       charge_copy(*metadata_, std::span(origin).size_bytes() + std::span(extents).size_bytes());
       if (checked_numel(extents) == 0) continue;
       saved.boxes.push_back({origin, lazy_chunk(item(name, origin), dtype, extents, context_)});
+    }
+  }
+
+  // Our writer stores these without a description, so that PyTorch passes them over.
+  void add_empty_dicts(const Value* paths) {
+    if (paths == nullptr || !paths->is<Dict>()) return;
+    for (const auto& [key, path] : paths->get<Dict>()->items) {
+      const auto* name = key->get<std::string>();
+      if (name == nullptr || positions_.contains(*name) || !locations_.contains(key_of(*name, {})))
+        continue;
+      positions_.emplace(*name, values_.size());
+      values_.push_back({*name, path_of(*name), context_.tree.add(Dict{})});
     }
   }
 

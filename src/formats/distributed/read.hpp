@@ -21,6 +21,8 @@ const Value* read_distributed_safetensors(const Folder& folder, OpenContext& con
 /// A folder with one torch.save file of DTensors or ShardedTensors for each rank. Null for any
 /// other.
 const Value* read_rank_files(const Folder& folder, OpenContext& context);
+/// Whether its name has a number that could be a rank.
+bool may_be_rank_file(const std::string& name);
 
 /// One of DeepSpeed's ZeRO, or the folder whose `latest` names one. Null for any other.
 const Value* read_zero(const Folder& folder, OpenContext& context);

@@ -199,7 +199,10 @@ std::string DistributedItems::metadata(std::span<const std::string> files) const
     Sequence path{Sequence::Type::tuple};
     for (const Nesting::Step& step : item.path)
       path.items.push_back(std::visit([&](const auto& own) { return make.of(own); }, step));
-    descriptions.items.emplace_back(make.of(item.name), make.description(item));
+    // PyTorch leaves an empty dict out, and takes a folder that describes one for its old layout.
+    // Our reader finds it by its path and location.
+    if (!item.value->is<Dict>())
+      descriptions.items.emplace_back(make.of(item.name), make.description(item));
     paths.items.emplace_back(make.of(item.name), make.of(std::move(path)));
     for (std::int64_t i = 0; i < std::ssize(item.chunks); ++i)
       locations.items.push_back(make.location(item, i, files));
