@@ -23,6 +23,21 @@ constexpr double kExactSquares = 0x1p104;
 
 static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold any 64-bit integer");
 
+// Attention masks are -1e4 or lower, give or take rounding and the scores added to them.
+constexpr double kSmallestMask = 9900;
+
+// Whether both sides are masked out. Such elements would swamp the norms, as infinities would. At
+// the usual values of masks, the sides may differ by as much as `norm` allows a whole tensor.
+bool is_masked(double actual, double expected, double norm) {
+  constexpr double kLargestHalf = 65504;
+  const double size = std::abs(expected);
+  if (size < kSmallestMask) return false;
+  const auto is_near = [](double x, double mask) { return std::abs(x / mask - 1) <= 0.01; };
+  if (size >= 0.99e9 || is_near(size, kLargestHalf) || is_near(expected, -1e4))
+    return std::abs(actual - expected) <= std::max(norm, 0.0) * size;
+  return expected < 0 && actual == expected;
+}
+
 // One side of a chunk, a block at a time.
 class ChunkSide {
  public:
@@ -64,6 +79,7 @@ class Scan {
         actual_(actual, measure.actual, complex_ ? DType::complex128 : DType::float64),
         expected_(expected, measure.expected, complex_ ? DType::complex128 : DType::float64),
         wide_(!measure.adjust && (actual_.is_wide_integer() || expected_.is_wide_integer())),
+        may_have_masks_(!complex_ && !measure.adjust && is_floating(measure.expected)),
         first_(actual.first),
         count_(static_cast<std::size_t>(actual.count)) {}
 
@@ -112,6 +128,11 @@ class Scan {
     return size;
   }
 
+  [[nodiscard]] bool is_masked_at(std::size_t i) const {
+    return may_have_masks_ &&
+           is_masked(actual_.values[i], expected_.values[i], measure_.bounds.norm);
+  }
+
   // Nullopt for a block that needs more care than the kernel takes.
   std::optional<Tally> vectorized(std::size_t size) {
     if (complex_) return std::nullopt;
@@ -122,6 +143,11 @@ class Scan {
     const BlockErrors errors =
         block_errors(actual_.values.data(), expected_.values.data(), padded, measure_.bounds);
     if (!(errors.sums.dd + errors.sums.ee < (wide_ ? kExactSquares : kInfinity))) return {};
+    if (may_have_masks_ && errors.sums.ee >= kSmallestMask * kSmallestMask) {
+      for (std::size_t i = 0; i < size; ++i) {
+        if (is_masked_at(i)) return {};
+      }
+    }
     return Tally{.mismatches = errors.mismatches,
                  .finite = size,
                  .absolute = {errors.absolute},
@@ -145,9 +171,10 @@ class Scan {
         const double magnitude = complex_ ? std::hypot(e, e_imag) : std::abs(e);
         const Bounds& bounds = measure_.bounds;
         tally.mismatches += std::isinf(error) || error > bounds.atol + bounds.rtol * magnitude;
+        if (error > 0) note_errors(tally, at, error, error / magnitude);
+        if (is_masked_at(i)) continue;
         ++tally.finite;
         tally.sums += {d, error * error, e, magnitude * magnitude, d * e};
-        if (error > 0) note_errors(tally, at, error, error / magnitude);
         continue;
       }
       const bool a_nan = std::isnan(a) || std::isnan(a_imag);
@@ -176,6 +203,7 @@ class Scan {
   ChunkSide actual_;
   ChunkSide expected_;
   bool wide_;
+  bool may_have_masks_;
   std::int64_t first_;
   std::size_t count_;
 };

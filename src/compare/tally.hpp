@@ -27,7 +27,7 @@ struct Tally {
   std::uint64_t finite = 0;    ///< Pairs in `sums`.
   Peak absolute;
   Peak relative;
-  /// Over the finite pairs. For complex numbers only `dd` and `ee` count.
+  /// Over the finite pairs, but for those of a mask. For complex numbers only `dd` and `ee` count.
   Sums sums;
 
   /// Adds the tally of elements that come later.

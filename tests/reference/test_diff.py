@@ -130,3 +130,18 @@ def test_what_cannot_be_compared_is_an_error(statedict, tmp_path):
         assert "b.pt" in statedict.error("diff", other, meta)
     assert "d.pt" in statedict.error("diff", good, damaged)
     assert statedict.run("diff", good, damaged, "--no-verify").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low"),
+    [(dtype, torch.finfo(dtype).min) for dtype in (torch.half, torch.float, torch.double)]
+    + [(torch.float, -1e9), (torch.float, -1e4), (torch.bfloat16, -1e4)],
+)
+def test_a_mask_does_not_count_in_a_norm(diff, dtype, low):
+    mask = torch.full((40, 40), low, dtype=dtype).triu(1)
+    scores, other = torch.randn(2, 40, 40).to(dtype)
+    actual = {"near": scores * 1.01 + mask, "other": other + mask, "unmasked": scores}
+    _, values = diff(actual, dict.fromkeys(actual, scores + mask), "--norm", 0.05)
+    seen = (other.double() - scores).tril().norm() / scores.double().tril().norm()
+    assert values["other"]["error"] == pytest.approx(seen.item(), rel=1e-3)
+    assert values["near"]["error"] < 0.05 < float(values["unmasked"]["error"])
