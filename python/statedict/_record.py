@@ -12,6 +12,7 @@ name is empty, and the second call of "fc1" is "fc1#2". A function that "attn" c
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import enum
@@ -44,7 +45,7 @@ class Recording:
         self._copies: dict[int, torch.Tensor] = {}
         self._in_training: list[str] = []
         self._running: list[tuple[str, str | None]] = []  # Each module, and its call if recorded.
-        self._left_out: dict[str, None] = {}
+        self._left_out: dict[str, bool] = {}  # Each class, and whether it is callable.
         self._closed = False
 
     def tap(self, name: str, value: _T) -> _T:
@@ -120,7 +121,7 @@ class Recording:
             value = value._asdict()
         if isinstance(value, Mapping):
             return {str(key): self._copy(item, path) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | collections.deque):
             return [self._copy(item, path) for item in value]
         numpy = sys.modules.get("numpy")
         is_array = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
@@ -150,11 +151,12 @@ class Recording:
             attributes |= getattr(value, "__dict__", {})
             before = dict(self._left_out)
             copy = self._copy(attributes, path)
-            # An object's settings, such as its functions, are no loss.
-            self._left_out = before
+            inside, self._left_out = self._left_out, before
             if hasattr(value, "get_seq_length") or any(True for _ in _tensors(copy)):
+                # An object's functions are no loss.
+                self._left_out |= {kind: False for kind, calls in inside.items() if not calls}
                 return {"__class__": name} | copy
-        self._left_out[name] = None
+        self._left_out[name] = callable(value)
         return f"<{name}>"
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -225,10 +227,20 @@ def _scopes_of(name: str, model: torch.nn.Module) -> list[dict[str, Any]]:
     if owner:
         home = vars(pkgutil.resolve_name(owner))
         scopes = [home, *(scope for scope in scopes if scope.get(last) is home.get(last))]
-    found = list({id(scope): scope for scope in scopes if callable(scope.get(last))}.values())
-    if not found:
-        raise ValueError(f"the model's code has no function {name}; give its full name, with dots")
-    return found
+    return [scope for scope in scopes if callable(scope.get(last))]
+
+
+def _places_of(names: list[str], model: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
+    """Each namespace and key under which one of the functions lies, once."""
+    places: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
+    for name in names:
+        last, scopes = name.rpartition(".")[2], _scopes_of(name, model)
+        if not scopes and name not in (key for _, key in places):
+            raise ValueError(
+                f"the model's code has no function {name}; give its full name, with dots"
+            )
+        places |= {(id(scope), last): (scope, last) for scope in scopes}
+    return list(places.values())
 
 
 def _by_name(
@@ -286,9 +298,8 @@ def record(
                 )
                 recording._watch(name, module, not name or bool(is_chosen), hooks)
             wanted = [_ATTENTION, *([functions] if isinstance(functions, str) else functions)]
-            for last, name in {name.rpartition(".")[2]: name for name in reversed(wanted)}.items():
-                for scope in _scopes_of(name, model):
-                    recording._watch_function(scope, last, hooks)
+            for scope, last in _places_of(wanted, model):
+                recording._watch_function(scope, last, hooks)
             yield recording
     finally:
         recording._closed = True

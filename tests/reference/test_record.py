@@ -137,3 +137,24 @@ def test_a_failure_leaves_no_file_and_no_hooks(record, tmp_path):
     assert not list(tmp_path.iterdir())
     assert not model._forward_hooks
     assert not model._forward_pre_hooks
+
+
+def test_what_an_object_holds_is_recorded_or_warned_of(recorded):
+    class Cache:
+        def __init__(self, x):
+            self.window, self.function = collections.deque([x]), print
+
+    x = torch.randn(3)
+    assert recorded(Apply(Cache), x)[":output"]["window"][0].equal(x)
+    (cache := Cache(x)).seen = {x}
+    with pytest.warns(UserWarning, match="objects are recorded: set$"):
+        recorded(Apply(lambda _: cache), x)
+
+
+def test_functions_of_one_name_are_each_recorded_once(record, tmp_path):
+    model = Apply(lambda x: nn.functional.softmax(torch.softmax(x, 0), 0))
+    names = ["torch.softmax", "torch.nn.functional.softmax", "torch.softmax"]
+    with record(model, tmp_path / "trace.pt", functions=[*names, "scaled_dot_product_attention"]):
+        model(torch.randn(3))
+    outputs = [key for key in torch.load(tmp_path / "trace.pt") if key.endswith(":output")]
+    assert outputs == ["softmax:output", "softmax#2:output", ":output"]
