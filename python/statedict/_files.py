@@ -47,7 +47,7 @@ def open(
 
 
 def load(
-    source: Source | Checkpoint,
+    source: Source | Checkpoint | None = None,
     framework: Framework = "torch",
     *,
     top_level_key: str | None = None,
@@ -66,6 +66,7 @@ def load(
     map_location: object = None,
     mmap: bool | None = None,
     weights_only: bool | None = None,
+    f: Source | None = None,
 ) -> Any:
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
@@ -73,12 +74,14 @@ def load(
     `precision` is a dtype or its name, to which floating-point tensors are rounded. Warns of
     the file's notes, raises `Error`, and lets other threads run while it reads.
 
-    `map_location` moves the tensors to a device. `mmap` and `weights_only` change nothing.
+    `map_location` moves the tensors to a device. `mmap` and `weights_only` change nothing, and
+    `f` is `torch.load`'s name for `source`.
     """
+    given: Source | Checkpoint = one_of("source", source, f)
     if framework not in ("torch", "numpy") and map_location is None and _names_device(framework):
         framework, map_location = "torch", framework  # It is the second argument of torch.load.
     tensors = framework_named(framework, map_location)
-    source = _opened(source, verify_checksums, dequantize, recover_names)
+    source = _opened(given, verify_checksums, dequantize, recover_names)
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads)
     options.update(
@@ -91,7 +94,7 @@ def load(
 
 def save(
     obj: object,
-    path: Target,
+    path: Target | None = None,
     *,
     top_level_key: str | None = None,
     include: Strings = (),
@@ -110,6 +113,9 @@ def save(
     durable: bool = True,
     threads: int = 0,
     sequential: bool = False,
+    f: Target | None = None,
+    pickle_protocol: int | None = None,
+    _use_new_zipfile_serialization: bool | None = None,
 ) -> list[Any]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
@@ -118,13 +124,16 @@ def save(
 
     Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
     another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.
+
+    `f` is `torch.save`'s name for `path`. Its two options that follow change nothing.
     """
+    target: Target = one_of("path", path, f)
     formats = _native.Format.__members__
     if format is not None and format not in formats:
         raise make_error("invalid_argument", f"{format!r} is none of {', '.join(formats)}")
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(
-        **_place(path),
+        **_place(target),
         sequential=sequential,
         transforms=_rules(transforms, installed_framework),
         precision=_dtype_name(precision),
@@ -137,7 +146,7 @@ def save(
         threads=threads,
     )
     files, said = _native.save(obj, options)
-    if callable(flush := getattr(path, "flush", None)):
+    if callable(flush := getattr(target, "flush", None)):
         flush()
     _warn(*said)
     return files
@@ -161,6 +170,14 @@ def average(
     opened = [one if isinstance(one, Checkpoint) else open(one) for one in checkpoints]
     shares = [] if weights is None else list(map(float, weights))
     return Checkpoint(_native.average([one._native for one in opened], shares), opened)
+
+
+def one_of(name: str, value: object, f: object) -> Any:
+    """The file, under our name for the argument or under PyTorch's."""
+    given = [one for one in (value, f) if one is not None]
+    if len(given) != 1:
+        raise TypeError(f"give the file once, as {name} or as f")
+    return given[0]
 
 
 def _place(path: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from . import _native
 from ._checkpoint import Checkpoint
 from ._data import NoteWarning
-from ._files import Target, save
+from ._files import one_of, save
 
 
 class _Background:
@@ -32,12 +32,20 @@ def _report(future: Future[list[Any]]) -> None:
         logging.getLogger("statedict").error("a save in the background failed: %s", error)
 
 
-def save_async(obj: object, path: Target, **options: Any) -> Future[list[Any]]:
+def save_async(
+    obj: object, path: str | os.PathLike[str] | None = None, **options: Any
+) -> Future[list[Any]]:
     """Takes a snapshot, and saves it on another thread with the options of `save`.
 
     `obj` may change as soon as this returns. The future gives the files, or the error, which is
     logged too. A third save waits for the first, so that snapshots do not pile up.
     """
+    path = one_of("path", path, options.pop("f", None))
+    if not isinstance(path, os.PathLike) and hasattr(path, "write"):
+        raise TypeError(
+            "save_async takes a path, since a file object may be closed before the save ends; "
+            "give the file object to save"
+        )
     if len(_background.recent) == 2:
         wait([_background.recent[0]])
     if isinstance(path, str | os.PathLike) and "://" not in str(path):
@@ -57,7 +65,10 @@ class CheckpointFolder:
         self._native = _native.CheckpointFolder(path, keep)
 
     def save(self, step: int, obj: object, **options: Any) -> list[Any]:
-        """Saves durably, and then removes the earlier steps beyond `keep` that it wrote."""
+        """Saves durably, and then removes the earlier steps beyond `keep` that it wrote.
+
+        It warns if the folder has later steps, and refuses to replace a checkpoint of another's.
+        """
         if step < 0:
             raise ValueError(f"a step cannot be {step}")
         target: Any = (self._native, int(step))

@@ -51,6 +51,19 @@ Checkpoint open_verified(const std::filesystem::path& path) {
   return file;
 }
 
+// A damaged file may have lost its mark, and a run that resumes before it must be able to go on.
+void expect_replaceable(const std::filesystem::path& path, std::uint64_t step) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored) || has_step_mark(path)) return;
+  try {
+    open_verified(path);
+  } catch (const Error&) {
+    return;
+  }
+  fail(ErrorKind::io, "{} exists, and no CheckpointFolder wrote it; move it away to save this step",
+       step_name(step));
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -70,12 +83,20 @@ SaveReport CheckpointFolder::save_field(std::uint64_t step, const detail::Field&
   durable.durable = true;
   std::error_code ignored;
   if (std::filesystem::create_directories(path_, ignored)) sync_folder(path_ / "..");
+  expect_replaceable(path_ / step_name(step), step);
   SaveReport report = detail::save(path_ / step_name(step), model, durable, {.mark = kStepMark});
   // Later steps are those of a run that was rolled back, and may be damaged. They do not count.
   std::size_t count = 0;
+  std::vector<std::string> later;
   for (const auto& [other, path] : steps_in(path_)) {
+    if (other > step) later.push_back(step_name(other));
     if (options_.keep > 0 && other <= step && has_step_mark(path) && ++count > options_.keep)
       remove_file(path);
+  }
+  if (!later.empty()) {
+    report.notes.push_back(
+        "latest() prefers the folder's later steps to this one; after a rollback, remove them: " +
+        list_text(later));
   }
   return report;
 }

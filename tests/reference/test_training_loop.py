@@ -74,14 +74,40 @@ def test_a_folder_removes_only_what_it_wrote(tmp_path):
     sd.save(0, tmp_path / "step-000000000.pt")
     folder = sd.CheckpointFolder(tmp_path, keep=2)
     assert sd.load(folder.latest()[1])["w"].tolist() == [1, 2]
-    for step in (5, 10**10, 6, 7):
+    for step in (5, 10**10):
         folder.save(step, {"step": step})
+    for step in (6, 7):
+        with pytest.warns(sd.NoteWarning, match="rollback.*step-10000000000.pt"):
+            folder.save(step, {"step": step})
     assert sorted(int(name[5:-3]) for name in os.listdir(tmp_path)) == [0, 6, 7, 10**10]
     assert torch.load(tmp_path / "step-000000007.pt") == {"step": 7}
     failure("unsupported", folder.save, 8, {"bad": object()})
     (tmp_path / "step-10000000000.pt").write_bytes(b"")
     with pytest.warns(sd.NoteWarning, match="step-10000000000.pt is passed over"):
         assert folder.latest()[0] == 7
+
+
+def test_a_folder_replaces_only_its_own_or_a_damaged_file(tmp_path):
+    torch.save("theirs", path := tmp_path / "step-000000005.pt")
+    folder = sd.CheckpointFolder(tmp_path)
+    assert path.name in str(failure("io", folder.save, 5, "ours"))
+    assert torch.load(path) == "theirs"
+    os.truncate(path, 100)
+    for text in ("ours", "again"):
+        folder.save(5, text)
+        assert torch.load(path) == text
+
+
+def test_the_keywords_of_torch_save_and_load_are_taken(tmp_path):
+    path = tmp_path / "a.pt"
+    sd.save(obj=1, f=path, pickle_protocol=4, _use_new_zipfile_serialization=False)
+    assert torch.load(f=path) == sd.load(f=path) == sd.load(source=path) == 1
+    assert sd.save_async(2, f=path).result() == sd.save(2, path=path) == [path]
+    for call in (sd.load, lambda: sd.save(1), lambda: sd.save(1, path, f=path)):
+        with pytest.raises(TypeError, match="give the file once"):
+            call()
+    with path.open("wb") as file, pytest.raises(TypeError, match="takes a path"):
+        sd.save_async(1, file)
 
 
 KILLED = """
