@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest-spi.h>
-#include <rapidcheck.h>
 
 #include <cmath>
 #include <limits>
@@ -11,6 +10,7 @@
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/seeds.hpp"
 #include "support/tensors.hpp"
 
 namespace statedict {
@@ -86,9 +86,8 @@ TEST(Allclose, TakesRangesAndMixedTypes) {
 }
 
 TEST(Compare, CountsAndLocatesAsAPlainLoopDoes) {
-  EXPECT_TRUE(rc::check([] {
-    const auto size = *rc::gen::inRange<std::size_t>(1, 4000).as("size");
-    std::mt19937 random(*rc::gen::arbitrary<unsigned>());
+  test::for_each_seed([](std::mt19937_64& random) {
+    const std::size_t size = 1 + random() % 3999;
     Floats actual(size + 3000), expected(size + 3000);
     std::uint64_t mismatches = 0;
     Difference::Extreme absolute, relative;
@@ -102,10 +101,10 @@ TEST(Compare, CountsAndLocatesAsAPlainLoopDoes) {
       if (error / expected[i] > relative.error) relative = {error / expected[i], {i}};
     }
     const Difference found = only(actual, expected, {.rtol = 0.125, .atol = 1});
-    RC_ASSERT(found.mismatches == mismatches);
-    RC_ASSERT(found.absolute.error == absolute.error && found.absolute.index == absolute.index);
-    RC_ASSERT(found.relative.error == relative.error && found.relative.index == relative.index);
-  }));
+    ASSERT_TRUE(found.mismatches == mismatches);
+    ASSERT_TRUE(found.absolute.error == absolute.error && found.absolute.index == absolute.index);
+    ASSERT_TRUE(found.relative.error == relative.error && found.relative.index == relative.index);
+  });
 }
 
 TEST(Compare, GivesOneResultOnAnyNumberOfThreads) {

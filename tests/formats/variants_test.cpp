@@ -1,12 +1,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <rapidcheck/gtest.h>
 
 #include <set>
 
 #include "formats/distributed/assemble.hpp"
 #include "summary.hpp"
 #include "support/errors.hpp"
+#include "support/seeds.hpp"
 
 namespace statedict {
 namespace {
@@ -162,15 +162,15 @@ TEST(Distributed, SaysWhatIsWrongWithAFolder) {
   EXPECT_ERROR(open(folder.path()), io, "did not finish");
 }
 
-RC_GTEST_PROP(Distributed, AcceptsBoxesJustIfTheyCoverEachElementOnce, ()) {
+void check_random_boxes(std::mt19937_64& random) {
   const Shape shape = {2, 3};
   const Tensor zeros(DType::uint8, shape);
   std::set<std::pair<Shape, Shape>> places;
   std::vector<int> covered(6);
   // A box is more likely to be kept where it is needed, so that many runs tile the whole.
   for (int attempt = 0; attempt < 24; ++attempt) {
-    const auto between = [](int low, std::int64_t high) {
-      return *rc::gen::resize(100, rc::gen::inRange<std::int64_t>(low, high + 1));
+    const auto between = [&](int low, std::int64_t high) {
+      return low + static_cast<std::int64_t>(random() % (high + 1 - low));
     };
     const Shape origin = {between(0, 1), between(0, 2)};
     const Shape extents = {between(1, 2 - origin[0]), between(1, 3 - origin[1])};
@@ -187,9 +187,11 @@ RC_GTEST_PROP(Distributed, AcceptsBoxesJustIfTheyCoverEachElementOnce, ()) {
   for (const auto& [origin, extents] : places) {
     boxes.push_back({origin, detail::dense_tensor(storage, DType::uint8, extents)});
   }
-  RC_ASSERT(!detail::assemble(DType::uint8, shape, boxes).failure ==
-            (covered == std::vector(6, 1)));
+  ASSERT_TRUE(!detail::assemble(DType::uint8, shape, boxes).failure ==
+              (covered == std::vector(6, 1)));
 }
+
+TEST(Distributed, AcceptsBoxesJustIfTheyCoverEachElementOnce) { for_each_seed(check_random_boxes); }
 
 // Calls `check` with `whole` cut at each length, and with each byte flipped.
 void damage(const std::string& whole, const std::function<void(const std::string&)>& check) {

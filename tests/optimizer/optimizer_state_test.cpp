@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 
 #include <cstring>
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/seeds.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
 
@@ -60,23 +60,28 @@ TEST(OptimizerState, KeepsEachParameterAsFarBehindAsItWas) {
 }
 
 TEST(OptimizerState, RoundTripsAnySeriesAndCount) {
-  EXPECT_TRUE(rc::check([](const std::vector<bool>& present, std::uint64_t bits) {
+  for_each_seed([](std::mt19937_64& random) {
+    std::vector<int> present(random() % 20);
+    for (int& flag : present) flag = static_cast<int>(random() % 2);
+    const std::uint64_t bits = random();
     OptimizerState state;
-    const std::uint64_t steps = state.steps = bits >> *rc::gen::inRange(0, 64);
+    const std::uint64_t steps = state.steps = bits >> random() % 64;
     OptimizerState::Series series(present.size());
     for (std::size_t i = 0; i < present.size(); ++i) {
       if (present[i]) series[i] = iota({2}, static_cast<float>(i));
     }
     state.put("m", series);
     OptimizerState again = loaded(stored(state));
-    RC_ASSERT(again.steps == steps);
-    RC_ASSERT(again.groups.at(0).size == present.size());
+    ASSERT_TRUE(again.steps == steps);
+    ASSERT_TRUE(again.groups.at(0).size == present.size());
     const OptimizerState::Series taken = again.take("m", present.size());
     for (std::size_t i = 0; i < present.size(); ++i) {
-      RC_ASSERT(taken[i].has_value() == present[i]);
-      if (present[i]) RC_ASSERT(floats(taken[i].value()) == floats(series[i].value()));
+      ASSERT_TRUE(taken[i].has_value() == (present[i] != 0));
+      if (present[i]) {
+        ASSERT_TRUE(floats(taken[i].value()) == floats(series[i].value()));
+      }
     }
-  }));
+  });
 }
 
 TEST(OptimizerState, CountsExactlyWhateverThePrecision) {

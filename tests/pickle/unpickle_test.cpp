@@ -1,13 +1,13 @@
 #include "pickle/unpickle.hpp"
 
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
 
 #include "io/file_source.hpp"
 #include "io/sources.hpp"
 #include "pickle/scanner.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/seeds.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -39,11 +39,13 @@ TEST(Unpickle, ReadsNumbers) {
   EXPECT_EQ(shown("\x8a\x09\0\0\0\0\0\0\0\0\1."s), "18446744073709551616");
   EXPECT_EQ(shown("L-340282366920938463463374607431768211457L\n."),
             "-340282366920938463463374607431768211457");
-  EXPECT_TRUE(rc::check([](std::int64_t number) {
+  test::for_each_seed([](std::mt19937_64& random) {
+    auto number = static_cast<std::int64_t>(random());
+    number >>= random() % 64;
     Tree tree;
     const auto* read = load("L" + std::to_string(number) + "L\n.", tree).root->get<std::int64_t>();
-    RC_ASSERT(read != nullptr && *read == number);
-  }));
+    ASSERT_TRUE(read != nullptr && *read == number);
+  });
 }
 
 TEST(Unpickle, ReadsTextAndBytes) {

@@ -1,6 +1,5 @@
 // What a save writes, judged by reading it back. tests/reference/test_convert.py asks PyTorch.
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 
 #include <cmath>
 #include <cstring>
@@ -12,6 +11,7 @@
 #include "formats/safetensors/dtypes.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/seeds.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
 #include "tensor/dtype.hpp"
@@ -195,7 +195,8 @@ class RandomTree {
     using detail::hold;
     switch (random_() % (depth < 3 ? 11 : 8)) {
       case 0:
-        return hold(static_cast<std::int64_t>(random_() << 32 | random_()) >> random_() % 64);
+        return hold(static_cast<std::int64_t>(std::uint64_t{random_()} << 32 | random_()) >>
+                    random_() % 64);
       case 1:
         return hold(
             std::ldexp(static_cast<double>(random_()), static_cast<int>(random_() % 2200) - 1100));
@@ -238,23 +239,23 @@ TEST(Save, AFolderNeverOpensAsOlderWeights) {
 TEST(Save, RandomTreesSurviveEveryFormat) {
   const TempFolder folder;
   for (const Format format : {Format::pytorch, Format::safetensors, Format::npz, Format::npy}) {
-    EXPECT_TRUE(rc::check([&](unsigned seed) {
-      RandomTree random(seed, format);
+    for_each_seed([&](std::mt19937_64& seeds) {
+      RandomTree random(static_cast<unsigned>(seeds()), format);
       const Checkpoint original = format == Format::npy
                                       ? detail::describe(detail::hold(random.tensor()))
                                       : checkpoint_of(random.dict(0));
       const std::vector<std::byte> bytes = to_bytes(original, {.format = format});
       const Checkpoint copy = open(bytes);
-      RC_ASSERT(tensors_of(copy) == tensors_of(original));
-      RC_ASSERT(static_cast<bool>(to_bytes(copy, {.format = format}) == bytes));
+      ASSERT_TRUE(tensors_of(copy) == tensors_of(original));
+      ASSERT_TRUE(static_cast<bool>(to_bytes(copy, {.format = format}) == bytes));
       if (format == Format::npz || format == Format::npy) return;
-      RC_ASSERT(text_of(copy) == text_of(original));
+      ASSERT_TRUE(text_of(copy) == text_of(original));
 
       const fs::path path = folder / (format == Format::pytorch ? "net.bin" : "net.safetensors");
       save(path, original, {.max_shard_size = 40, .durable = false});
-      RC_ASSERT(tensors_of(open(path)) == tensors_of(original));
-      RC_ASSERT(format == Format::pytorch || text_of(open(path)) == text_of(original));
-    }));
+      ASSERT_TRUE(tensors_of(open(path)) == tensors_of(original));
+      ASSERT_TRUE(format == Format::pytorch || text_of(open(path)) == text_of(original));
+    });
   }
 }
 

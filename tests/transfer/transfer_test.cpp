@@ -1,7 +1,6 @@
 #include "transfer/transfer.hpp"
 
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
 
 #include <algorithm>
 #include <cstring>
@@ -10,6 +9,7 @@
 
 #include "base/crc32.hpp"
 #include "support/errors.hpp"
+#include "support/seeds.hpp"
 #include "support/tensors.hpp"
 #include "support/test_device.hpp"
 #include "tensor/views.hpp"
@@ -53,21 +53,23 @@ void check_copy(const Shape& shape, const Shape& from, const Shape& to, bool wid
   const std::vector<std::int64_t> sources = offsets(shape, from, 3);
   const std::vector<std::int64_t> places = offsets(shape, to);
   for (std::size_t i = 0; i < places.size(); ++i) expected[places[i]] = sources[i];
-  RC_ASSERT(static_cast<bool>(out.to_vector<std::int64_t>() == expected));
-  RC_ASSERT(storage->verified());
-  RC_ASSERT(static_cast<bool>(values_of(*tensor) == sources));
+  ASSERT_TRUE(static_cast<bool>(out.to_vector<std::int64_t>() == expected));
+  ASSERT_TRUE(storage->verified());
+  ASSERT_TRUE(static_cast<bool>(values_of(*tensor) == sources));
 }
 
 TEST(Transfer, CopiesBetweenAnyStrides) {
-  EXPECT_TRUE(rc::check([](unsigned seed, bool widen, bool on_device) {
-    std::mt19937 random(seed);
+  test::for_each_seed([](std::mt19937_64& seeds) {
+    std::mt19937 random(static_cast<unsigned>(seeds()));
+    const bool widen = seeds() % 2 == 0;
+    const bool on_device = seeds() % 2 == 0;
     Shape shape(random() % 5);
     for (std::int64_t& extent : shape) extent = 1 + random() % 7;
     Shape from = scattered_strides(shape, random);
     // A source may also repeat and overlap.
     for (std::int64_t& stride : from) stride = random() % 5 == 0 ? random() % 3 : stride;
     check_copy(shape, from, scattered_strides(shape, random), widen, on_device);
-  }));
+  });
 }
 
 TEST(Transfer, CutsLargeCopiesIntoTiles) {
