@@ -1,17 +1,23 @@
 cmake_minimum_required(VERSION 3.25)
 project(
   statedict
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "Moves PyTorch weights and training state in and out of C++ programs"
   LANGUAGES CXX)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(GNUInstallDirs)
 include(Options)
+include(Platform)
 include(Targets)
-include(Dependencies)
+if(STATEDICT_BUNDLE_DEPENDENCIES)
+  include(Bundled)
+else()
+  include(Dependencies)
+endif()
 include(Reference)
 include(Install)
+include(statedictEmbed)
 
 add_subdirectory(src)
 if(STATEDICT_BUILD_CLI)
@@ -20,7 +26,8 @@ endif()
 if(STATEDICT_BUILD_BRIDGES)
   statedict_add_subdirectories(bridges)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR STATEDICT_PYTHON) AND NOT STATEDICT_SANITIZE)
+if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR STATEDICT_PYTHON) AND NOT STATEDICT_SANITIZE
+   AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(python)
 endif()
 

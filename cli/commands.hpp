@@ -82,6 +82,15 @@ struct ScaffoldArguments {
 };
 int scaffold(const ScaffoldArguments& arguments);
 
+struct EmbedArguments {
+  std::string file = {};
+  InputArguments input = {};
+  OutputArguments output = {.path = "."};
+  std::string name = "weights";
+  bool whole = false;
+};
+int embed(const EmbedArguments& arguments);
+
 struct VerifyArguments {
   std::vector<std::string> files = {};
   InputArguments input = {};

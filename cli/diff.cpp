@@ -9,6 +9,7 @@
 #include "commands.hpp"
 #include "compare/compare.hpp"
 #include "json.hpp"
+#include "os/paths.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
@@ -87,7 +88,7 @@ detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expe
 }
 
 void write_page(const std::string& path, const std::string& page) {
-  std::ofstream file(path, std::ios::binary);
+  std::ofstream file(detail::path_from(path), std::ios::binary);
   if (!(file << page).flush()) detail::fail_errno("cannot write " + detail::printable(path));
 }
 

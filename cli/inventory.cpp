@@ -97,7 +97,7 @@ void Inventory::compute_statistics(const TransferOptions& options) {
       transfer.check(item.name, item.tensor);
       return;
     }
-    const DType dtype = is_complex(item.tensor->dtype) ? DType::complex128 : DType::float64;
+    const DType dtype = statistics_type(item.tensor->dtype);
     transfer.stream(item.name, item.tensor, dtype,
                     [&collector, dtype](const Chunk& chunk) { collector.add(chunk, dtype); });
   };

@@ -87,15 +87,19 @@ void add_transform_options(CLI::App& command, TransformArguments& given) {
       ->group(kTransformGroup);
 }
 
+void add_precision_options(CLI::App& command, OutputArguments& output) {
+  command.add_option("--dtype", output.dtype, "Round floating-point tensors, except step counters")
+      ->type_name("T");
+  add_list(command, "--keep-dtype", output.keep_dtype, "Spare names that match; may be repeated")
+      ->type_name("RE");
+}
+
 void add_output_options(CLI::App& command, OutputArguments& output) {
   command
       .add_option("--format", output.format,
                   "pytorch, safetensors, gguf, npz, npy or distributed, whatever OUT ends in")
       ->type_name("F");
-  command.add_option("--dtype", output.dtype, "Round floating-point tensors, except step counters")
-      ->type_name("T");
-  add_list(command, "--keep-dtype", output.keep_dtype, "Spare names that match; may be repeated")
-      ->type_name("RE");
+  add_precision_options(command, output);
   command
       .add_option("--max-shard-size", output.max_shard_size,
                   "Write shards and an index: 2GB, 500MiB")
@@ -242,6 +246,29 @@ void add_scaffold(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
+void add_embed(Program& program) {
+  const auto [command, arguments] = program.add(
+      "embed", embed, "Write the tensors as constant arrays in C99",
+      "  statedict embed net.pt --name weights -o generated/\n"
+      "  statedict embed net.pt --fold-batch-norm 'conv(\\d)$' 'bn$1' --quantize 'weight$' int8\n"
+      "  statedict embed model.safetensors --name model --whole");
+  add_file(*command, "FILE", arguments->file);
+  command
+      ->add_option("--name", arguments->name,
+                   "Of NAME.h and NAME.c, and their prefix (default weights)")
+      ->type_name("NAME");
+  command->add_option("-o,--output", arguments->output.path, "Where to write them (default .)")
+      ->type_name("FOLDER");
+  command->add_flag("--whole", arguments->whole, "Write a checkpoint file as one array, to open");
+  command
+      ->add_option("--format", arguments->output.format,
+                   "That file's: pytorch, safetensors, gguf or npz")
+      ->type_name("F");
+  add_precision_options(*command, arguments->output);
+  add_input_options(*command, arguments->input);
+  add_transform_options(*command, arguments->input.transforms);
+}
+
 void add_verify(Program& program) {
   const auto [command, arguments] =
       program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
@@ -273,10 +300,11 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
          "; use one of " + detail::list_text(names, names.size()) + ", or see statedict --help";
 }
 
-int run(int argc, char** argv) {
+int run(Words words) {
   Program program;
   CLI::App& app = program.app;
   app.set_version_flag("--version", "statedict " STATEDICT_VERSION, "Print the version and exit");
+  app.allow_windows_style_options(false);
   app.require_subcommand(1);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.get_formatter()->column_width(24);
@@ -284,7 +312,7 @@ int run(int argc, char** argv) {
       "Examples:\n"
       "  statedict inspect model.pt\n"
       "  statedict show model.pt fc1.weight\n"
-      "  statedict inspect --help\n\n"
+      "  statedict help inspect\n\n"
       "Exit status: 0 on success, 1 if diff or verify --finite found something, 2 on any error.");
   add_inspect(program);
   add_show(program);
@@ -293,14 +321,24 @@ int run(int argc, char** argv) {
   add_diff(program);
   add_verify(program);
   add_scaffold(program);
+  add_embed(program);
+  // `help convert` is `convert --help`.
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    if (words.empty() || words[0] == "help" ||
+        !app.get_subcommands(
+                [&](const CLI::App* command) { return command->get_name() == words[0]; })
+             .empty())
+      words.emplace_back("--help");
+  }
   try {
-    app.parse(argc, argv);
+    app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     std::ostringstream text;
     app.exit(request, text);
     print(text.str());
   } catch (const CLI::ParseError& error) {
-    print_error(usage_error(app, error, {argv, argv + argc}));
+    print_error(usage_error(app, error, {words.begin(), words.end()}));
     return kErrorStatus;
   }
   return program.status;
@@ -311,9 +349,8 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   namespace cli = statedict::cli;
-  statedict::detail::survive_file_size_limit();
   try {
-    return cli::run(argc, argv);
+    return cli::run(statedict::detail::start_command(argc, argv));
   } catch (const std::bad_alloc&) {
     cli::print_error("out of memory");
   } catch (const std::exception& error) {

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "io/spool.hpp"
 #include "load/open.hpp"
+#include "os/paths.hpp"
 #include "os/process.hpp"
 #include "save/save.hpp"
 
@@ -19,7 +20,7 @@ std::shared_ptr<std::FILE> open_stream(const std::string& path, bool for_writing
       detail::fail(ErrorKind::invalid_argument, "- is a terminal; give a pipe or a file");
     return {standard, [](std::FILE*) {}};
   }
-  std::FILE* const file = std::fopen(path.c_str(), for_writing ? "wb" : "rb");
+  std::FILE* const file = detail::open_stdio(path, for_writing);
   if (file == nullptr) detail::fail_errno("cannot open " + detail::printable(path));
   return {file, [](std::FILE* own) { static_cast<void>(std::fclose(own)); }};
 }
@@ -29,9 +30,10 @@ std::shared_ptr<std::FILE> open_stream(const std::string& path, bool for_writing
 bool is_pipe(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code ignored;
+  const fs::path own = detail::path_from(path);
   const bool is_descriptor = path.starts_with("/dev/") || path.starts_with("/proc/self/fd/");
   return path == "-" ||
-         fs::is_fifo(is_descriptor ? fs::status(path, ignored) : fs::symlink_status(path, ignored));
+         fs::is_fifo(is_descriptor ? fs::status(own, ignored) : fs::symlink_status(own, ignored));
 }
 
 Checkpoint open_pipe(const std::string& path, const OpenOptions& options) {

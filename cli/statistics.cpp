@@ -1,10 +1,21 @@
 #include "statistics.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
+
+#include "compare/moments.hpp"
+#include "tensor/dtype.hpp"
+#include "transfer/kernels.hpp"
 
 namespace statedict::cli {
 namespace {
+
+void set_moments(Statistics& result, double pivot, double sum, double squares, double scale) {
+  const long double shift = static_cast<long double>(sum) / result.finite;
+  result.mean = (pivot + shift) / scale;
+  result.squares = std::max(squares - shift * sum, 0.0L) / scale / scale;
+}
 
 Statistics summarize(std::span<const double> values) {
   Statistics result;
@@ -31,9 +42,17 @@ Statistics summarize(std::span<const double> values) {
     sum += distance;
     squares += distance * distance;
   }
-  const long double shift = static_cast<long double>(sum) / result.finite;
-  result.mean = (pivot + shift) / scale;
-  result.squares = std::max(squares - shift * sum, 0.0L) / scale / scale;
+  set_moments(result, pivot, sum, squares, scale);
+  return result;
+}
+
+Statistics summarize(std::span<const float> values) {
+  if (values.empty()) return {};
+  const detail::Moments moments = detail::moments_of(values);
+  if (!std::isfinite(moments.squares))
+    return summarize(std::vector<double>(values.begin(), values.end()));
+  Statistics result{.finite = values.size(), .min = moments.min, .max = moments.max};
+  set_moments(result, moments.pivot, moments.sum, moments.squares, 1);
   return result;
 }
 
@@ -50,10 +69,30 @@ void merge(Statistics& whole, const Statistics& part) {
   whole.max = std::max(whole.max, part.max);
 }
 
+// Each block is widened within the first-level cache.
+Statistics summarize_narrow(const detail::Chunk& chunk, DType dtype) {
+  alignas(64) std::array<float, 4096> block;
+  Statistics whole;
+  const auto count = static_cast<std::size_t>(chunk.count);
+  for (std::size_t at = 0; at < count; at += block.size()) {
+    const std::span<float> values(block.data(), std::min(block.size(), count - at));
+    detail::convert(chunk.bytes.data() + at * element_size(dtype), dtype, values.data(),
+                    DType::float32, values.size());
+    merge(whole, summarize(values));
+  }
+  return whole;
+}
+
 }  // namespace
 
 double Statistics::deviation() const {
   return static_cast<double>(std::sqrt(squares / (finite - 1)));
+}
+
+DType statistics_type(DType dtype) {
+  return detail::is_complex(dtype)     ? DType::complex128
+         : detail::fits_float32(dtype) ? dtype
+                                       : DType::float64;
 }
 
 void StatisticsCollector::add(const detail::Chunk& chunk, DType dtype) {
@@ -67,7 +106,8 @@ void StatisticsCollector::add(const detail::Chunk& chunk, DType dtype) {
     }
     numbers = magnitudes.data();
   }
-  const Statistics part = summarize({numbers, count});
+  const Statistics part = detail::fits_float32(dtype) ? summarize_narrow(chunk, dtype)
+                                                      : summarize(std::span(numbers, count));
   const std::lock_guard lock(mutex_);
   parts_.emplace_back(chunk.first, part);
 }

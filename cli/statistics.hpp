@@ -25,10 +25,13 @@ struct Statistics {
   [[nodiscard]] double deviation() const;
 };
 
+/// The type in which a `StatisticsCollector` takes a tensor of `dtype`.
+DType statistics_type(DType dtype);
+
 /// Takes chunks in any order and from any thread, and gives the same result whatever the order.
 class StatisticsCollector {
  public:
-  /// `dtype` is float64 or complex128.
+  /// `dtype` is a `statistics_type`.
   void add(const detail::Chunk& chunk, DType dtype);
   [[nodiscard]] Statistics value();
 

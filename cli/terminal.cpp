@@ -11,17 +11,12 @@
 namespace statedict::cli {
 namespace {
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool understands_escapes(std::FILE* stream) {
-  return detail::is_terminal(stream) && environment("TERM") != "dumb";
+  return detail::is_terminal(stream) && detail::environment_variable("TERM") != "dumb";
 }
 
 bool wants_colour(std::FILE* stream) {
-  return understands_escapes(stream) && environment("NO_COLOR").empty();
+  return understands_escapes(stream) && detail::environment_variable("NO_COLOR").empty();
 }
 
 std::string styled(bool colour, Style style, std::string_view text) {

@@ -13,6 +13,8 @@
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "json.hpp"
+#include "os/folders.hpp"
+#include "os/paths.hpp"
 #include "tree/subtree.hpp"
 #include "verify_file.hpp"
 
@@ -21,6 +23,11 @@ namespace {
 
 using namespace detail;
 namespace fs = std::filesystem;
+
+bool is_folder(const fs::path& path) {
+  const std::optional<FileStatus> status = status_of(path);
+  return status && status->kind == FileStatus::Kind::folder;
+}
 
 // Prints what each check finds, or gathers it as JSON.
 class CheckLog {
@@ -111,16 +118,18 @@ class FolderCheck {
     std::vector<fs::path> files;
     std::vector<fs::path> folders;
     std::error_code problem;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, problem)) {
-      std::error_code ignored;
-      if (entry.path().filename().native().starts_with('.')) continue;
-      if (!entry.is_directory(ignored)) files.push_back(entry.path());
-      if (entry.is_directory(ignored) && !entry.is_symlink(ignored))
-        folders.push_back(entry.path());
+    for (const std::string& name : list_folder(folder, problem)) {
+      if (name.starts_with('.')) continue;
+      const fs::path path = folder / path_from(name);
+      if (!is_folder(path)) {
+        files.push_back(path);
+      } else if (!is_link(path)) {
+        folders.push_back(path);
+      }
     }
     // An index comes before its shards.
     std::ranges::sort(files, {}, [](const fs::path& file) {
-      return std::pair(!looks_like_index(file.filename().native()), file);
+      return std::pair(!looks_like_index(path_text(file.filename())), file);
     });
     std::ranges::sort(folders);
 
@@ -141,7 +150,7 @@ class FolderCheck {
   }
 
   void check_file(const fs::path& file) {
-    const std::string name = file.filename();
+    const std::string name = path_text(file.filename());
     Promise promise = looks_like_index(name) ? Promise::checkpoint : promise_of(name, {});
     try {
       const SourcePtr source = file_source(file);
@@ -155,22 +164,22 @@ class FolderCheck {
     const bool is_foreign =
         promise == Promise::other_format ||
         (promise == Promise::perhaps && error->kind() == ErrorKind::unsupported);
-    is_foreign ? unread_.push_back(file) : report(file, *error);
+    is_foreign ? unread_.push_back(path_text(file)) : report(file, *error);
   }
 
   // Returns the error if it does not open.
   std::optional<Error> check(const fs::path& path) {
     Checkpoint checkpoint;
     try {
-      checkpoint = open_input(path, input_);
+      checkpoint = open_input(path_text(path), input_);
     } catch (const Error& error) {
       return error;
     }
     for (const std::string& name : Internal::subtree(checkpoint).tree->files) {
-      done_.insert((path.parent_path() / name).lexically_normal());
+      done_.insert((path.parent_path() / path_from(name)).lexically_normal());
     }
     try {
-      log_.verify(path, checkpoint);
+      log_.verify(path_text(path), checkpoint);
       ++count_;
     } catch (const Error& error) {
       report(path, error);
@@ -183,7 +192,7 @@ class FolderCheck {
   }
 
   void report(const fs::path& path, const Error& error) {
-    log_.fail(path, error);
+    log_.fail(path_text(path), error);
     ++failures_;
   }
 
@@ -205,9 +214,11 @@ int verify(const VerifyArguments& arguments) {
   CheckLog log(arguments);
   for (const std::string& path : arguments.files) {
     try {
-      std::error_code ignored;
-      !selects&& fs::is_directory(path, ignored) ? FolderCheck(input, log).run(path)
-                                                 : log.verify(path, open_input(path, input));
+      if (!selects && is_folder(path_from(path))) {
+        FolderCheck(input, log).run(path_from(path));
+      } else {
+        log.verify(path, open_input(path, input));
+      }
     } catch (const Error& error) {
       log.fail(path, error);
     }

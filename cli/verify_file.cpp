@@ -83,7 +83,7 @@ Verification verification(const Checkpoint& checkpoint, const InputArguments& in
     const auto& [name, tensor] = tensors[i];
     transfer.verify(name, tensor);
     if (!finite || (!is_floating(tensor->dtype) && !is_complex(tensor->dtype))) continue;
-    const DType wide = is_complex(tensor->dtype) ? DType::complex128 : DType::float64;
+    const DType wide = statistics_type(tensor->dtype);
     transfer.stream(name, tensor, wide,
                     [&own = collectors[i], wide](const Chunk& chunk) { own.add(chunk, wide); });
   }

@@ -28,10 +28,14 @@ function(statedict_install_core)
   endif()
 
   get_target_property(STATEDICT_LIBRARY_TYPE statedict TYPE)
+  cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_BINDIR BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}/cmake/statedict"
+             OUTPUT_VARIABLE bindir)
   set(config "${PROJECT_BINARY_DIR}/package/statedictConfig")
   configure_file("${PROJECT_SOURCE_DIR}/cmake/statedictConfig.cmake.in" "${config}.cmake" @ONLY)
-  write_basic_package_version_file("${config}Version.cmake" COMPATIBILITY SameMinorVersion)
-  install(FILES "${config}.cmake" "${config}Version.cmake" DESTINATION "${STATEDICT_CMAKEDIR}")
+  # The source of a program that was written for one release compiles against every later one.
+  write_basic_package_version_file("${config}Version.cmake" COMPATIBILITY SameMajorVersion)
+  install(FILES "${config}.cmake" "${config}Version.cmake" "${PROJECT_SOURCE_DIR}/cmake/statedictEmbed.cmake"
+          DESTINATION "${STATEDICT_CMAKEDIR}")
   statedict_install_pkgconfig(${STATEDICT_LIBRARY_TYPE})
 endfunction()
 

@@ -2,8 +2,10 @@
 
 function(statedict_configure_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_compile_options(${target} PRIVATE
-                         "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>")
+  if(NOT MSVC)
+    target_compile_options(${target} PRIVATE
+                           "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>")
+  endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 20)
     set(flag "--warning-suppression-mappings=${PROJECT_SOURCE_DIR}/cmake/clang-warnings.txt")
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flag}>")
@@ -17,6 +19,26 @@ function(statedict_configure_target target)
     PROPERTIES CXX_EXTENSIONS OFF
                CXX_SCAN_FOR_MODULES OFF
                COMPILE_WARNING_AS_ERROR ${STATEDICT_WERROR})
+endfunction()
+
+function(statedict_configure_c_target target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow)
+  set_target_properties(${target} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF
+                                             COMPILE_WARNING_AS_ERROR ${STATEDICT_WERROR})
+endfunction()
+
+# For the object libraries that make up the library.
+function(statedict_configure_objects target)
+  set_target_properties(
+    ${target}
+    PROPERTIES POSITION_INDEPENDENT_CODE ON
+               C_VISIBILITY_PRESET hidden
+               CXX_VISIBILITY_PRESET hidden
+               VISIBILITY_INLINES_HIDDEN ON)
+  # A project that fetches us and sets no build type would otherwise get kernels many times as slow.
+  if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )[-/]O")
+    target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O2>")
+  endif()
 endfunction()
 
 # Compiles the `sources` as one unit called `name`. Parsing the standard library's headers, and

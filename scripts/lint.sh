@@ -28,7 +28,7 @@ mypy_by_folder() {
   return "$status"
 }
 
-mapfile -t cpp < <(sources '*.cpp' '*.hpp' '*.h' '*.cu')
+mapfile -t cpp < <(sources '*.cpp' '*.hpp' '*.c' '*.h' '*.cu')
 check clang-format clang-format --dry-run --Werror "${cpp[@]}"
 check "ruff format" $tools/ruff format --check --quiet
 check "ruff check" $tools/ruff check --quiet

@@ -3,7 +3,7 @@
 build_packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libre2-dev libhwy-dev libdeflate-dev zlib1g-dev libsimdjson-dev libfmt-dev libcli11-dev
-  libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev librapidcheck-dev
+  libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
 package_packages=(git dpkg-dev file python3-venv python3-dev)
@@ -73,6 +73,16 @@ install_from_conda() {
   if [[ ! -d .deps/$1 ]] && conda=$(command -v micromamba || command -v conda); then
     "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "$2"
   fi
+}
+
+install_mingw() { install_packages g++-mingw-w64-x86-64-posix; }
+
+# Its Clang comes with macOS's headers.
+install_zig() {
+  install_packages file
+  [[ -x .deps/zig/ziglang/zig ]] ||
+    PIP_ROOT_USER_ACTION=ignore "$python" -m pip install -q --disable-pip-version-check \
+      --target .deps/zig ziglang==0.17.1
 }
 
 install_llama_cpp() { install_from_conda llama.cpp 'llama.cpp=*=cpu*'; }

@@ -97,7 +97,8 @@ def main() -> int:
     compiled = compiled_units(options.build.resolve())
     units = set()
     for file in options.files:
-        if file.suffix != ".cpp":
+        # .ci/steps/35-systems.sh checks the files for Windows.
+        if file.suffix not in (".cpp", ".c") or file.parent.name == "windows":
             continue
         if unit := compiled.get(file.resolve()):
             units.add(unit)

@@ -1,17 +1,23 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "/src/os/posix/")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/os/windows/")
+endif()
 
 # Compiled once, for the library and for the programs that also use its internal headers.
 add_library(statedict_objects OBJECT ${sources})
 statedict_configure_target(statedict_objects)
 # Each line is one unit. A folder that is in none has its files compiled one by one.
-foreach(unit IN ITEMS "base os io tensor tree"
+foreach(unit IN ITEMS "base os os/posix io tensor tree"
+                      os/windows
                       "transfer ops print"
                       "pickle formats/pytorch formats/numpy"
                       "formats formats/safetensors formats/distributed"
                       "formats/gguf formats/onnx formats/quantized"
                       "model rules load save"
                       "snapshot channel group"
-                      compare
+                      "compare c"
                       remote
                       optimizer)
   string(REPLACE " " "|" folders "${unit}")
@@ -25,20 +31,17 @@ target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/inclu
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
 target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}")
 # Quantizers must round after each step, as their references do.
-target_compile_options(statedict_objects PRIVATE -ffp-contract=off)
-set_target_properties(
-  statedict_objects
-  PROPERTIES POSITION_INDEPENDENT_CODE ON
-             CXX_VISIBILITY_PRESET hidden
-             VISIBILITY_INLINES_HIDDEN ON)
-# A project that fetches us and sets no build type would otherwise get kernels many times as slow.
-if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
-  target_compile_options(statedict_objects PRIVATE "$<$<CONFIG:>:-O2>")
+if(NOT MSVC)
+  target_compile_options(statedict_objects PRIVATE -ffp-contract=off)
 endif()
+statedict_configure_objects(statedict_objects)
+set(objects $<TARGET_OBJECTS:statedict_objects> ${STATEDICT_BUNDLED_OBJECTS})
 
 # The component statedict::remote, which the command and the Python module have built in.
-find_path(STATEDICT_CURL_INCLUDE curl/curl.h)
-add_library(statedict_curl OBJECT "${PROJECT_SOURCE_DIR}/bridges/remote/curl.cpp")
+if(NOT WIN32)
+  find_path(STATEDICT_CURL_INCLUDE curl/curl.h)
+endif()
+add_library(statedict_curl OBJECT EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/bridges/remote/curl.cpp")
 statedict_configure_target(statedict_curl)
 target_include_directories(statedict_curl PRIVATE "${PROJECT_SOURCE_DIR}/include")
 set_target_properties(statedict_curl PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
@@ -48,13 +51,12 @@ if(STATEDICT_CURL_INCLUDE)
 endif()
 
 # For the command, the tests and the Python module. It is not installed.
-add_library(statedict_internal STATIC $<TARGET_OBJECTS:statedict_objects>
-                                      $<TARGET_OBJECTS:statedict_curl>)
+add_library(statedict_internal STATIC EXCLUDE_FROM_ALL ${objects} $<TARGET_OBJECTS:statedict_curl>)
 target_compile_features(statedict_internal PUBLIC cxx_std_20)
 target_include_directories(statedict_internal PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_internal PUBLIC ${STATEDICT_DEPENDENCIES} ${CMAKE_DL_LIBS})
 
-add_library(statedict $<TARGET_OBJECTS:statedict_objects>)
+add_library(statedict ${objects})
 add_library(statedict::statedict ALIAS statedict)
 target_compile_features(statedict PUBLIC cxx_std_20)
 target_include_directories(statedict PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")

@@ -39,8 +39,7 @@ if(STATEDICT_SANITIZE MATCHES undefined)
   target_compile_options(statedict_test_support PUBLIC -fno-sanitize=null,pointer-overflow,vptr)
 endif()
 target_link_libraries(
-  statedict_test_support PUBLIC statedict_internal Eigen3::Eigen GTest::gmock GTest::gtest_main
-                                ${RAPIDCHECK_LIBRARY})
+  statedict_test_support PUBLIC statedict_internal Eigen3::Eigen GTest::gmock GTest::gtest_main)
 
 # The programs that also run under the sanitizers.
 add_custom_target(core_tests)
@@ -54,7 +53,6 @@ function(statedict_add_test name)
   statedict_compile_as_one(test_${name})
   target_link_libraries(test_${name} PRIVATE statedict_test_support ${arg_LIBRARIES})
   add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
   if(arg_CORE)
     set_tests_properties(${name} PROPERTIES LABELS core)
     add_dependencies(core_tests test_${name})

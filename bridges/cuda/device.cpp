@@ -1,5 +1,6 @@
 // A `Device` over the CUDA runtime. The core runs at least two threads against it, each with a
 // pinned buffer: one fills or empties its buffer while the other's is on the bus.
+#include <limits>
 #include <map>
 #include <mutex>
 #include <string>
@@ -75,10 +76,20 @@ class Gpu final : public Device {
   Gpu(int index, cudaStream_t stream) : index_(index), stream_(stream) {}
 
   void upload(void* device, const void* host, std::size_t bytes) override {
-    copy(device, host, bytes);
+    copy([&] { return cudaMemcpyAsync(device, host, bytes, cudaMemcpyDefault, stream_); });
+  }
+  void upload_rows(void* device, std::size_t pitch, const void* host, std::size_t row_bytes,
+                   std::size_t rows) override {
+    // The runtime takes no greater pitch.
+    if (pitch > std::numeric_limits<int>::max())
+      return Device::upload_rows(device, pitch, host, row_bytes, rows);
+    copy([&] {
+      return cudaMemcpy2DAsync(device, pitch, host, row_bytes, row_bytes, rows, cudaMemcpyDefault,
+                               stream_);
+    });
   }
   void download(void* host, const void* device, std::size_t bytes) override {
-    copy(host, device, bytes);
+    copy([&] { return cudaMemcpyAsync(host, device, bytes, cudaMemcpyDefault, stream_); });
   }
 
   std::shared_ptr<void> allocate_staging(std::size_t bytes) override {
@@ -94,13 +105,14 @@ class Gpu final : public Device {
 
  private:
   // Waits for this copy alone, and asleep, so that the other thread gets the CPU.
-  void copy(void* to, const void* from, std::size_t bytes) const {
+  template <class Enqueue>
+  void copy(const Enqueue& enqueue) const {
     const CurrentGpu current(index_);
     cudaEvent_t done = nullptr;
     check(cudaEventCreateWithFlags(&done, cudaEventBlockingSync | cudaEventDisableTiming),
           "cudaEventCreate");
     const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> guard(done, cudaEventDestroy);
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "cudaMemcpyAsync");
+    check(enqueue(), "cudaMemcpyAsync");
     check(cudaEventRecord(done, stream_), "cudaEventRecord");
     check(cudaEventSynchronize(done), "cudaEventSynchronize");
   }

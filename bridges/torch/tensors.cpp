@@ -5,6 +5,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/nn/module.h>
 
+#include <array>
 #include <map>
 #include <string>
 
@@ -45,6 +46,15 @@ class StorageDevice final : public Device {
 
   void upload(void* device, const void* host, std::size_t bytes) override {
     copy(on_device(device, bytes), on_host(host, bytes));
+  }
+  void upload_rows(void* device, std::size_t pitch, const void* host, std::size_t row_bytes,
+                   std::size_t rows) override {
+    const std::array sizes = {static_cast<std::int64_t>(rows),
+                              static_cast<std::int64_t>(row_bytes)};
+    const at::Tensor pitched = on_device(device, row_bytes);
+    pitched.unsafeGetTensorImpl()->set_sizes_and_strides(
+        sizes, std::array<std::int64_t, 2>{static_cast<std::int64_t>(pitch), 1});
+    copy(pitched, on_host(host, rows * row_bytes).view(sizes));
   }
   void download(void* host, const void* device, std::size_t bytes) override {
     copy(on_host(host, bytes), on_device(device, bytes));

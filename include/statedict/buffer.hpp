@@ -23,6 +23,10 @@ class STATEDICT_API Device {
   /// Buffers with equal addresses are one memory, and so tied, only if their devices return the
   /// same here. Override it if several objects stand for one device.
   [[nodiscard]] virtual const void* address_space() const noexcept { return this; }
+  /// Copies `rows` rows that follow each other on the host, and start `pitch` bytes apart on the
+  /// device. It uploads them one by one; override it if the device can do that in one copy.
+  virtual void upload_rows(void* device, std::size_t pitch, const void* host, std::size_t row_bytes,
+                           std::size_t rows);
 };
 
 /// Says where a tensor's values lie. It owns none of them, and can itself be a field.

@@ -50,6 +50,9 @@ struct LoadOptions {
   /// 0 means the CPUs that this process may use, or a few more threads to keep a disk busy.
   unsigned threads = 0;
   Progress progress = {};
+  /// False checks sized fields' checksums while it writes them, which saves a pass over the file.
+  /// Damage then leaves the model partly written, and the error says so.
+  bool all_or_nothing = true;
 };
 
 /// What a load did. Fields have their names in the model, and tensors theirs after renaming.

@@ -6,11 +6,12 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
+#include "statedict/detail/type_id.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/tensor.hpp"
 
@@ -40,7 +41,7 @@ class Selector {
   friend Selector field_of(std::string name);
 
   std::string text_;
-  const std::type_info* owner_ = nullptr;
+  std::optional<detail::TypeId> owner_;
 };
 
 /// Selects the tensor `name` within each struct of type `Owner` in the model. The new names that a
@@ -49,7 +50,7 @@ class Selector {
 template <class Owner>
 Selector field_of(std::string name) {
   Selector selector(std::move(name));
-  selector.owner_ = &typeid(typename detail::OwnerType<Owner>::type);
+  selector.owner_ = detail::type_id<typename detail::OwnerType<Owner>::type>();
   return selector;
 }
 

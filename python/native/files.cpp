@@ -10,10 +10,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
 
+#include "base/block_pool.hpp"
 #include "base/fail.hpp"
-#include "base/memory.hpp"
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
 #include "formats/shard_names.hpp"
@@ -174,7 +173,8 @@ nb::object load_in_place(const Checkpoint& source, nb::handle fields, nb::handle
                             member<bool>(given, "validate"),
                             member<bool>(given, "verify_checksums"),
                             common.threads,
-                            common.progress};
+                            common.progress,
+                            member<bool>(given, "all_or_nothing")};
   std::vector<Buffer> buffers;
   buffers.reserve(nb::len(fields));
   Bindings model;
@@ -252,23 +252,8 @@ nb::object save_tree(nb::handle root, nb::handle given) {
 
 // Keeps the last snapshot's memory for the next, which then takes no page faults.
 std::shared_ptr<std::byte> reused_block(std::size_t bytes) {
-  struct Spare {
-    std::mutex mutex;
-    Memory memory;
-  };
-  static const auto spare = std::make_shared<Spare>();
-  const auto swap = [own = spare](Memory memory) {
-    const std::lock_guard lock(own->mutex);
-    return std::exchange(own->memory, std::move(memory));
-  };
-  Memory memory = swap({});
-  const std::size_t capacity = memory ? memory.get_deleter().bytes : 0;
-  if (capacity < bytes || capacity / 2 > bytes) {
-    memory.reset();
-    memory = allocate(bytes);
-  }
-  const Deallocate deleter = memory.get_deleter();
-  return {memory.release(), [swap, deleter](std::byte* block) { swap(Memory(block, deleter)); }};
+  static const auto pool = std::make_shared<BlockPool>(1);
+  return pool->lend(bytes);
 }
 
 Checkpoint snapshot_tree(nb::handle root) {

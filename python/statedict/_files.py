@@ -30,9 +30,9 @@ def open(
     dequantize: bool = False,
     recover_names: bool = False,
 ) -> Checkpoint:
-    """Opens a file, a folder, the index of shards, a URL, a file object or a buffer. It reads no tensor.
+    """Opens a file, a folder, the index of shards, a URL, a file object or a buffer.
 
-    Raises `Error`. Any thread may use the result.
+    It reads no tensor. Raises `Error`. Any thread may use the result.
     """
     held = _streams.readable(source)
     options = {"source": held, "verify_checksums": verify_checksums, "limits": dict(limits or {})}

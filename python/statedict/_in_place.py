@@ -35,6 +35,7 @@ def load_into(
     threads: int = 0,
     dequantize: bool = False,
     recover_names: bool = False,
+    all_or_nothing: bool = True,
 ) -> LoadReport:
     """Fills a module, or a dict of tensors, arrays and modules, in place: all of it, or none.
 
@@ -46,6 +47,7 @@ def load_into(
     options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
     options.update(precision=_dtype_name(precision), threads=threads, validate=validate)
     options.update(allow_partial=allow_partial, allow_unused=allow_unused)
+    options.update(all_or_nothing=all_or_nothing)
     options.update(
         verify_checksums=verify_checksums, transforms=_rules(transforms, installed_framework)
     )

@@ -3,16 +3,32 @@
 #include <libdeflate.h>
 #include <zlib.h>
 
+#include <limits>
+
+#include "base/crc32_wide.hpp"
+
 namespace statedict::detail {
+namespace {
+
+std::uint32_t combined(std::uint32_t first, std::uint32_t second, std::uint64_t second_length) {
+  return static_cast<std::uint32_t>(
+      crc32_combine(first, second, static_cast<z_off_t>(second_length)));
+}
+
+}  // namespace
 
 std::uint32_t crc32_of(std::span<const std::byte> bytes, std::uint32_t crc) {
+  crc = take_wide_crc32(bytes, crc);
   // A null pointer would reset the CRC.
   return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
 }
 
 void CrcSegment::append(const CrcSegment& next) {
-  const auto length = static_cast<z_off_t>(next.end - next.begin);
-  crc = begin == end ? next.crc : static_cast<std::uint32_t>(crc32_combine(crc, next.crc, length));
+  // zlib's lengths have 32 bits on Windows.
+  constexpr std::uint64_t kLongest = std::numeric_limits<z_off_t>::max();
+  std::uint64_t length = next.end - next.begin;
+  for (; length > kLongest; length -= kLongest) crc = combined(crc, 0, kLongest);
+  crc = begin == end ? next.crc : combined(crc, next.crc, length);
   end = next.end;
 }
 

@@ -1,4 +1,4 @@
-// Builds and throws errors.
+// Builds and throws errors. They are cold, so compilers keep the code for messages out of the way.
 #pragma once
 
 #include <fmt/core.h>
@@ -12,11 +12,13 @@
 
 namespace statedict::detail {
 
-[[noreturn]] void throw_formatted(ErrorKind kind, fmt::string_view format, fmt::format_args args);
+[[noreturn, gnu::cold]] void throw_formatted(ErrorKind kind, fmt::string_view format,
+                                             fmt::format_args args);
 
 /// Throws an `Error`. Pass text that came from a file through `printable`.
 template <class... Args>
-[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn, gnu::cold]] void fail(ErrorKind kind, fmt::format_string<Args...> format,
+                                  Args&&... args) {
 #if FMT_VERSION >= 100000
   throw_formatted(kind, format.get(), fmt::make_format_args(args...));
 #else
@@ -25,12 +27,13 @@ template <class... Args>
 }
 
 /// Throws `ErrorKind::limit`, saying which member of `Limits` to raise.
-[[noreturn]] void fail_limit(std::string_view what, std::string_view member, std::uint64_t limit);
+[[noreturn, gnu::cold]] void fail_limit(std::string_view what, std::string_view member,
+                                        std::uint64_t limit);
 
 /// Throws `ErrorKind::io` with `action` and the text for `errno`.
-[[noreturn]] void fail_errno(std::string_view action);
+[[noreturn, gnu::cold]] void fail_errno(std::string_view action);
 
 /// Throws `error` again with "`context`: " before its message.
-[[noreturn]] void rethrow_in(std::string_view context, const Error& error);
+[[noreturn, gnu::cold]] void rethrow_in(std::string_view context, const Error& error);
 
 }  // namespace statedict::detail

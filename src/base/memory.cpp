@@ -1,15 +1,12 @@
 #include "base/memory.hpp"
 
-#include <cstdlib>
 #include <cstring>
 
 #include "base/fail.hpp"
 #include "base/slabs.hpp"
 #include "base/text.hpp"
-#include "statedict/buffer.hpp"
 
-namespace statedict {
-namespace detail {
+namespace statedict::detail {
 
 void Deallocate::operator()(std::byte* memory) const noexcept {
   if (slab != nullptr) {
@@ -17,16 +14,15 @@ void Deallocate::operator()(std::byte* memory) const noexcept {
   } else if (bytes >= kHugePage) {
     unmap_pages(memory, bytes);
   } else {
-    std::free(memory);
+    free_to_heap(memory);
   }
 }
 
 Memory allocate(std::size_t bytes) {
   if (bytes == 0) return {};
-  void* const memory = bytes >= kHugePage ? map_pages(bytes)
-                       : bytes >= kAlignedFrom
-                           ? std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine))
-                           : std::malloc(bytes);
+  void* const memory = bytes >= kHugePage
+                           ? map_pages(bytes)
+                           : allocate_from_heap(bytes, bytes >= kAlignedFrom ? kCacheLine : 0);
   if (memory == nullptr) fail(ErrorKind::limit, "out of memory for {}", size_text(bytes));
   return Memory(static_cast<std::byte*>(memory), Deallocate{bytes});
 }
@@ -37,10 +33,4 @@ Memory allocate_zeroed(std::size_t bytes) {
   return memory;
 }
 
-}  // namespace detail
-
-std::shared_ptr<void> Device::allocate_staging(std::size_t bytes) {
-  return detail::allocate(bytes);
-}
-
-}  // namespace statedict
+}  // namespace statedict::detail

@@ -36,6 +36,16 @@ class NameIndex {
     return entries_[slot.entry - 1].position;
   }
 
+  /// How many names ahead a loop should `prefetch`, to hide the table's cache misses.
+  static constexpr std::size_t kAhead = 8;
+  void prefetch([[maybe_unused]] std::string_view name) const {
+#ifdef __GNUC__
+    constexpr std::size_t kCachedSlots = 4096;
+    if (slots_.size() > kCachedSlots)
+      __builtin_prefetch(&slots_[std::hash<std::string_view>{}(name) & (slots_.size() - 1)]);
+#endif
+  }
+
  private:
   struct Slot {
     std::uint32_t tag = 0;

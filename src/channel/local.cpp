@@ -4,52 +4,12 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "base/memory.hpp"
+#include "base/block_pool.hpp"
 #include "channel/exchange.hpp"
 #include "snapshot/pack.hpp"
 
 namespace statedict::detail {
 namespace {
-
-// Takes back the blocks of old versions, because fresh pages cost several times the copy.
-class BlockPool : public std::enable_shared_from_this<BlockPool> {
- public:
-  BlockPool() { spares_.reserve(kMostSpares); }
-
-  std::shared_ptr<std::byte> lend(std::size_t bytes) {
-    Memory block = take_spare();
-    const std::size_t size = block ? block.get_deleter().bytes : 0;
-    if (size < bytes || size / 2 > bytes) {
-      block.reset();
-      block = allocate(bytes);
-    }
-    const Deallocate deallocate = block.get_deleter();
-    return {block.release(), [pool = weak_from_this(), deallocate](std::byte* data) {
-              Memory returned(data, deallocate);
-              if (const auto alive = pool.lock()) alive->keep(returned);
-            }};
-  }
-
- private:
-  // One for the next version, and one for when a subscriber was still reading the last.
-  static constexpr std::size_t kMostSpares = 2;
-
-  Memory take_spare() {
-    const std::lock_guard lock(mutex_);
-    if (spares_.empty()) return {};
-    Memory block = std::move(spares_.back());
-    spares_.pop_back();
-    return block;
-  }
-
-  void keep(Memory& block) {
-    const std::lock_guard lock(mutex_);
-    if (spares_.size() < kMostSpares) spares_.push_back(std::move(block));
-  }
-
-  std::mutex mutex_;
-  std::vector<Memory> spares_;
-};
 
 class LocalExchange final : public Exchange {
  public:
@@ -84,7 +44,8 @@ class LocalExchange final : public Exchange {
   }
 
  private:
-  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>();
+  // One spare is for the next version, and one for when a subscriber was still reading the last.
+  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>(2);
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Publication> latest_;

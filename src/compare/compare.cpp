@@ -94,7 +94,7 @@ SideRules side_rules(const Field& actual, const Field& expected, const CompareOp
   const auto is_model = [](const Field& field) { return describe(field).format() == "memory"; };
   const auto apply = [&, is_model](Items& items, bool is_actual, std::vector<std::string>& notes) {
     const bool saving = is_model(is_actual ? actual : expected);
-    const auto find_owners = [&](const std::type_info& type, const Items&) {
+    const auto find_owners = [&](const TypeId& type, const Items&) {
       const Field& model = saving == is_actual ? actual : expected;
       const std::string key = options.top_level_key.value_or("");
       return owners_below(model, type, describe(model).contains(key) ? key : "");

@@ -40,11 +40,16 @@ struct BlockErrors {
   Sums sums = {};
 };
 
-inline constexpr std::size_t kCompareLanes = 8;
+inline constexpr std::size_t kCompareLanes = 16;
 
 /// `count` is a multiple of `kCompareLanes`. The result holds only if `sums.dd` and `sums.ee` are
 /// finite, which they are not if any element isn't.
 BlockErrors block_errors(const double* actual, const double* expected, std::size_t count,
                          const Bounds& bounds);
+/// The same result for the same values, in less time.
+BlockErrors block_errors(const float* actual, const float* expected, std::size_t count,
+                         const Bounds& bounds);
+/// `block_errors` of values against themselves.
+BlockErrors no_errors(const float* values, std::size_t count);
 
 }  // namespace statedict::detail

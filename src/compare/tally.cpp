@@ -21,8 +21,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Sums of squares below this prove that a double holds each integer exactly.
 constexpr double kExactSquares = 0x1p104;
 
-static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold any 64-bit integer");
-
 // Attention masks are -1e4 or lower, give or take rounding and the scores added to them.
 constexpr double kSmallestMask = 9900;
 
@@ -51,11 +49,20 @@ class ChunkSide {
     convert(element(first), dtype_, values.data(), widened_, count);
   }
 
-  // The element at `at`, which `widen` has made `rounded`.
-  [[nodiscard]] long double exact(std::size_t at, double rounded) const {
-    if (dtype_ == DType::int64) return load_element<std::int64_t>(element(at), 0);
-    if (dtype_ == DType::uint64) return load_element<std::uint64_t>(element(at), 0);
-    return rounded;
+  // `count` is a multiple of `kCompareLanes`, and the dtype fits float32.
+  const float* floats(std::size_t first, std::size_t count) {
+    if (dtype_ == DType::float32) return reinterpret_cast<const float*>(element(first));
+    convert(element(first), dtype_, floats_.data(), DType::float32, count);
+    return floats_.data();
+  }
+
+  // What the element at `at` lost when `widen` made it `rounded`. Doubles hold its halves exactly.
+  [[nodiscard]] double lost(std::size_t at, double rounded) const {
+    if (!is_wide_integer()) return 0;
+    const double high = dtype_ == DType::int64
+                            ? static_cast<double>(load_element<std::int32_t>(element(at), 1))
+                            : load_element<std::uint32_t>(element(at), 1);
+    return high * 0x1p32 - rounded + load_element<std::uint32_t>(element(at), 0);
   }
 
   void copy(std::size_t at, std::array<std::byte, 16>& out) const {
@@ -65,6 +72,7 @@ class ChunkSide {
   alignas(64) std::array<double, 2 * kBlock> values;  // Room for complex numbers.
 
  private:
+  alignas(64) std::array<float, kBlock> floats_;
   const std::byte* bytes_;
   std::size_t size_;
   DType dtype_;
@@ -80,6 +88,8 @@ class Scan {
         expected_(expected, measure.expected, complex_ ? DType::complex128 : DType::float64),
         wide_(!measure.adjust && (actual_.is_wide_integer() || expected_.is_wide_integer())),
         may_have_masks_(!complex_ && !measure.adjust && is_floating(measure.expected)),
+        fits_floats_(!measure.adjust && fits_float32(measure.actual) &&
+                     fits_float32(measure.expected)),
         first_(actual.first),
         count_(static_cast<std::size_t>(actual.count)) {}
 
@@ -89,9 +99,9 @@ class Scan {
     std::size_t absolute_block = 0;
     std::size_t relative_block = 0;
     for (std::size_t block = 0; block < count_; block += kBlock) {
-      const std::size_t size = widen(block);
-      const std::optional<Tally> quick = vectorized(size);
-      const Tally part = quick ? *quick : one_by_one(block, size);
+      std::optional<Tally> quick = as_floats(block);
+      if (!quick) quick = vectorized(widen(block));
+      const Tally part = quick ? *quick : one_by_one(block, std::min(kBlock, count_ - block));
       if (part.absolute.error > tally.absolute.error) absolute_block = block;
       if (part.relative.error > tally.relative.error) relative_block = block;
       tally += part;
@@ -133,6 +143,29 @@ class Scan {
            is_masked(actual_.values[i], expected_.values[i], measure_.bounds.norm);
   }
 
+  // The usual block: whole, finite and without masks. Nullopt for any other.
+  std::optional<Tally> as_floats(std::size_t block) {
+    if (!fits_floats_ || count_ - block < kBlock) return std::nullopt;
+    const bool same = measure_.actual == measure_.expected &&
+                      std::memcmp(actual_.element(block), expected_.element(block),
+                                  kBlock * element_size(measure_.actual)) == 0;
+    const float* const expected = expected_.floats(block, kBlock);
+    const BlockErrors errors =
+        same ? no_errors(expected, kBlock)
+             : block_errors(actual_.floats(block, kBlock), expected, kBlock, measure_.bounds);
+    const double largest = may_have_masks_ ? kSmallestMask * kSmallestMask : kInfinity;
+    if (!(errors.sums.dd < kInfinity && errors.sums.ee < largest)) return std::nullopt;
+    return tally_of(errors, kBlock);
+  }
+
+  static Tally tally_of(const BlockErrors& errors, std::size_t size) {
+    return {.mismatches = errors.mismatches,
+            .finite = size,
+            .absolute = {errors.absolute},
+            .relative = {errors.relative},
+            .sums = errors.sums};
+  }
+
   // Nullopt for a block that needs more care than the kernel takes.
   std::optional<Tally> vectorized(std::size_t size) {
     if (complex_) return std::nullopt;
@@ -148,11 +181,7 @@ class Scan {
         if (is_masked_at(i)) return {};
       }
     }
-    return Tally{.mismatches = errors.mismatches,
-                 .finite = size,
-                 .absolute = {errors.absolute},
-                 .relative = {errors.relative},
-                 .sums = errors.sums};
+    return tally_of(errors, size);
   }
 
   [[nodiscard]] Tally one_by_one(std::size_t block, std::size_t size) const {
@@ -165,8 +194,7 @@ class Scan {
       const double a_imag = complex_ ? actual_.values[i * step + 1] : 0;
       const double e_imag = complex_ ? expected_.values[i * step + 1] : 0;
       if (std::isfinite(a) && std::isfinite(e) && std::isfinite(a_imag) && std::isfinite(e_imag)) {
-        const double d =
-            wide_ ? static_cast<double>(actual_.exact(at, a) - expected_.exact(at, e)) : a - e;
+        const double d = wide_ ? a - e + (actual_.lost(at, a) - expected_.lost(at, e)) : a - e;
         const double error = complex_ ? std::hypot(d, a_imag - e_imag) : std::abs(d);
         const double magnitude = complex_ ? std::hypot(e, e_imag) : std::abs(e);
         const Bounds& bounds = measure_.bounds;
@@ -204,6 +232,7 @@ class Scan {
   ChunkSide expected_;
   bool wide_;
   bool may_have_masks_;
+  bool fits_floats_;
   std::int64_t first_;
   std::size_t count_;
 };

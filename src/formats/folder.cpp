@@ -142,8 +142,9 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
 }  // namespace
 
 const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context) {
-  if (folder.has_folder(name)) return read_folder(folder.folder(name), context);
-  if (folder.has(name)) {
+  const Store::Kind kind = folder.kind_of(name);
+  if (kind == Store::Kind::folder) return read_folder(folder.folder(name), context);
+  if (kind == Store::Kind::file) {
     const Value* const settings = try_read_settings(folder, name, context);
     return settings != nullptr ? settings : read_file(folder, name, context);
   }

@@ -11,7 +11,9 @@
 #include "group/collective_errors.hpp"
 #include "io/local_destination.hpp"
 #include "os/atomic_file.hpp"
+#include "os/folders.hpp"
 #include "os/locks.hpp"
+#include "os/paths.hpp"
 #include "save/prepare.hpp"
 #include "save/save.hpp"
 #include "tree/repr.hpp"
@@ -30,7 +32,7 @@ class CollectiveSave {
         options_.format.value_or(Format::pytorch_distributed) != Format::pytorch_distributed)
       fail(ErrorKind::invalid_argument,
            "mpi::save writes a distributed checkpoint, with one file for each rank");
-    expect_local(folder_.native());
+    expect_local(path_text(folder_));
     const Checkpoint plain = prepare_save(model, options_, report_.notes, {}, &axes_);
     layout_options(Format::pytorch_distributed, plain, options_, report_.notes);
     DistributedItems all(plain);
@@ -41,6 +43,7 @@ class CollectiveSave {
     }
     const std::vector<std::uint64_t> facts = gather(facts_of(all.items));
     std::vector<bool> wanted;
+    wanted.reserve(all.items.size());
     for (std::size_t i = 0; i < all.items.size(); ++i)
       wanted.push_back(is_written_by(all.items[i], facts, i, group_.rank()));
     std::vector<std::uint64_t> own_places;
@@ -162,16 +165,14 @@ class CollectiveSave {
   }
 
   std::vector<std::string> rank_files() {
-    std::vector<std::string> names = Folder(output_.store(), folder_).list();
+    std::vector<std::string> names = Folder(output_.store(), path_text(folder_)).list();
     std::erase_if(names, [](const std::string& name) { return !generation_of(name); });
     return names;
   }
 
   // Returns a generation that no file has. The lock keeps another job from removing our files.
   std::uint64_t begin() {
-    std::error_code ignored;
-    if (std::filesystem::create_directories(folder_, ignored) && options_.durable)
-      sync_folder(folder_ / "..");
+    if (make_folders(folder_) && options_.durable) sync_folder(folder_ / "..");
     lock_.emplace(commit_lock_of(folder_ / distributed_names().file), nullptr);
     lock_->keep(false);
     if (!options_.overwrite && name_exists(folder_ / kMetadataName)) fail_exists(kMetadataName);
@@ -183,8 +184,8 @@ class CollectiveSave {
 
   void put(const std::string& name, const Checkpoint& plain, const FileLayout& layout) {
     const Shard shard{plain, layout};
-    const auto destination =
-        output_.destination(folder_, checkpoint_names(name), {.durable = options_.durable});
+    const auto destination = output_.destination(path_text(folder_), checkpoint_names(name),
+                                                 {.durable = options_.durable});
     WrittenFiles written =
         write_files(*destination, name, {&shard, 1},
                     {options_.verify_checksums, options_.threads, options_.progress}, {});
@@ -228,7 +229,7 @@ SaveReport save_together(Group& group, const std::filesystem::path& folder, cons
   try {
     errors.run([&] { report = CollectiveSave(errors, folder, options).run(model); });
   } catch (const Error& error) {
-    rethrow_in("cannot save " + shown_path(folder.native()), error);
+    rethrow_in("cannot save " + shown_path(path_text(folder)), error);
   }
   return report;
 }

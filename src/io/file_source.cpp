@@ -10,6 +10,8 @@
 #include "base/text.hpp"
 #include "io/sources.hpp"
 #include "os/file.hpp"
+#include "os/paths.hpp"
+#include "os/thread_objects.hpp"
 #include "tensor/shape.hpp"
 
 namespace statedict::detail {
@@ -35,10 +37,6 @@ bool claim_one(std::atomic<std::uint64_t>& held, std::uint64_t most) {
 // The bytes that a thread last fetched for a small read. Many small tensors in a row then cost one
 // system call between them.
 struct ReadAhead {
-  // A static object's destructor may still read, once its thread's objects are gone.
-  static inline thread_local bool gone = false;
-  ~ReadAhead() { gone = true; }
-
   std::uint64_t file_id = 0;
   std::uint64_t offset = 0;
   std::vector<std::byte> bytes;
@@ -47,7 +45,7 @@ struct ReadAhead {
 class FileSource final : public Source {
  public:
   FileSource(const std::filesystem::path& path, File file, const FileStatus& status)
-      : name_(printable(path.native())), opened_(status) {
+      : name_(printable(path_text(path))), opened_(status) {
     if (claim_one(held_descriptors, descriptor_limit() / 4)) {
       held_ = std::move(file);
       return;
@@ -70,10 +68,11 @@ class FileSource final : public Source {
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     check_range(*this, offset, out.size());
-    if (out.size() > kSmallRead || ReadAhead::gone) {
+    ReadAhead* const ahead = out.size() > kSmallRead ? nullptr : thread_object<ReadAhead>();
+    if (ahead == nullptr) {
       read_directly(offset, out);
     } else if (!out.empty()) {
-      std::memcpy(out.data(), read_ahead(offset, out.size()), out.size());
+      std::memcpy(out.data(), read_ahead(*ahead, offset, out.size()), out.size());
     }
   }
 
@@ -118,7 +117,9 @@ class FileSource final : public Source {
   }
 
   void expect_unchanged(const File& file) const {
-    if (file.status() == opened_) return;
+    FileStatus now = file.status();
+    if (held_.is_open()) now.id = opened_.id;  // Some file systems give a renamed file another.
+    if (now == opened_) return;
     fail(ErrorKind::io,
          "the file changed after it was opened; open it again once its writer has finished");
   }
@@ -130,8 +131,8 @@ class FileSource final : public Source {
   }
 
   // Fetches twice as much each time that a thread reads on from where it was.
-  [[nodiscard]] const std::byte* read_ahead(std::uint64_t offset, std::size_t wanted) const {
-    thread_local ReadAhead ahead;
+  [[nodiscard]] const std::byte* read_ahead(ReadAhead& ahead, std::uint64_t offset,
+                                            std::size_t wanted) const {
     const bool onward = ahead.file_id == id_ && offset >= ahead.offset;
     const std::size_t had = ahead.bytes.size();
     if (onward && fits_within(offset - ahead.offset, wanted, had)) {

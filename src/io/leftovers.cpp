@@ -8,6 +8,7 @@
 #include "io/local_store.hpp"
 #include "os/atomic_file.hpp"
 #include "os/locks.hpp"
+#include "os/paths.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -41,7 +42,7 @@ void remove_unindexed(const std::vector<std::string>& shards, const fs::path& fo
   const std::vector<std::string> needed = indexed_shards(folder, names);
   for (const std::string& shard : shards) {
     if (names.is_shard(shard) && !std::ranges::binary_search(needed, shard)) {
-      remove_file(folder / shard);
+      remove_file(folder / path_from(shard));
     }
   }
 }
@@ -50,11 +51,11 @@ void remove_unindexed(const std::vector<std::string>& shards, const fs::path& fo
 
 fs::path claim_name(const fs::path& file, unsigned number) {
   return file.parent_path() /
-         fmt::format("{}-{}{}", hidden_stem(file.filename().native()), number, kHiddenEnd);
+         fmt::format("{}-{}{}", hidden_stem(path_text(file.filename())), number, kHiddenEnd);
 }
 
 fs::path name_under_claim(const fs::path& claim, std::size_t number) {
-  return fmt::format("{}-{}{}", without_extension(claim.native()), number, kHiddenEnd);
+  return path_from(fmt::format("{}-{}{}", without_extension(path_text(claim)), number, kHiddenEnd));
 }
 
 std::string journal_text(std::span<const std::string> shards) {
@@ -75,9 +76,9 @@ bool may_have_leftovers(const fs::path& file) {
 std::vector<std::string> indexed_shards(const fs::path& folder, const CheckpointNames& names) {
   std::vector<std::string> shards;
   for (const std::string& index : names.indexes) {
-    if (!status_of(folder / index)) continue;
-    std::ranges::copy_if(names.shards_in(*file_source(folder / index)), std::back_inserter(shards),
-                         names.is_shard);
+    if (!status_of(folder / path_from(index))) continue;
+    std::ranges::copy_if(names.shards_in(*file_source(folder / path_from(index))),
+                         std::back_inserter(shards), names.is_shard);
   }
   std::ranges::sort(shards);
   return shards;
@@ -89,15 +90,16 @@ void remove_leftovers(const fs::path& folder, const CheckpointNames& names) {
     for (const std::string& name : LocalStore(folder).list("")) {
       if (!name.starts_with(stem) || !name.ends_with(kHiddenEnd)) continue;
       if (!parse_index(without_extension(name).substr(stem.size()))) continue;
-      const File claim = open_if_abandoned(folder / name);
+      const File claim = open_if_abandoned(folder / path_from(name));
       if (!claim.is_open()) continue;
       remove_unindexed(journal_in(claim), folder, names);
       // Listed only now, since the save may have been alive when the folder was listed above.
       const std::string under = std::string(without_extension(name)) + '-';
       for (const std::string& other : LocalStore(folder).list("")) {
-        if (other.starts_with(under) && other.ends_with(kHiddenEnd)) remove_file(folder / other);
+        if (other.starts_with(under) && other.ends_with(kHiddenEnd))
+          remove_file(folder / path_from(other));
       }
-      remove_file(folder / name);
+      remove_file(folder / path_from(name));
     }
   } catch (const Error&) {
     return;  // Litter that cannot be read stays, and must not keep this save from being made.

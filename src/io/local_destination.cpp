@@ -14,7 +14,9 @@
 #include "io/local_store.hpp"
 #include "io/stream_output.hpp"
 #include "os/atomic_file.hpp"
+#include "os/folders.hpp"
 #include "os/locks.hpp"
+#include "os/paths.hpp"
 #include "os/permissions.hpp"
 
 namespace statedict::detail {
@@ -117,7 +119,9 @@ class LocalDestination final : public Destination {
   }
 
  private:
-  [[nodiscard]] fs::path path_of(const std::string& name) const { return folder_ / name; }
+  [[nodiscard]] fs::path path_of(const std::string& name) const {
+    return folder_ / path_from(name);
+  }
 
   [[nodiscard]] LockFile take_lock() const {
     return {commit_lock_of(path_of(names_.file)), options_.while_waiting};
@@ -139,7 +143,7 @@ class LocalDestination final : public Destination {
     if (options_.overwrite) return;
     for (const FileNames& names : {FileNames{names_.file}, names_.indexes, options_.shards}) {
       for (const std::string& name : names) {
-        if (name_exists(path_of(name))) fail_exists(name);
+        if (name_exists(path_of(name))) fail_exists(path_of(name));
       }
     }
   }
@@ -249,12 +253,12 @@ std::unique_ptr<Destination> LocalOutput::destination(const std::string& folder,
                                                       CheckpointNames names,
                                                       DestinationOptions options) {
   // If the folder can't be made, creating a file in it will say so.
-  std::error_code ignored;
-  if (options.makes_folder && fs::create_directories(folder, ignored) && options.durable)
-    sync_folder(fs::path(folder) / "..");
+  if (options.makes_folder && make_folders(path_from(folder)) && options.durable)
+    sync_folder(path_from(folder) / "..");
   if (options.sequential)
     return sequential_destination(folder, std::move(names), std::move(options));
-  return std::make_unique<LocalDestination>(folder, std::move(names), std::move(options));
+  return std::make_unique<LocalDestination>(path_from(folder), std::move(names),
+                                            std::move(options));
 }
 
 }  // namespace statedict::detail

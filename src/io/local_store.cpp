@@ -6,6 +6,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/file_source.hpp"
+#include "os/folders.hpp"
+#include "os/paths.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -17,11 +19,7 @@ std::optional<FileId> id_of(const std::optional<FileStatus>& status) {
 }
 
 std::vector<std::string> sorted_names_in(const fs::path& folder, std::error_code& error) {
-  std::vector<std::string> names;
-  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error);
-       !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
+  std::vector<std::string> names = list_folder(folder.empty() ? "." : folder, error);
   std::ranges::sort(names);
   return names;
 }
@@ -50,8 +48,7 @@ Store::Kind LocalStore::kind_of(const std::string& name) {
   const std::optional<FileStatus> status = look_at(path_of(name));
   if (status) return status->kind == FileStatus::Kind::folder ? Kind::folder : Kind::file;
   // If the system won't say, opening the file will tell why.
-  std::error_code error;
-  return !fs::exists(path_of(name), error) && error ? Kind::file : Kind::absent;
+  return is_absent(path_of(name)) ? Kind::absent : Kind::file;
 }
 
 SourcePtr LocalStore::open(const std::string& name) {
@@ -94,7 +91,7 @@ bool LocalStore::has_changed() const {
 }
 
 fs::path LocalStore::path_of(const std::string& name) const {
-  return name.empty() ? root_ : root_ / name;
+  return name.empty() ? root_ : root_ / path_from(name);
 }
 
 bool LocalStore::was_a_file_replaced() const {
@@ -113,7 +110,7 @@ std::string hidden_stem(std::string_view file) {
 }
 
 fs::path commit_lock_of(const fs::path& path) {
-  return path.parent_path() / (hidden_stem(path.filename().native()) + ".lock");
+  return path.parent_path() / (hidden_stem(path_text(path.filename())) + ".lock");
 }
 
 std::string_view url_scheme(std::string_view path) {

@@ -4,15 +4,16 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "os/paths.hpp"
 
 namespace statedict::detail {
 
-bool Folder::has(std::string_view name) const {
-  return store_->kind_of(path_of(name)) != Store::Kind::absent;
-}
+Store::Kind Folder::kind_of(std::string_view name) const { return store_->kind_of(path_of(name)); }
+
+bool Folder::has(std::string_view name) const { return kind_of(name) != Store::Kind::absent; }
 
 bool Folder::has_folder(std::string_view name) const {
-  return store_->kind_of(path_of(name)) == Store::Kind::folder;
+  return kind_of(name) == Store::Kind::folder;
 }
 
 bool Folder::is_being_replaced(std::string_view name) const {
@@ -39,12 +40,13 @@ std::vector<std::string> Folder::list() const {
 }
 
 std::string Folder::joined(std::string_view folder, std::string_view name) {
-  return fmt::format("{}{}{}", folder,
-                     folder.empty() || folder.ends_with('/') || name.empty() ? "" : "/", name);
+  const bool needs_slash = !folder.empty() && !folder.ends_with('/') && !name.empty();
+  return std::string(folder).append(needs_slash ? "/" : "").append(name);
 }
 
 bool is_within_folder(std::string_view name) {
   return !name.empty() && !name.starts_with('/') && name.find('\0') == std::string_view::npos &&
+         name.find_first_of(kOtherPathSyntax) == std::string_view::npos &&
          fmt::format("/{}/", name).find("/../") == std::string::npos;
 }
 

@@ -41,6 +41,7 @@ class Folder {
  public:
   explicit Folder(Store& store, std::string path = {}) : store_(&store), path_(std::move(path)) {}
 
+  [[nodiscard]] Store::Kind kind_of(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] bool has_folder(std::string_view name) const;
   [[nodiscard]] bool is_being_replaced(std::string_view name) const;

@@ -7,6 +7,8 @@
 #include "io/sources.hpp"
 #include "io/spooling_destination.hpp"
 #include "os/atomic_file.hpp"
+#include "os/folders.hpp"
+#include "os/paths.hpp"
 #include "tensor/storage.hpp"
 
 namespace statedict::detail {
@@ -45,12 +47,13 @@ class SequentialDestination final : public SpoolingDestination {
  public:
   SequentialDestination(const std::string& folder, CheckpointNames names,
                         DestinationOptions options)
-      : folder_(folder.empty() ? "." : folder),
+      : folder_(path_from(folder.empty() ? "." : folder)),
         names_(std::move(names)),
         options_(std::move(options)) {
     for (const std::string& name : {names_.file, names_.indexes[0]}) {
-      expect_replaceable(folder_ / name);
-      if (!options_.overwrite && name_exists(folder_ / name)) fail_exists(name);
+      expect_replaceable(folder_ / path_from(name));
+      if (!options_.overwrite && name_exists(folder_ / path_from(name)))
+        fail_exists(path_from(name));
     }
   }
 
@@ -77,7 +80,7 @@ class SequentialDestination final : public SpoolingDestination {
 
  private:
   void remove(const std::vector<std::string>& names) const {
-    for (const std::string& name : names) remove_file(folder_ / name);
+    for (const std::string& name : names) remove_file(folder_ / path_from(name));
   }
 
   void write_new(const std::filesystem::path& path, const Source& source) const {
@@ -94,12 +97,10 @@ class SequentialDestination final : public SpoolingDestination {
 
   // The old file stays until the new one is whole, if only under another name.
   void put(const std::string& name, const Source& source) const {
-    const std::filesystem::path path = folder_ / name;
-    const std::filesystem::path spare = folder_ / (name + ".partial");
+    const std::filesystem::path path = folder_ / path_from(name);
+    const std::filesystem::path spare = folder_ / path_from(name + ".partial");
     write_new(spare, source);
-    std::error_code error;
-    std::filesystem::rename(spare, path, error);
-    if (error) write_new(path, source);
+    if (!try_rename(spare, path)) write_new(path, source);
     remove_file(spare);
     if (options_.durable) sync_folder(folder_);
   }

@@ -100,22 +100,32 @@ std::optional<Directory> directory_at(const Source& source, std::string_view bef
   return directory;
 }
 
-Directory find_directory(const Source& source) {
+// Nullopt if the archive's end record, with a comment of at most `comment` bytes, is not found.
+std::optional<Directory> directory_within(const Source& source, std::size_t comment) {
   const auto length =
-      std::min<std::uint64_t>(source.size(), kEnd64LocatorSize + kEndSize + kLongestComment);
+      std::min<std::uint64_t>(source.size(), kEnd64Size + kEnd64LocatorSize + kEndSize + comment);
   const std::string bytes = read_string(source, source.size() - length, length);
   const std::string_view tail = bytes;
   // The signature may also turn up in the comment.
   for (std::size_t at = tail.rfind(kEnd); at != std::string_view::npos;
        at = tail.substr(0, at).rfind(kEnd)) {
     if (tail.size() - at < kEndSize) continue;
+    if (comment == 0 && tail.size() - at > kEndSize) break;
     const std::uint64_t position = source.size() - length + at;
     refuse_second_archive(source, tail.substr(0, at), tail.substr(at), position);
     if (std::optional<Directory> found =
             directory_at(source, tail.substr(0, at), tail.substr(at))) {
       found->archive_end = position + kEndSize + u16(tail, at + 20);
-      return *found;
+      return found;
     }
+  }
+  return std::nullopt;
+}
+
+Directory find_directory(const Source& source) {
+  // Few archives have a comment, and reading the room for one shows in the time to open a model.
+  for (const std::size_t comment : {std::size_t{0}, std::size_t{kLongestComment}}) {
+    if (const std::optional<Directory> found = directory_within(source, comment)) return *found;
   }
   fail(ErrorKind::corrupt,
        "the file is truncated or damaged: it starts as a zip archive, but its {} bytes do not end "
@@ -277,6 +287,8 @@ ZipArchive::ZipArchive(SourcePtr source) : source_(std::move(source)) {
   bound_records(records_, directory.offset);
   index_ = NameIndex(records_.size());
   for (std::size_t i = 0; i < records_.size(); ++i) {
+    if (i + NameIndex::kAhead < records_.size())
+      index_.prefetch(records_[i + NameIndex::kAhead].name);
     if (index_.insert(records_[i].name, i)) {
       fail(ErrorKind::corrupt, "the zip archive has two records named {}",
            printable(records_[i].name));

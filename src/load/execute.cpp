@@ -40,7 +40,7 @@ void expect_distinct_elements(const Assignment& assignment) {
 
 bool is_new_tensor(const Assignment& assignment) {
   const Field& field = assignment.field;
-  return assignment.takes_shape && field.type->identify(field.object) == typeid(Tensor);
+  return assignment.takes_shape && field.type->identify(field.object) == type_id<Tensor>();
 }
 
 class Execution {
@@ -50,7 +50,8 @@ class Execution {
         options_(options),
         report_(report),
         first_({options.verify_checksums, options.threads, progress(false)}),
-        second_({false, options.threads, progress(true)}) {}
+        second_({options.verify_checksums && !options.all_or_nothing, options.threads,
+                 progress(true)}) {}
 
   void run(std::span<const Override> overrides, const Checkpoint& root) {
     admit();
@@ -169,7 +170,7 @@ class Execution {
     if (needs_range_check(tensor.dtype, step.dtype)) {
       step.first =
           first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
-    } else {
+    } else if (options_.all_or_nothing || assignment.twin != nullptr) {
       first_.check(assignment.name, assignment.tensor);
     }
     if (assignment.twin != nullptr) return;

@@ -31,7 +31,7 @@ LoadPlan plan_from(const Field& model, const Names& names, Items items, const Lo
                    RuleResults& results, std::size_t prefix_length = 0) {
   LoadPlan result{.items = std::move(items)};
   apply_selection(result.items, names.branches, selection_of(options));
-  const auto find_owners = [&](const std::type_info& type, const Items& so_far) {
+  const auto find_owners = [&](const TypeId& type, const Items& so_far) {
     return match(model, so_far, &type).owners;
   };
   result.idle_rules = apply_transforms(result.items, options.transforms,

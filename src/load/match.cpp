@@ -31,9 +31,9 @@ using Keys = std::vector<std::string_view>;
 
 class Matcher {
  public:
-  Matcher(const Items& items, const std::type_info* owner) : items_(items), index_(items) {
+  Matcher(const Items& items, const TypeId* owner) : items_(items), index_(items) {
     match_.used.resize(items.size());
-    match_.owners.type = owner;
+    if (owner != nullptr) match_.owners.type = *owner;
     match_.assignments.reserve(items.size());
   }
 
@@ -266,7 +266,7 @@ bool Match::keeps_source() const {
   return !states.empty() || std::ranges::any_of(assignments, is_view);
 }
 
-Match match(const Field& model, const Items& items, const std::type_info* owner) {
+Match match(const Field& model, const Items& items, const TypeId* owner) {
   return Matcher(items, owner).run(model);
 }
 

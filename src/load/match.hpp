@@ -64,6 +64,6 @@ struct Match {
 
 /// `items` must outlive the result. With an `owner`, the result lists the structs of that type.
 /// Throws `ErrorKind::invalid_argument` for a model that cannot be written to.
-Match match(const Field& model, const Items& items, const std::type_info* owner = nullptr);
+Match match(const Field& model, const Items& items, const TypeId* owner = nullptr);
 
 }  // namespace statedict::detail

@@ -15,6 +15,7 @@
 #include "formats/shard_names.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
+#include "os/paths.hpp"
 #include "statedict/reader.hpp"
 #include "tree/subtree.hpp"
 
@@ -83,7 +84,7 @@ auto home_of(const fs::path& given) {
   std::error_code ignored;
   return [path = fs::absolute(given, ignored)](const std::function<void(const Folder&)>& visit) {
     LocalStore store(path.parent_path());
-    visit_home(store, path.filename(), visit);
+    visit_home(store, path_text(path.filename()), visit);
   };
 }
 
@@ -91,14 +92,14 @@ auto home_of(const fs::path& given) {
 // in one step. So it is opened again until no save has come between.
 Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
   constexpr int kMostAttempts = 40;
-  const std::string name = shown_path(path.native());
+  const std::string name = shown_path(path_text(path));
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
     LocalStore store(path.parent_path());
     try {
       Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
-        expect_local(path.native());
+        expect_local(path_text(path));
         context.tree.visit_home = home_of(path);
-        return read_named(Folder(store), path.filename(), context);
+        return read_named(Folder(store), path_text(path.filename()), context);
       });
       if (store.opened_one_version()) return checkpoint;
     } catch (const Error&) {

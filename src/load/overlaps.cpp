@@ -67,9 +67,21 @@ LongList<Extent> extents_of(std::span<const Assignment> assignments) {
   return extents;
 }
 
+// A `Tensor` owns its memory, so only a field of another type can overlap it.
+bool are_all_tensors(std::span<const Assignment> assignments) {
+  const FieldType* tensor_type = nullptr;
+  for (const Assignment& one : assignments) {
+    if (one.target != Target::in_place || one.field.type == tensor_type) continue;
+    if (one.field.type->identify(one.field.object) != type_id<Tensor>()) return false;
+    tensor_type = one.field.type;
+  }
+  return true;
+}
+
 }  // namespace
 
 void find_overlaps(Match& match) {
+  if (are_all_tensors(match.assignments)) return;
   // Fields with gaps are tried pair by pair. This many pairs take a fraction of a second.
   std::int64_t tries_left = 4'000'000;
   const LongList<Extent> extents = extents_of(match.assignments);

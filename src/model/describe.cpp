@@ -29,7 +29,7 @@ bool holds_models(const Field& field, std::size_t depth) {
 
 Checkpoint describe_state(const std::string& name, const Field& field, Owners* owners) {
   Checkpoint state = field.type->describe(field.object);
-  if (owners != nullptr && field.type->identify(field.object) == typeid(Checkpoint) &&
+  if (owners != nullptr && field.type->identify(field.object) == type_id<Checkpoint>() &&
       !state.entries().empty()) {
     owners->untyped.push_back(name);
   }
@@ -191,11 +191,11 @@ Checkpoint describe(const Field& model, Owners* owners) {
 
 Checkpoint describe_field(const Field& field) { return describe(field); }
 
-Owners owners_below(const Field& model, const std::type_info& type, const std::string& key) {
+Owners owners_below(const Field& model, const TypeId& type, const std::string& key) {
   const auto is_within = [](const std::string& name, const std::string& outer) {
     return (name + '.').starts_with(outer + '.');
   };
-  Owners all{&type};
+  Owners all{type};
   describe(model, &all);
   if (key.empty()) return all;
   std::erase_if(all.names, [&](const std::string& name) { return !is_within(name, key); });

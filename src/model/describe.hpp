@@ -12,6 +12,6 @@ namespace statedict::detail {
 Checkpoint describe(const Field& model, Owners* owners = nullptr);
 
 /// The structs of a type, by their names below `key`.
-Owners owners_below(const Field& model, const std::type_info& type, const std::string& key);
+Owners owners_below(const Field& model, const TypeId& type, const std::string& key);
 
 }  // namespace statedict::detail

@@ -28,7 +28,14 @@ void FieldVisitor::name_last(std::size_t count, std::string_view names) {
 
 namespace detail {
 
-void expect_own_type(const std::type_info& listed, const std::type_info& actual) {
+bool operator==(const TypeId& a, const TypeId& b) {
+  if (a.info != nullptr && b.info != nullptr) return *a.info == *b.info;
+  // Types that are local to a file may be spelled alike, and have such brackets.
+  return a.tag == b.tag ||
+         (a.spelling == b.spelling && a.spelling.find_first_of("({`") == std::string_view::npos);
+}
+
+void expect_own_type(const TypeId& listed, const TypeId& actual) {
   if (listed == actual) return;
   fail(ErrorKind::invalid_argument,
        "a {1} is held as a {0}, whose STATEDICT_FIELDS would leave out the rest of it; give {0} a "
@@ -65,9 +72,10 @@ FieldKind held_kind(const FieldType& type) {
 
 namespace {
 
-std::string shortened_name(const std::type_info& type) {
-  std::string name = demangle(type.name());
-  for (const std::string_view noise : {"(anonymous namespace)::", "__cxx11::"}) {
+std::string shortened_name(const TypeId& type) {
+  std::string name =
+      type.info != nullptr ? demangle(type.info->name()) : std::string(type.spelling);
+  for (const std::string_view noise : {"(anonymous namespace)::", "{anonymous}::", "__cxx11::"}) {
     for (std::size_t at = 0; (at = name.find(noise)) != std::string::npos;) {
       name.erase(at, noise.size());
     }
@@ -81,16 +89,17 @@ std::string shortened_name(const std::type_info& type) {
 
 }  // namespace
 
-std::string type_name(const std::type_info& type) {
+std::string type_name(const TypeId& type) {
   // Each publish asks again, and demangling costs as much as describing a few tensors.
   // They have no destructors, because a static object's destructor may save.
-  thread_local const char* mangled = nullptr;
+  thread_local const char* last_key = nullptr;
   thread_local std::array<char, 64> known{};
-  if (mangled == type.name()) return known.data();
+  const char* const key = type.info != nullptr ? type.info->name() : type.spelling.data();
+  if (last_key == key) return known.data();
   std::string name = shortened_name(type);
   if (name.size() < known.size()) {
     known[name.copy(known.data(), name.size())] = '\0';
-    mangled = type.name();
+    last_key = key;
   }
   return name;
 }
@@ -104,7 +113,7 @@ void check_depth(std::size_t depth, std::string_view name) {
 
 void Owners::consider(std::string_view name, const Field& model,
                       const std::vector<NamedField>& fields) {
-  if (type == nullptr || model.type->identify(model.object) != *type) return;
+  if (!type || model.type->identify(model.object) != *type) return;
   if (names.empty()) {
     for (const NamedField& field : fields) {
       if (is_leaf(held_kind(*field.field.type))) leaf_names.push_back(field.name);

@@ -1,9 +1,9 @@
 // What load and save both need in order to walk a model.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 #include <vector>
 
 #include "statedict/detail/field.hpp"
@@ -25,14 +25,14 @@ inline bool is_leaf(FieldKind kind) { return kind <= FieldKind::text; }
 FieldKind held_kind(const FieldType& type);
 
 /// The C++ name of a type, shortened for messages.
-std::string type_name(const std::type_info& type);
+std::string type_name(const TypeId& type);
 
 /// Throws `ErrorKind::limit` for a model so deep that its pointers must form a cycle.
 void check_depth(std::size_t depth, std::string_view name);
 
 /// The structs of one type within a model, for rules that select by type.
 struct Owners {
-  const std::type_info* type = nullptr;
+  std::optional<TypeId> type = {};
   std::vector<std::string> names = {};
   std::vector<std::string> leaf_names = {};  ///< The first one's fields that hold one value.
   std::vector<std::string> untyped =

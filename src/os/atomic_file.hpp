@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <string_view>
 
 #include "os/file.hpp"
 
@@ -53,6 +54,9 @@ void expect_replaceable(const std::filesystem::path& path, bool may_be_folder = 
 
 /// Throws the error for a path that may not be overwritten.
 [[noreturn]] void fail_exists(const std::filesystem::path& path);
+
+/// Throws the error for a path that holds `what`, such as "a folder".
+[[noreturn]] void fail_irreplaceable(const std::filesystem::path& path, std::string_view what);
 
 /// Atomically makes `to` another name of the file `from`, by way of the free name `hidden`. False
 /// if the file system has no hard links.

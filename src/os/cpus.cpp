@@ -1,6 +1,8 @@
 #include "os/cpus.hpp"
 
+#ifdef __linux__
 #include <sched.h>
+#endif
 
 #include <algorithm>
 #include <cmath>

@@ -38,8 +38,14 @@ std::uint64_t descriptor_limit();
 /// Several threads may read and write different ranges at once.
 class File {
  public:
+#ifdef _WIN32
+  using Descriptor = std::intptr_t;  // A HANDLE.
+#else
+  using Descriptor = int;
+#endif
+
   /// Takes over a descriptor, which may be -1 for none.
-  explicit File(int descriptor = -1) : descriptor_(descriptor) {}
+  explicit File(Descriptor descriptor = -1) : descriptor_(descriptor) {}
   File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   File& operator=(File&& other) noexcept {
     std::swap(descriptor_, other.descriptor_);
@@ -56,7 +62,7 @@ class File {
   static File temporary(std::uint64_t size);
 
   [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
-  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] Descriptor descriptor() const { return descriptor_; }
   [[nodiscard]] FileStatus status() const;
 
   /// Fills all of `out`. Truncation is an error here, where a mapping would raise SIGBUS.
@@ -78,7 +84,7 @@ class File {
   [[nodiscard]] std::shared_ptr<const std::byte> map(std::uint64_t size) const;
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 /// Copies out of a mapping. Where the system allows, a truncated file is an error, not SIGBUS.

@@ -1,84 +1,32 @@
+// What every system does alike.
 #include "os/locks.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <thread>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "os/atomic_file.hpp"
 
 namespace statedict::detail {
-namespace {
-
-constexpr int kOpenHidden = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
-
-// The result is not open if the file vanished between two steps.
-File open_lock_file(const std::filesystem::path& path, bool& found) {
-  // NFS locks only a file that is open for writing, so every user who saves here may write it.
-  constexpr mode_t kAnybody = 0666;
-  File file(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | kOpenHidden, kAnybody));
-  found = !file.is_open();
-  if (file.is_open()) {
-    fchmod(file.descriptor(), kAnybody);
-  } else if (errno == EEXIST) {
-    file = File(open(path.c_str(), O_RDWR | kOpenHidden));
-    if (!file.is_open() && errno == EACCES) file = File(open(path.c_str(), O_RDONLY | kOpenHidden));
-    if (!file.is_open() && errno == ENOENT) return file;
-  }
-  if (!file.is_open()) fail_errno("cannot create the lock " + printable(path.native()));
-  return file;
-}
-
-}  // namespace
-
-void lock(const File& file) {
-  while (flock(file.descriptor(), LOCK_EX) != 0 && errno == EINTR) {
-  }
-}
-
-// Closing would not do: a forked child may have a copy of the descriptor.
-void unlock(const File& file) noexcept { flock(file.descriptor(), LOCK_UN); }
-
-bool is_named(const File& file, const std::filesystem::path& path) {
-  struct stat named {};
-  return lstat(path.c_str(), &named) == 0 && file.status().id == FileId(named.st_dev, named.st_ino);
-}
-
-File open_if_abandoned(const std::filesystem::path& path) {
-  File file(open(path.c_str(), O_RDONLY | kOpenHidden));
-  const bool abandoned = file.is_open() && file.status().kind == FileStatus::Kind::regular &&
-                         flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0 && is_named(file, path);
-  return abandoned ? std::move(file) : File();
-}
 
 LockFile::LockFile(std::filesystem::path path, const std::function<void()>& while_waiting)
     : path_(std::move(path)) {
   constexpr std::chrono::microseconds kLongestPause(20'000);
   std::chrono::microseconds pause(100);
   while (true) {
-    file_ = open_lock_file(path_, keep_);
-    if (!file_.is_open()) continue;
-    if (flock(file_.descriptor(), LOCK_EX | LOCK_NB) == 0) {
-      // The last holder removes the file before it lets go, and a lock on that one means nothing.
-      if (is_named(file_, path_)) return;
-    } else if (errno == EWOULDBLOCK || errno == EINTR) {
-      if (while_waiting) while_waiting();
-      std::this_thread::sleep_for(pause);
-      pause = std::min(2 * pause, kLongestPause);
-    } else {
-      return;  // The file system has no locks.
-    }
+    const Attempt attempt = try_lock();
+    if (attempt == Attempt::no_locks) return;
+    // The last holder removes the file before it lets go, and a lock on that one means nothing.
+    if (attempt == Attempt::locked && is_named(file_, path_)) return;
+    if (attempt != Attempt::busy) continue;
+    if (while_waiting) while_waiting();
+    std::this_thread::sleep_for(pause);
+    pause = std::min(2 * pause, kLongestPause);
   }
 }
 
 LockFile::~LockFile() {
-  if (!keep_) unlink(path_.c_str());
+  if (!keep_) remove_file(path_);
   unlock(file_);
 }
 

@@ -34,6 +34,10 @@ class LockFile {
   void keep(bool kept) { keep_ = kept; }
 
  private:
+  enum class Attempt { locked, busy, vanished, no_locks };
+  /// Opens or creates the file, and locks it without waiting.
+  Attempt try_lock();
+
   std::filesystem::path path_;
   File file_;
   bool keep_ = false;

@@ -19,6 +19,10 @@ std::size_t whole_pages(std::size_t bytes);
 void* map_pages(std::size_t bytes);
 void unmap_pages(void* memory, std::size_t bytes) noexcept;
 
+/// From the heap, or null. An `alignment` of 0 is `malloc`'s.
+void* allocate_from_heap(std::size_t bytes, std::size_t alignment);
+void free_to_heap(void* memory) noexcept;
+
 /// Gives the memory behind some pages back, and keeps their addresses reserved.
 void discard_pages(void* memory, std::size_t bytes) noexcept;
 

@@ -17,7 +17,7 @@ namespace statedict::detail {
 /// An open file in shared memory. Its lock ends with it, or with its process.
 class Segment {
  public:
-  explicit Segment(int descriptor) : file_(descriptor) {}
+  explicit Segment(File::Descriptor descriptor) : file_(descriptor) {}
 
   enum class Access { read, write };
 
@@ -34,7 +34,7 @@ class Segment {
   /// Maps the first `bytes`. A mapping would keep the lock alive, so map an opening without one.
   [[nodiscard]] std::shared_ptr<std::byte> map(std::uint64_t bytes, Access access) const;
 
-  [[nodiscard]] int descriptor() const { return file_.descriptor(); }
+  [[nodiscard]] File::Descriptor descriptor() const { return file_.descriptor(); }
 
  private:
   File file_;

@@ -250,6 +250,8 @@ void merge_equal_keys(std::vector<Dict::Item>& items, PickleInput& input) {
   NameIndex seen(items.size());
   std::size_t kept = 0;
   for (std::size_t i = 0; i < items.size(); ++i) {
+    if (all_text && i + NameIndex::kAhead < items.size())
+      seen.prefetch(*items[i + NameIndex::kAhead].first->get<std::string>());
     if (!all_text) append_identity(identities[i], *items[i].first, 0, input);
     const std::string& key = all_text ? *items[i].first->get<std::string>() : identities[i];
     input.charge(key.size() / sizeof(std::size_t));  // Hashing goes a word at a time.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/text.hpp"
+#include "os/process.hpp"
 #include "pickle/input.hpp"
 
 namespace statedict::detail {
@@ -20,8 +21,9 @@ constexpr std::size_t kMostDigits = 4300;
 std::uint32_t take_code(std::string_view& text, std::size_t least, std::size_t most, int base) {
   const std::string_view digits = text.substr(0, most);
   std::uint32_t code = 0;
-  const char* const end = std::from_chars(digits.begin(), digits.end(), code, base).ptr;
-  const auto length = static_cast<std::size_t>(end - digits.begin());
+  const char* const end =
+      std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
+  const auto length = static_cast<std::size_t>(end - digits.data());
   if (length < least || code > 0x10ffff) fail_literal("character code", digits);
   text.remove_prefix(length);
   return code;
@@ -82,10 +84,9 @@ Value decimal_integer(std::string_view text) {
 }
 
 double decimal_real(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end()) fail_literal("float", text);
-  return number;
+  const std::optional<double> number = parse_real(text);
+  if (!number) fail_literal("float", text);
+  return *number;
 }
 
 Value python2_string(std::string_view bytes) {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/bytes.hpp"
@@ -63,7 +64,7 @@ void Pickler::plain(const Value& value) {
     opcode(Opcode::binfloat);
     std::uint64_t bits = 0;
     std::memcpy(&bits, real, sizeof bits);
-    append_little_endian(out_, __builtin_bswap64(bits));
+    append_little_endian(out_, reversed_bytes(bits));
   } else if (const auto* flag = value.get<bool>()) {
     opcode(*flag ? Opcode::newtrue : Opcode::newfalse);
   } else if (const auto* items = value.get<Dict>()) {

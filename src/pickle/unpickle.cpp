@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "pickle/builtins.hpp"
@@ -197,7 +198,7 @@ class Machine {
     push(Value{Bytes{std::string(bytes)}, type});
   }
   void push_big_endian_real(u64 bits) {
-    push(tree_.add(std::bit_cast<double>(__builtin_bswap64(bits))));
+    push(tree_.add(std::bit_cast<double>(reversed_bytes(bits))));
   }
   void push_extension(u32 code) { push(add_global({fmt::format("copyreg.extension_{}", code)})); }
 

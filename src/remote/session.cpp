@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "io/file_source.hpp"
 #include "io/sources.hpp"
+#include "os/process.hpp"
 #include "tensor/shape.hpp"
 
 namespace statedict::detail {
@@ -43,8 +44,7 @@ std::string header_of(const HttpHeaders& headers, const std::string& name) {
 
 std::string from_environment(std::initializer_list<const char*> names) {
   for (const char* const name : names) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe)
-    if (const char* const value = std::getenv(name); value != nullptr && *value != 0) return value;
+    if (std::string value = environment_variable(name); !value.empty()) return value;
   }
   return {};
 }

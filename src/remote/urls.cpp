@@ -4,6 +4,7 @@
 #include "formats/folder.hpp"
 #include "io/local_store.hpp"
 #include "load/open.hpp"
+#include "os/paths.hpp"
 #include "remote/s3_store.hpp"
 #include "save/save.hpp"
 
@@ -25,7 +26,7 @@ Located locate(std::shared_ptr<Http> http, const std::string& url, const remote:
 
 Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url, const OpenOptions& options,
                     const remote::Options& access) {
-  if (url_scheme(url).empty()) return open(std::filesystem::path(url), options);
+  if (url_scheme(url).empty()) return open(path_from(url), options);
   return open_with(shown_path(url), options, [&](OpenContext& context) {
     Located place = locate(std::move(http), url, access, options.limits);
     place.name.erase(place.name.find_last_not_of('/') + 1);
@@ -43,7 +44,7 @@ Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url, const Op
 
 SaveReport save_url(std::shared_ptr<Http> http, const std::string& url, const Field& model,
                     const SaveOptions& options, const remote::Options& access) {
-  if (url_scheme(url).empty()) return save(std::filesystem::path(url), model, options);
+  if (url_scheme(url).empty()) return save(path_from(url), model, options);
   try {
     if (lower_case(url_scheme(url)) != "s3")
       fail(ErrorKind::unsupported, "it is a URL, and of those only s3:// can be saved to");

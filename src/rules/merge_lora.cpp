@@ -8,6 +8,7 @@
 #include "ops/codes.hpp"
 #include "ops/low_rank.hpp"
 #include "ops/weight_norm.hpp"
+#include "os/paths.hpp"
 #include "rules/rules.hpp"
 #include "rules/word_embeddings.hpp"
 #include "statedict/open.hpp"
@@ -300,8 +301,8 @@ Transform merge_lora_from(const std::string& path, double scale, const Opener& o
 }  // namespace detail
 
 Transform transform::merge_lora(const std::filesystem::path& adapter, double scale) {
-  const auto open_path = [](const std::string& path) { return open(std::filesystem::path(path)); };
-  return detail::merge_lora_from(adapter.native(), scale, open_path);
+  const auto open_path = [](const std::string& path) { return open(detail::path_from(path)); };
+  return detail::merge_lora_from(detail::path_text(adapter), scale, open_path);
 }
 
 }  // namespace statedict

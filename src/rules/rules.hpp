@@ -67,7 +67,9 @@ struct Rule {
   std::string note = {};  ///< For the report, if it changes anything.
 
   [[nodiscard]] const std::string& text() const { return selector.text_; }
-  [[nodiscard]] const std::type_info* owner() const { return selector.owner_; }
+  [[nodiscard]] const TypeId* owner() const {
+    return selector.owner_ ? &*selector.owner_ : nullptr;
+  }
 
   static Transform wrap(Rule rule) { return Transform(std::make_shared<Rule>(std::move(rule))); }
   static const Rule& of(const Transform& transform) { return *transform.rule_; }
@@ -95,7 +97,7 @@ struct RuleContext {
   RuleResults& results;
   std::vector<std::string>& notes;
   /// Finds the model's structs of a type, given the items so far.
-  std::function<Owners(const std::type_info&, const Items&)> find_owners = {};
+  std::function<Owners(const TypeId&, const Items&)> find_owners = {};
   /// Whether the items come from the model, rather than go to it.
   bool saving = false;
   TransferOptions transfer = {};

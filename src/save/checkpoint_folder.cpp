@@ -8,6 +8,8 @@
 #include "io/local_store.hpp"
 #include "io/zip.hpp"
 #include "os/atomic_file.hpp"
+#include "os/folders.hpp"
+#include "os/paths.hpp"
 #include "save/save.hpp"
 #include "tree/subtree.hpp"
 
@@ -24,8 +26,7 @@ std::string step_name(std::uint64_t step) { return fmt::format("step-{:09}.pt", 
 std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps_in(
     const std::filesystem::path& folder) {
   std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps;
-  std::error_code error;
-  if (!std::filesystem::exists(folder, error) && !error) return steps;
+  if (is_absent(folder)) return steps;
   LocalStore store(folder);
   for (const std::string& name : Folder(store).list()) {
     const std::uint64_t step =
@@ -70,7 +71,7 @@ void expect_replaceable(const std::filesystem::path& path, std::uint64_t step) {
 CheckpointFolder::CheckpointFolder(const std::filesystem::path& path,
                                    const CheckpointFolderOptions& options)
     : options_(options) {
-  detail::expect_local(path.native());
+  detail::expect_local(detail::path_text(path));
   path_ = std::filesystem::absolute(path.empty() ? "." : path);
 }
 
@@ -81,8 +82,7 @@ SaveReport CheckpointFolder::save_field(std::uint64_t step, const detail::Field&
     fail(ErrorKind::invalid_argument, "a CheckpointFolder has one .pt file for each step");
   SaveOptions durable = options;
   durable.durable = true;
-  std::error_code ignored;
-  if (std::filesystem::create_directories(path_, ignored)) sync_folder(path_ / "..");
+  if (make_folders(path_)) sync_folder(path_ / "..");
   expect_replaceable(path_ / step_name(step), step);
   SaveReport report = detail::save(path_ / step_name(step), model, durable, {.mark = kStepMark});
   // Later steps are those of a run that was rolled back, and may be damaged. They do not count.

@@ -17,7 +17,7 @@
 namespace statedict::detail {
 namespace {
 
-auto has_type(const std::type_info& type) {
+auto has_type(const TypeId& type) {
   return [&type](const Owners& owners) { return *owners.type == type; };
 }
 
@@ -36,7 +36,7 @@ void note_second_cuts(const Items& items, std::span<const Transform> transforms,
 
 void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options,
                bool has_shards, std::vector<std::string>& notes) {
-  const auto find_owners = [&](const std::type_info& type, const Items&) {
+  const auto find_owners = [&](const TypeId& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
   RuleResults results;
@@ -125,7 +125,7 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
 std::vector<Owners> owners_for(const Field& model, const SaveOptions& options) {
   std::vector<Owners> all;
   for (const Transform& transform : options.transforms) {
-    const std::type_info* const type = Rule::of(transform).owner();
+    const TypeId* const type = Rule::of(transform).owner();
     if (type == nullptr || std::ranges::any_of(all, has_type(*type))) continue;
     all.push_back(owners_below(model, *type, options.top_level_key.value_or("")));
   }

@@ -13,6 +13,7 @@
 #include "io/local_destination.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
+#include "os/paths.hpp"
 #include "save/model_folder.hpp"
 #include "tree/subtree.hpp"
 
@@ -90,7 +91,7 @@ SaveReport write_weights(Output& output, const OutputName& target, bool is_folde
   SaveReport report{{}, {}, std::move(written.notes)};
   written.out_of_range.add_to(report);
   for (const std::string& name : written.files)
-    report.files.emplace_back(output.location(target.folder + name));
+    report.files.push_back(path_from(output.location(target.folder + name)));
   return report;
 }
 
@@ -188,12 +189,12 @@ SaveReport save(const fs::path& path, const Field& model, const SaveOptions& opt
 SaveReport save(const fs::path& path, const Field& model, const SaveOptions& options,
                 const SaveExtras& extras) {
   try {
-    expect_local(path.native());
+    expect_local(path_text(path));
     if (path.empty()) fail(ErrorKind::invalid_argument, "the path is empty");
     LocalOutput output;
-    return save_in(output, path, model, options, extras);
+    return save_in(output, path_text(path), model, options, extras);
   } catch (const Error& error) {
-    rethrow_in("cannot save " + shown_path(path.native()), error);
+    rethrow_in("cannot save " + shown_path(path_text(path)), error);
   }
 }
 

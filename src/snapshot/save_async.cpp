@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "io/local_store.hpp"
+#include "os/paths.hpp"
 #include "save/save.hpp"
 #include "statedict/snapshot.hpp"
 
@@ -13,7 +14,7 @@ std::future<SaveReport> save_async(const std::filesystem::path& path, const Fiel
                                    const SaveOptions& options) {
   std::promise<SaveReport> failure;
   try {
-    expect_local(path.native());
+    expect_local(path_text(path));
     // The working directory may change before the thread runs.
     return std::async(std::launch::async,
                       [path = std::filesystem::absolute(path), options, frozen = snapshot(model),

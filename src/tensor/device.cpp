@@ -5,6 +5,23 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/memory.hpp"
+
+namespace statedict {
+
+void Device::upload_rows(void* device, std::size_t pitch, const void* host, std::size_t row_bytes,
+                         std::size_t rows) {
+  for (std::size_t row = 0; row < rows; ++row) {
+    upload(static_cast<std::byte*>(device) + row * pitch,
+           static_cast<const std::byte*>(host) + row * row_bytes, row_bytes);
+  }
+}
+
+std::shared_ptr<void> Device::allocate_staging(std::size_t bytes) {
+  return detail::allocate(bytes);
+}
+
+}  // namespace statedict
 
 namespace statedict::detail {
 namespace {
@@ -42,8 +59,12 @@ class DeviceStorage final : public Storage {
 
 }  // namespace
 
-void upload(Device& device, void* to, const void* host, std::size_t bytes) {
-  guarded("copy to the device", [&] { device.upload(to, host, bytes); });
+void upload(Device& device, void* to, std::size_t pitch, const void* host, std::size_t row_bytes,
+            std::size_t rows) {
+  guarded("copy to the device", [&] {
+    rows == 1 ? device.upload(to, host, row_bytes)
+              : device.upload_rows(to, pitch, host, row_bytes, rows);
+  });
 }
 
 std::shared_ptr<void> allocate_staging(Device& device, std::size_t bytes) {

@@ -8,7 +8,8 @@
 
 namespace statedict::detail {
 
-void upload(Device& device, void* to, const void* host, std::size_t bytes);
+void upload(Device& device, void* to, std::size_t pitch, const void* host, std::size_t row_bytes,
+            std::size_t rows);
 /// Never null.
 std::shared_ptr<void> allocate_staging(Device& device, std::size_t bytes);
 

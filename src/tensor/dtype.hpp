@@ -30,6 +30,12 @@ inline DType working_type(DType dtype) {
   return is_complex(dtype) ? DType::complex64 : DType::float32;
 }
 
+/// Whether float32 holds each value of a type exactly.
+inline bool fits_float32(DType dtype) {
+  return is_floating(dtype) ? dtype != DType::float64
+                            : is_integral(dtype) && element_size(dtype) <= 2;
+}
+
 /// False where a conversion would drop an imaginary part or interpret opaque bits.
 bool is_convertible(DType from, DType to);
 

@@ -18,7 +18,7 @@ std::uint64_t span_bytes(DType dtype, Extents shape, Extents strides) {
 }  // namespace
 
 void LazyTensor::keep_strides(Extents strides) {
-  if (failure || std::ranges::equal(strides, row_major_strides(shape))) return;
+  if (failure || has_usual_strides(shape, strides)) return;
   const bool suit = strides.size() == shape.size() && std::ranges::min(strides) >= 0;
   if (suit && checked_span(shape, strides)) pytorch_strides = std::make_shared<Dims>(strides);
 }

@@ -50,6 +50,16 @@ bool is_row_major(Extents shape, Extents strides) {
   return true;
 }
 
+bool has_usual_strides(Extents shape, Extents strides) {
+  if (strides.size() != shape.size()) return false;
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (strides[axis] != stride) return false;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return true;
+}
+
 bool is_dense(Extents shape, Extents strides) {
   Shape ordered_shape;
   Shape ordered_strides;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "base/arithmetic.hpp"
 #include "base/small_vector.hpp"
 #include "statedict/tensor.hpp"
 
@@ -21,18 +22,6 @@ inline constexpr std::int64_t kMaxElements = std::numeric_limits<std::int64_t>::
 using Extents = std::span<const std::int64_t>;
 /// A shape or strides that allocate nothing, up to the rank of a convolution's weight.
 using Dims = SmallVector<std::int64_t, 4>;
-
-template <class T>
-std::optional<T> checked_add(T a, T b) {
-  T sum{};
-  return __builtin_add_overflow(a, b, &sum) ? std::nullopt : std::optional<T>(sum);
-}
-
-template <class T>
-std::optional<T> checked_multiply(T a, T b) {
-  T product{};
-  return __builtin_mul_overflow(a, b, &product) ? std::nullopt : std::optional<T>(product);
-}
 
 /// Whether [offset, offset + length) lies within `size`.
 constexpr bool fits_within(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
@@ -69,6 +58,8 @@ Shape memory_order(Extents strides);
 
 /// Strides of axes of extent 1 don't count, and an empty tensor is row-major.
 bool is_row_major(Extents shape, Extents strides);
+/// Whether they are `row_major_strides`, on axes of one element too.
+bool has_usual_strides(Extents shape, Extents strides);
 
 /// Whether the elements fill their span, each once, in whatever order of the axes.
 bool is_dense(Extents shape, Extents strides);

@@ -16,7 +16,12 @@ Upload::Upload(const LazyTensor& source, Buffer destination)
     axes_.push_back({source_->shape[i], strides[i], destination_.strides[order[i]]});
   }
   simplify(axes_);
-  if (!axes_.empty() && axes_.back().to == 1) run_ = axes_.back().extent;
+  std::span<const Axis> outer = axes_;
+  if (!outer.empty() && outer.back().to == 1) {
+    run_ = outer.back().extent;
+    outer = outer.first(outer.size() - 1);
+  }
+  if (!outer.empty() && outer.back().to >= run_) rows_ = outer.back();
 }
 
 void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const {
@@ -31,9 +36,12 @@ void Upload::send(Worker& worker, std::int64_t first, std::int64_t count) const 
     const std::int64_t length = std::min(count - done, run_ - at % run_);
     std::int64_t offset = 0;
     for (const Axis& axis : axes_) offset += at / axis.from % axis.extent * axis.to;
-    upload(device, static_cast<std::byte*>(destination_.data) + offset * size, host + done * size,
-           length * size);
-    done += length;
+    const std::int64_t rows =
+        length < run_ ? 1
+                      : std::min((count - done) / run_, rows_.extent - at / run_ % rows_.extent);
+    upload(device, static_cast<std::byte*>(destination_.data) + offset * size, rows_.to * size,
+           host + done * size, length * size, rows);
+    done += length * rows;
   }
 }
 

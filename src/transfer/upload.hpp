@@ -26,6 +26,7 @@ class Upload {
   TensorPtr source_;      // With its axes in the order of the device's memory.
   Axes axes_;             // From `source_`, row-major, to the device.
   std::int64_t run_ = 1;  // Elements that lie next to each other on the device.
+  Axis rows_{1, 1, 0};    // The axis along which runs follow each other.
 };
 
 }  // namespace statedict::detail

@@ -234,7 +234,10 @@ bool WalkGuard::enter(const Value& container) {
 Names name_values(const Value& root, const Limits& limits, Leaves wanted) {
   Names names = Namer(limits, wanted).run(root);
   NameIndex seen(names.leaves.size());
-  for (const Leaf& leaf : names.leaves) {
+  for (std::size_t i = 0; i < names.leaves.size(); ++i) {
+    if (i + NameIndex::kAhead < names.leaves.size())
+      seen.prefetch(names.leaves[i + NameIndex::kAhead].name);
+    const Leaf& leaf = names.leaves[i];
     if (leaf.value->is<TensorValue>() && seen.insert(leaf.name, 0)) {
       fail_same_name(root, limits, leaf.name);
     }

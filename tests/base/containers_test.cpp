@@ -1,6 +1,9 @@
 // The containers that spare small tensors their allocations.
 #include <gtest/gtest.h>
+
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
 #include <cstring>
 #include <random>
@@ -102,6 +105,7 @@ TEST(Slabs, GiveAlignedMemoryThatOutlivesItsNeighbours) {
   }
 }
 
+#ifdef __linux__
 TEST(Slabs, ALargeTensorGivesItsPagesBackAtOnce) {
   constexpr std::size_t kBytes = 3 << 20;
   Slabs slabs;
@@ -119,6 +123,7 @@ TEST(Slabs, ALargeTensorGivesItsPagesBackAtOnce) {
   freed.reset();
   EXPECT_EQ(resident(), 0);
 }
+#endif
 
 }  // namespace
 }  // namespace statedict::detail

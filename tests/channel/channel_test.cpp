@@ -23,7 +23,13 @@ class AnyChannel : public testing::TestWithParam<bool> {
   Versioned model{99};
 };
 
-INSTANTIATE_TEST_SUITE_P(, AnyChannel, testing::Bool(),
+#ifdef __linux__
+constexpr std::array kIsShared = {false, true};
+#else
+constexpr std::array kIsShared = {false};
+#endif
+
+INSTANTIATE_TEST_SUITE_P(, AnyChannel, testing::ValuesIn(kIsShared),
                          [](const auto& shared) { return shared.param ? "Shared" : "Local"; });
 
 TEST_P(AnyChannel, GivesTheLatestVersionOnce) {

@@ -64,6 +64,19 @@ TEST_F(Cuda, FollowsTheWorkOnItsStream) {
   EXPECT_TRUE(snapshot(field()).as<std::vector<float>>() == floats(values));
 }
 
+TEST_F(Cuda, LeavesTheGapsOfAPitchedField) {
+  ASSERT_EQ(cudaMemsetAsync(memory, 0, values.nbytes(), stream), cudaSuccess);
+  Buffer pitched = field();
+  pitched.shape = {kRows, 500};
+  for (const std::int64_t step : {1, 3}) {
+    pitched.strides = {kColumns, step};
+    load(pitched, snapshot(iota(pitched.shape, 1)));
+    for (std::int64_t i = 0; i < kRows * 500; ++i)
+      values.values<float>()[i / 500 * kColumns + i % 500 * step] = static_cast<float>(i + 1);
+    EXPECT_TRUE(compare(field(), values, {.rtol = 0, .atol = 0}));
+  }
+}
+
 TEST_F(Cuda, ConvertsTransposesAndAverages) {
   const Tensor other = iota({kColumns, kRows}, 0, DType::float64);
   load(transposed(field()), snapshot(other));

@@ -35,6 +35,7 @@ CUstream_st default_stream;
 thread_local int current_gpu = 0;
 std::atomic<int> choices_of_gpu_0 = 0;
 std::atomic<int> copies_by_other_threads = 0;
+std::atomic<int> events_made = 0;
 const std::thread::id main_thread = std::this_thread::get_id();
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
@@ -123,12 +124,24 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
+                              std::size_t from_pitch, std::size_t width, std::size_t height,
+                              cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+  if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
+  return enqueue(stream, [=] {
+    for (std::size_t row = 0; row < height; ++row)
+      std::memcpy(static_cast<char*>(to) + row * to_pitch,
+                  static_cast<const char*>(from) + row * from_pitch, width);
+  });
+}
+
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   cudaMemcpyAsync(to, from, bytes, kind, nullptr);
   return cudaStreamSynchronize(nullptr);
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  ++events_made;
   *event = new CUevent_st;
   return cudaSuccess;
 }
@@ -165,6 +178,24 @@ TEST(CudaStandIn, WorkOnTheSecondGpuNeverChoosesTheFirst) {
   cudaSetDevice(0);
   load(field, values);
   EXPECT_EQ(current_gpu, 0);
+  cudaFree(memory);
+}
+
+// Each copy has an event, and waits for it.
+TEST(CudaStandIn, PitchedAndStridedFieldsTakeFewCopies) {
+  const Checkpoint values = snapshot(iota({2000, 1500}));
+  void* memory = nullptr;
+  cudaMalloc(&memory, 24'000'000);
+  for (const Shape& strides : {Shape{1536, 1}, Shape{3000, 2}}) {
+    Buffer field = cuda::buffer(static_cast<float*>(memory), {2000, 1500});
+    field.strides = strides;
+    events_made = 0;
+    load(field, values);
+    EXPECT_LT(events_made, 40);
+    events_made = 0;
+    EXPECT_TRUE(compare(snapshot(field), values));
+    EXPECT_LT(events_made, 80);
+  }
   cudaFree(memory);
 }
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "summary.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/system.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict {
@@ -40,7 +40,7 @@ TEST(Open, ReadsWhatPyTorchAndSafetensorsWrote) {
   for (const fs::path& path : fs::directory_iterator(good(""))) {
     if (path.extension() == ".expected") continue;
     SCOPED_TRACE(path);
-    const std::string wanted = expected(path.filename());
+    const std::string wanted = expected(path.filename().string());
     EXPECT_EQ(summary(open(path)), wanted);
     if (!fs::is_directory(path)) {
       const std::vector<std::byte> bytes = test::read_file(path);
@@ -82,9 +82,13 @@ TEST(Open, NamesWhatIsNoCheckpoint) {
   EXPECT_ERROR(open(special("no_pickle.zip")), unsupported, "no_pickle.zip", "archive/data/0");
   EXPECT_ERROR(open(special("bzip2.pt")), unsupported, "method 12");
   EXPECT_ERROR(open(special("absent.pt")), io, "absent.pt", "No such file");
+#ifdef _WIN32
+  EXPECT_ERROR(open("NUL"), io, "a pipe or a device");
+#else
   const TempFolder folder;
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
   EXPECT_ERROR(open(folder / "pipe"), io, "a pipe or a device");
+#endif
 }
 
 TEST(Open, SaysThatAFileIsTruncatedWhereverItIsCut) {
@@ -234,12 +238,16 @@ TEST_F(Sharded, OpensAnIndexHoweverItWasSaved) {
     write_file(index, text);
     EXPECT_EQ(summary(open(index)), expected("sharded_safetensors"));
   }
+  write_file(folder / "other.index.json", R"({"a": 1})");
   EXPECT_ERROR(open(folder / "other.index.json"), unsupported, "JSON", "weight_map");
   write_file(index, windows.substr(0, 60));
   EXPECT_ERROR(open(index), corrupt, "truncated");
 }
 
 TEST_F(Sharded, FollowsTheLinksOfACache) {
+#ifdef _WIN32
+  GTEST_SKIP() << "making links needs a privilege";
+#endif
   for (const fs::path& blob : fs::directory_iterator(good("sharded_pytorch"))) {
     fs::create_symlink(blob, folder.path() / blob.filename());
   }
@@ -271,7 +279,11 @@ TEST_F(Sharded, NoTensorVanishesWhereIndexAndShardsDisagree) {
 TEST_F(Sharded, RefusesABadIndex) {
   EXPECT_ERROR(with_map(R"("a":"../x")"), corrupt, "outside its folder");
   EXPECT_ERROR(with_map(R"("a":"sub/../../x")"), corrupt, "outside its folder");
-  EXPECT_ERROR(with_map(R"("a":")" + good("small.pt").string() + '"'), corrupt, "outside");
+  EXPECT_ERROR(with_map(R"("a":")" + good("small.pt").generic_string() + '"'), corrupt, "outside");
+#ifdef _WIN32
+  EXPECT_ERROR(with_map(R"("a":"..\\x")"), corrupt, "outside its folder");
+  EXPECT_ERROR(with_map(R"("a":"C:x")"), corrupt, "outside its folder");
+#endif
   EXPECT_ERROR(with_map(R"("a":"x","a":"y")"), corrupt, "a twice");
   EXPECT_ERROR(with_map(R"("a":1)"), corrupt, "no file name");
   EXPECT_ERROR(with_map(""), corrupt, "empty");
@@ -279,16 +291,16 @@ TEST_F(Sharded, RefusesABadIndex) {
 }
 
 TEST_F(Sharded, ReadsMoreShardsThanTheProcessMayOpen) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no such limit";
+#endif
   constexpr int kShards = 100;
   std::string members;
   for (int i = 0; i < kShards; ++i) {
     write_file(folder / std::to_string(i), one_byte(std::to_string(i), static_cast<char>(i)));
     members += fmt::format(R"({0}"{1}":"{1}")", i > 0 ? "," : "", i);
   }
-  rlimit usual{};
-  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
-  const rlimit low{48, usual.rlim_max};
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
+  const FewDescriptors few(48);
   EXPECT_NO_THROW({
     const Checkpoint file = with_map(members);
     for (int i = 0; i < kShards; ++i) EXPECT_EQ(file[i].as<int>(), i);
@@ -298,7 +310,6 @@ TEST_F(Sharded, ReadsMoreShardsThanTheProcessMayOpen) {
     write_file(folder / "98", one_byte("98 was here", 0));
     EXPECT_ERROR(file[98].as<int>(), io, "changed after it was opened");
   });
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
 }
 
 TEST(Folder, OpensItsOneModelAndNeverGuessesAmongSeveral) {

@@ -82,9 +82,19 @@ TEST(FileSource, ASliceMapsAndNoticesAChange) {
   EXPECT_EQ(slice->name(), folder / "a");
   EXPECT_ERROR(slice_source(slice, 1, 4), corrupt, "truncated");
   EXPECT_NO_THROW(slice->check_unchanged());
-  std::filesystem::resize_file(folder / "a", 4);
-  EXPECT_ERROR(slice->check_unchanged(), io, slice->name(), "changed");
-  EXPECT_ERROR(all_of(slice), io, "truncated");
+
+  // Windows lets nobody truncate a file that is mapped.
+#ifdef _WIN32
+  test::write_file(folder / "b", "0123456789");
+  const char* const name = "b";
+  const SourcePtr cut = slice_source(file_source(folder / name), 3, 4);
+#else
+  const char* const name = "a";
+  const SourcePtr& cut = slice;
+#endif
+  std::filesystem::resize_file(folder / name, 4);
+  EXPECT_ERROR(cut->check_unchanged(), io, cut->name(), "changed");
+  EXPECT_ERROR(all_of(cut), io, "truncated");
 }
 
 TEST(InflatedSource, ReadsAnyRangeAndRefusesAWrongSize) {

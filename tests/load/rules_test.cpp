@@ -77,5 +77,27 @@ TEST(Rules, ADistributedCheckpointIsReadOnceWithoutChecksums) {
   EXPECT_TRUE(floats(w) == floats(iota({300, 1000})));
 }
 
+TEST(OnePass, ReadsOnceAndStillFindsDamage) {
+  const TempFolder folder;
+  const Tensor values = iota({300, 1000});
+  for (const char* name : {"w.pt", "w.safetensors"}) {
+    save(folder / name, {{"w", values}});
+    Tensor w(DType::float32, values.shape());
+    const std::int64_t before = bytes_read_so_far();
+    load({{"w", w}}, folder / name, {.all_or_nothing = false});
+    EXPECT_LT(bytes_read_so_far() - before, w.nbytes() * 3 / 2);
+    EXPECT_TRUE(floats(w) == floats(values));
+
+    std::vector<std::byte> bytes = read_file(folder / name);
+    bytes[bytes.size() / 2] ^= std::byte{1};
+    EXPECT_ERROR(load({{"w", w}}, open(bytes), {.all_or_nothing = false}), checksum,
+                 "partly written");
+    Tensor part(DType::float64, {1000, 300});
+    EXPECT_ERROR(load({{"w", transposed(part)}}, open(bytes), {.all_or_nothing = false}), checksum,
+                 "partly written");
+    EXPECT_ERROR(soft_update({{"w", w}}, open(bytes), 0.5, {.all_or_nothing = false}), checksum);
+  }
+}
+
 }  // namespace
 }  // namespace statedict::test

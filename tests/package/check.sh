@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Uses statedict from outside the checkout, in each of the ways named, or in all:
 #   static shared fetched deb wheel pip_git
+# or in the slow way `bundled`.
 # Needs an up-to-date build/release.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
@@ -46,10 +47,13 @@ install_and_move() {
   fi
 }
 
-# use_prefix PREFIX: the command, find_package and pkg-config.
+# use_prefix PREFIX: the command, find_package from C++ and from C, and pkg-config.
 use_prefix() {
   quietly "$1/bin/statedict" verify "$checkpoint"
   consume "$1-consumer" "-DCMAKE_PREFIX_PATH=$1"
+  quietly cmake -S tests/package/in_c -B "$1-in-c" "-DCMAKE_PREFIX_PATH=$1" "-DCHECKPOINT=$checkpoint"
+  quietly cmake --build "$1-in-c"
+  quietly "$1-in-c/in_c"
   local folder flags
   folder=$(find "$1" -name pkgconfig)
   read -ra flags < <(PKG_CONFIG_PATH=$folder pkg-config --cflags --libs statedict)
@@ -111,6 +115,21 @@ fetched() {
   if find "$objects" -name '*.o' | grep -v '/statedict_objects\.dir/'; then
     fail "more than the library was built"
   fi
+}
+
+# Not among the default ways, since it compiles everything once more.
+bundled() {
+  source scripts/sources.sh
+  install_sources
+  quietly cmake -S . -B build/bundled "${same_as_release[@]}" "${bundle_options[@]}" \
+    -DBUILD_TESTING=OFF -DSTATEDICT_BUILD_BRIDGES=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
+  quietly cmake --build build/bundled
+  install_and_move build/bundled "$scratch/bundled"
+  LDFLAGS=-static use_prefix "$scratch/bundled"
+  local program
+  for program in bundled/bin/statedict bundled-consumer/consumer bundled-in-c/in_c; do
+    quietly grep -F "statically linked" <(file "$scratch/$program")
+  done
 }
 
 # The package is unpacked and not installed, so that the check leaves the system as it was.

@@ -19,6 +19,8 @@ def symbols(option, files):
 def is_public(symbol, words):
     name = re.sub(r"^(typeinfo( name)?|vtable) for ", "", symbol)
     path = re.split(r"[(\[<]|operator\W", name)[0]
+    if name.startswith("statedict_"):
+        return f" {name}(" in (INCLUDE / "statedict" / "statedict.h").read_text()
     return name.startswith("statedict::") and set(re.findall(r"\w+", path)) <= words
 
 

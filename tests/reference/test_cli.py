@@ -294,3 +294,29 @@ def test_colour_on_a_terminal(statedict, save, no_color, coloured):
     os.close(writer)
     assert b"checksums match" in output
     assert (b"\x1b[" in output) == coloured
+
+
+def test_help_takes_a_command(statedict):
+    assert statedict("help", "convert") == statedict("convert", "--help")
+    assert statedict("help") == statedict("--help")
+    assert "'convrt' is no command" in statedict.error("help", "convrt")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int16, torch.float64])
+def test_statistics_of_long_tensors(statedict, tmp_path, dtype):
+    torch.manual_seed(0)
+    tensors = {
+        f"t{n}": (torch.randn(n) * 30 + mean).to(dtype)
+        for n, mean in [(17, 0), (4099, 900), (700_001, -900)]
+    }
+    if dtype.is_floating_point:
+        tensors["t700001"][[0, 5000, -1]] = torch.tensor(
+            [torch.nan, torch.inf, torch.nan], dtype=dtype
+        )
+    torch.save(tensors, tmp_path / "x.pt")
+    for listed in statedict.json("inspect", tmp_path / "x.pt", "--stats")["tensors"]:
+        values = tensors[listed["name"]].double()
+        finite = values[values.isfinite()]
+        expected = {name: getattr(finite, name)().item() for name in ("min", "max", "mean", "std")}
+        expected |= {"nan": values.isnan().sum().item(), "inf": values.isinf().sum().item()}
+        assert listed["stats"] == pytest.approx(expected, rel=1e-11)

@@ -143,9 +143,13 @@ def test_inspect_shows_types_sizes_and_one_line_of_vocabulary(statedict, tmp_pat
     assert lines["Q8_0"] == ["Q8_0", "[4,", "64]", "272", "B"]
     assert "5,000 items: ['t0', " in statedict("inspect", path)
     listing = statedict.json("inspect", path)
-    assert listing["tensors"][-1] == dict(
-        name="Q4_1", dtype="float32", shape=[4, 64], bytes=160, quantization="Q4_1"
-    )
+    assert listing["tensors"][-1] == {
+        "name": "Q4_1",
+        "dtype": "float32",
+        "shape": [4, 64],
+        "bytes": 160,
+        "quantization": "Q4_1",
+    }
     assert listing["metadata"]["tokens"] == METADATA["tokens"][0]
     assert [entry.quantization for entry in sd.open(path).entries()][-3:] == [None, "Q8_0", "Q4_1"]
 

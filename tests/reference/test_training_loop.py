@@ -64,7 +64,8 @@ def test_save_async_saves_the_moment_of_its_call(tmp_path, caplog):
 
 
 def test_save_async_finishes_before_the_interpreter_exits(build, tmp_path):
-    script = "import numpy, statedict\nfor name in 'abc': statedict.save_async(numpy.ones(10**7), name + '.pt')"
+    script = "import numpy, statedict\n"
+    script += "for name in 'abc': statedict.save_async(numpy.ones(10**7), name + '.pt')"
     run_script(build, tmp_path, script)
     assert sd.load(tmp_path / "c.pt").sum() == 10**7
 
@@ -155,3 +156,8 @@ def test_a_run_that_is_killed_fifty_times_ends_as_one_that_never_stopped(build, 
     assert int(name[5:-3]) > 50
     assert (tmp_path / "killed" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
     assert len(list((tmp_path / "killed").glob("step-*"))) == 2
+
+
+def test_the_checks_for_a_gpu_pass_on_the_cpu(build, tmp_path):
+    check = Path(__file__).parents[1] / "gpu" / "check.py"
+    run_script(build, tmp_path, f"import sys; sys.argv[1:] = ['cpu']\n{check.read_text()}")

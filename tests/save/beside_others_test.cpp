@@ -1,13 +1,12 @@
 // The path holds one whole checkpoint beside other saves and readers too.
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 
 #include <atomic>
-#include <barrier>
 #include <thread>
 
 #include "save/versions.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 
 namespace statedict::test {
 namespace {
@@ -23,9 +22,9 @@ TEST(BesideOthers, OfTwoSavesOneWinsWhole) {
     const TempFolder folder;
     for (int round = 0; round < 90; ++round) {
       const std::array<std::uint64_t, 2> sizes = {16, std::uint64_t{16} * (round % 3)};
-      std::barrier start(2);
+      std::atomic<int> ready = 0;  // MinGW's std::barrier can miss its wake-up.
       const auto write = [&](int which) {
-        start.arrive_and_wait();
+        for (++ready; ready < 2;) std::this_thread::yield();
         save_version(folder / name, 2 * round + which, sizes[which]);
       };
       std::thread other(write, 1);
@@ -99,16 +98,12 @@ TEST(BesideOthers, AnOpenCheckpointOfManyShardsOutlivesASave) {
   const TempFolder folder;
   const SaveOptions options{.max_shard_size = 4, .durable = false};
   save(folder.path(), std::vector<Tensor>(300, iota({1}, 1)), options);
-  rlimit usual{};
-  getrlimit(RLIMIT_NOFILE, &usual);
-  const rlimit few{256, usual.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &few);
+  const FewDescriptors few(256);
   const Checkpoint old = open(folder.path());
   save(folder.path(), std::vector<Tensor>(300, iota({1}, 2)), options);
   EXPECT_TRUE(compare(old, std::vector<Tensor>(300, iota({1}, 1))));
   save(folder / "model.safetensors", iota({1}), {.durable = false});
   EXPECT_EQ(old[299].as<TensorView>().to_vector<int>(), std::vector{1});
-  setrlimit(RLIMIT_NOFILE, &usual);
 }
 
 TEST(BesideOthers, PyTorchShardsOfTwoSavesDoNotMix) {

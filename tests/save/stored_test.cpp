@@ -17,6 +17,7 @@ TEST(Stored, ARecordingOfVersion1) {
   EXPECT_TRUE(trace.report());
 }
 
+#ifdef __linux__
 TEST(Stored, ASharedChannelOfVersion1) {
   const std::string name = "stored-" + std::to_string(getpid());
   const fs::path folder = "/dev/shm/statedict-" + std::to_string(geteuid()) + '-' + name;
@@ -29,6 +30,7 @@ TEST(Stored, ASharedChannelOfVersion1) {
   EXPECT_THAT(floats(weight), testing::ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_EQ(epoch, 4);
 }
+#endif
 
 }  // namespace
 }  // namespace statedict::test

@@ -27,7 +27,7 @@ inline std::set<std::string> names_in(const TempFolder& folder) {
   std::set<std::string> names;
   for (const std::filesystem::directory_entry& file :
        std::filesystem::directory_iterator(folder.path())) {
-    names.insert(file.path().filename());
+    names.insert(file.path().filename().string());
   }
   return names;
 }

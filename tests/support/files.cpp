@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <fstream>
+#include <random>
 #include <stdexcept>
 
 namespace statedict::test {
@@ -47,9 +47,10 @@ std::int64_t kernel_figure(const char* file, std::string_view key) {
 }
 
 TempFolder::TempFolder() {
-  std::string name = fs::temp_directory_path() / "statedict-test-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
-  path_ = name;
+  do {
+    path_ =
+        fs::temp_directory_path() / ("statedict-test-" + std::to_string(std::random_device()()));
+  } while (!fs::create_directory(path_));
 }
 
 TempFolder::~TempFolder() {

@@ -1,7 +1,5 @@
-// A device whose memory the host cannot address: its pointers lead to pages without access.
+// A device whose memory the host cannot address: its pointers lead nowhere.
 #pragma once
-
-#include <sys/mman.h>
 
 #include <atomic>
 #include <cstring>
@@ -15,11 +13,7 @@ namespace statedict::test {
 
 class TestDevice final : public Device {
  public:
-  explicit TestDevice(std::size_t bytes)
-      : memory(bytes), base_(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {}
-  TestDevice(const TestDevice&) = delete;
-  TestDevice& operator=(const TestDevice&) = delete;
-  ~TestDevice() override { munmap(base_, memory.size()); }
+  explicit TestDevice(std::size_t bytes) : memory(bytes), base_(unmapped_addresses(bytes)) {}
 
   [[nodiscard]] void* pointer(std::size_t offset = 0) const {
     return static_cast<std::byte*>(base_) + offset;
@@ -44,6 +38,13 @@ class TestDevice final : public Device {
       throw std::out_of_range("not device memory");
     }
     return memory.data() + offset;
+  }
+
+  // No system gives a process the upper half of the address space.
+  static void* unmapped_addresses(std::size_t bytes) {
+    static std::atomic<std::uintptr_t> next = std::uintptr_t{0xffff9} << 44;
+    return reinterpret_cast<void*>(
+        next.fetch_add((bytes / 4096 + 1) * 4096));  // NOLINT(performance-no-int-to-ptr)
   }
 
   void* base_;

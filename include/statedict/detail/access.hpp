@@ -3,7 +3,6 @@
 
 #include <string_view>
 #include <type_traits>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -21,21 +20,20 @@ consteval std::string_view last_identifier(std::string_view name) {
 
 template <class T>
 consteval auto class_name() {
-  const std::string_view text = __PRETTY_FUNCTION__;
-  return last_identifier(text.substr(0, text.rfind(']')));
+  return last_identifier(spelling_of<T>());
 }
 
 /// Whether a static member template is `T`'s own. Its type is the same when it is inherited, and
 /// only the compiler's spelling of it tells. A spelling that we can't read passes.
 template <class T, auto Function>
 consteval bool is_member_of() {
-  const std::string_view text = __PRETTY_FUNCTION__;
+  const std::string_view text = STATEDICT_SIGNATURE;
   const std::size_t end = text.find("::statedict_fields");
   return end == std::string_view::npos || last_identifier(text.substr(0, end)) == class_name<T>();
 }
 
 /// Throws `ErrorKind::invalid_argument` unless the two are equal.
-STATEDICT_API void expect_own_type(const std::type_info& listed, const std::type_info& actual);
+STATEDICT_API void expect_own_type(const TypeId& listed, const TypeId& actual);
 
 struct Access {
   template <class T>
@@ -60,7 +58,7 @@ struct Access {
                     requires std::is_same_v<decltype(&T::statedict_list_members),
                                             void (T::*)(FieldVisitor&)>;
                   }) {
-      expect_own_type(typeid(T), typeid(model));
+      expect_own_type(type_id<T>(), type_id_of(model));
     }
     T::statedict_fields(model, visitor);
   }

@@ -7,11 +7,11 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 #include <vector>
 
 #include "statedict/buffer.hpp"
 #include "statedict/checkpoint.hpp"
+#include "statedict/detail/type_id.hpp"
 
 namespace statedict {
 
@@ -40,7 +40,7 @@ struct FieldType {
   bool shallow = false;    ///< What it refers to stays writable when it is const.
   bool read_only = false;  ///< Its elements are const.
   bool dynamic = false;    ///< While empty, it takes any dtype and rank.
-  const std::type_info& (*identify)(void* object) = nullptr;
+  TypeId (*identify)(void* object) = nullptr;
 
   // An empty field is built aside, and moved in last.
   std::shared_ptr<void> (*create)() = nullptr;

@@ -234,10 +234,7 @@ template <class T>
 constexpr FieldType make_field_type() {
   FieldType type;
   type.shallow = View<T>;
-  type.identify = [](void* object) -> const std::type_info& {
-    [[maybe_unused]] T& held = as<T>(object);
-    return typeid(held);
-  };
+  type.identify = [](void* object) { return type_id_of(as<T>(object)); };
   if constexpr (TensorByTraits<T> || ModelByTraits<T> || StateByTraits<T>) {
     set_by_traits<T>(type);
   } else if constexpr (ModelByMember<T>) {

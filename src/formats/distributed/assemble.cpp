@@ -19,12 +19,11 @@ class StretchedVolume {
   static constexpr std::uint64_t kPrime = (std::uint64_t{1} << 61) - 1;
 
   static std::uint64_t of(Extents origin, Extents extents) {
-    __extension__ using Wide = unsigned __int128;
     std::uint64_t volume = 1;
     for (std::size_t axis = 0; axis < extents.size(); ++axis) {
       const std::uint64_t length =
           kPrime + position(axis, origin[axis] + extents[axis]) - position(axis, origin[axis]);
-      volume = static_cast<std::uint64_t>(Wide{volume} * length % kPrime);
+      volume = multiply_modulo(volume, length, kPrime);
     }
     return volume;
   }

@@ -158,11 +158,14 @@ const Value* dequantize_model(const Value* root, const Folder* folder, OpenConte
   const auto lacks_config = [&] {
     return !context.dequantize && (folder == nullptr || !folder->has("config.json"));
   };
-  // Asking a server costs more than looking at every tensor, and asking a disk less.
-  if (!context.is_remote && lacks_config()) return root;
+  // Asking a server costs more than looking at every tensor, and asking a disk as much as this
+  // many.
+  constexpr std::size_t kTensorsPerLookup = 1000;
+  const bool asks_first = !context.is_remote && dict->items.size() > kTensorsPerLookup;
+  if (asks_first && lacks_config()) return root;
   if (first_tensor(*dict, is_narrow) == nullptr)
     return context.dequantize ? dequantize_without_settings(root, context.tree) : root;
-  if (context.is_remote && lacks_config()) return root;
+  if (!asks_first && lacks_config()) return root;
   Tree settings;
   settings.limits = context.tree.limits;
   Config config;

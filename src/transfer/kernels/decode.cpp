@@ -1,5 +1,6 @@
 #include <cstdint>
 
+#include "base/arithmetic.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
 #include "transfer/kernels/elements.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 template <class Word>
 Word swap_bytes(Word word) {
-  return static_cast<Word>(__builtin_bswap64(word) >> (64 - 8 * sizeof(Word)));
+  return static_cast<Word>(reversed_bytes(word) >> (64 - 8 * sizeof(Word)));
 }
 
 template <class Word, class Change>

@@ -61,7 +61,7 @@ def test_gptq(dequantized, bits, version, size, reordered):
     if version == "gptq":
         convert_gptq_v2_to_v1_format_module(packed, QuantizeConfig(bits=bits))
     parts = {name: getattr(packed, name) for name in ("qweight", "qzeros", "scales", "g_idx")}
-    settings = dict(quant_method="gptq", bits=bits, group_size=size, desc_act=reordered)
+    settings = {"quant_method": "gptq", "bits": bits, "group_size": size, "desc_act": reordered}
     settings["checkpoint_format"] = version
     assert_close(dequantized(parts, {"quantization_config": settings}), expected)
     settings |= {
@@ -113,7 +113,21 @@ def test_bitsandbytes_8_bits(dequantized):
 
 @pytest.mark.parametrize(
     "preset",
-    "W2A16 W3A16 W4A16 W4A16_ASYM W6A16 W8A16 W8A8 FP8 FP8_DYNAMIC FP8_BLOCK NVFP4 MXFP4 MXFP8".split(),
+    [
+        "W2A16",
+        "W3A16",
+        "W4A16",
+        "W4A16_ASYM",
+        "W6A16",
+        "W8A16",
+        "W8A8",
+        "FP8",
+        "FP8_DYNAMIC",
+        "FP8_BLOCK",
+        "NVFP4",
+        "MXFP4",
+        "MXFP8",
+    ],
 )
 def test_compressed_tensors(dequantized, tmp_path, preset):
     from compressed_tensors import ModelCompressor, quantization

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "statedict/detail/huge_pages.hpp"
 
@@ -36,6 +37,13 @@ void* map_pages(std::size_t bytes) {
 }
 
 void unmap_pages(void* memory, std::size_t bytes) noexcept { munmap(memory, whole_pages(bytes)); }
+
+void* allocate_from_heap(std::size_t bytes, std::size_t alignment) {
+  return alignment == 0 ? std::malloc(bytes)
+                        : std::aligned_alloc(alignment, round_up(bytes, alignment));
+}
+
+void free_to_heap(void* memory) noexcept { std::free(memory); }
 
 void discard_pages(void* memory, std::size_t bytes) noexcept {
   madvise(memory, whole_pages(bytes), MADV_DONTNEED);

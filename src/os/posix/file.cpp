@@ -7,24 +7,34 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "os/posix/flush.hpp"
 
 namespace statedict::detail {
 namespace {
 
+// macOS refuses a read or write of 2 GiB, where Linux does a part of it.
+std::size_t at_once(std::size_t bytes) { return std::min(bytes, std::size_t{1} << 30); }
+
 FileStatus status_from(const struct stat& status) {
   using enum FileStatus::Kind;
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec;
+#else
+  const timespec modified = status.st_mtim;
+#endif
   return {S_ISREG(status.st_mode)   ? regular
           : S_ISDIR(status.st_mode) ? folder
                                     : other,
           {status.st_dev, status.st_ino},
           static_cast<std::uint64_t>(status.st_size),
-          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec}};
+          {modified.tv_sec, modified.tv_nsec}};
 }
 
 [[noreturn]] void fail_truncated() {
@@ -72,14 +82,14 @@ File File::create(const std::filesystem::path& path) {
 
 void File::append(std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t written = ::write(descriptor_, bytes.data(), at_once(bytes.size()));
     if (written < 0 && errno != EINTR) fail_errno("cannot write it");
     if (written > 0) bytes = bytes.subspan(written);
   }
 }
 
 void File::sync() const {
-  if (fsync(descriptor_) != 0 && errno != EINVAL && errno != ENOTSUP)
+  if (flush_to_disk(*this) != 0 && errno != EINVAL && errno != ENOTSUP)
     fail_errno("cannot flush it to the disk");
 }
 
@@ -106,7 +116,8 @@ FileStatus File::status() const {
 
 void File::read(std::uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t got = pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t got =
+        pread(descriptor_, out.data(), at_once(out.size()), static_cast<off_t>(offset));
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) fail_errno("cannot read it");
     if (got == 0) fail_truncated();
@@ -117,7 +128,8 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
 
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t put = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t put =
+        pwrite(descriptor_, bytes.data(), at_once(bytes.size()), static_cast<off_t>(offset));
     if (put < 0 && errno == EINTR) continue;
     if (put == 0) errno = ENOSPC;
     if (put <= 0) fail_errno("cannot write");
@@ -137,6 +149,11 @@ void File::reserve(std::uint64_t size) const {
   // Allocating also spares ext4 a flush when the file replaces another.
   if (size > 0 && fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 &&
       (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
+    fail_errno("no room for " + size_text(size));
+  }
+#elif defined(F_PREALLOCATE)
+  fstore_t room{F_ALLOCATEALL, F_PEOFPOSMODE, 0, static_cast<off_t>(size), 0};
+  if (size > 0 && fcntl(descriptor_, F_PREALLOCATE, &room) != 0 && errno == ENOSPC) {
     fail_errno("no room for " + size_text(size));
   }
 #endif

@@ -1,0 +1,138 @@
+/* statedict's C API, for C99, older C++, -fno-exceptions and other languages.
+ *
+ * No exception leaves these functions. Text and paths are UTF-8. Any thread may call any function,
+ * and several may use one checkpoint at once. Later releases add functions, statuses, kinds and
+ * members of statedict_options, and change nothing else. */
+#ifndef STATEDICT_STATEDICT_H
+#define STATEDICT_STATEDICT_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#pragma GCC visibility push(default)
+#endif
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum statedict_status {
+  STATEDICT_OK = 0,
+  STATEDICT_DIFFERENT = 1,         /* statedict_compare found a difference. */
+  STATEDICT_ERROR_IO = 2,          /* The system refused to open, read or write. */
+  STATEDICT_ERROR_UNSUPPORTED = 3, /* It is no checkpoint that statedict handles. */
+  STATEDICT_ERROR_CORRUPT = 4,     /* The file is truncated or contradicts itself. */
+  STATEDICT_ERROR_CHECKSUM = 5,    /* The bytes differ from the file's own checksum. */
+  STATEDICT_ERROR_NOT_FOUND = 6,   /* There is no such key or tensor. */
+  STATEDICT_ERROR_MISMATCH = 7,    /* Names, shapes or types do not fit. */
+  STATEDICT_ERROR_RANGE = 8,       /* A value does not fit its integer buffer. */
+  STATEDICT_ERROR_LIMIT = 9,       /* The file costs too much, or memory ran out. */
+  STATEDICT_ERROR_INVALID_ARGUMENT = 10,
+  STATEDICT_ERROR_OTHER = 11
+} statedict_status;
+
+/* What the calling thread's last call with a status had to say: its error, its report, or its
+ * notes, such as values that overflowed. It may be empty, and lasts until that thread's next call.
+ */
+const char* statedict_message(void);
+
+/* Values in row-major order. */
+typedef struct statedict_tensor {
+  const char* name;  /* Such as "fc1.weight". */
+  const char* dtype; /* As in PyTorch: "float32", "bfloat16", "int8", "bool". */
+  size_t rank;
+  const int64_t* shape;
+  void* data;   /* Aligned for the dtype. Null in a checkpoint's list. Only a load writes to it. */
+  size_t bytes; /* The size of `data`. Too few for the shape is an error. */
+} statedict_tensor;
+
+typedef enum statedict_kind {
+  STATEDICT_NONE = 0,
+  STATEDICT_BOOLEAN = 1,
+  STATEDICT_INTEGER = 2,
+  STATEDICT_REAL = 3,
+  STATEDICT_TEXT = 4,
+  STATEDICT_OTHER = 5 /* `text` is how Python prints it, cut short if long. It cannot be saved. */
+} statedict_kind;
+
+/* A value that is no tensor. */
+typedef struct statedict_value {
+  const char* name;
+  statedict_kind kind;
+  int64_t integer; /* Of an integer or a boolean. */
+  double real;     /* Of a real. In a checkpoint's list, an integer has it too. */
+  const char* text;
+} statedict_value;
+
+/* Start with STATEDICT_OPTIONS_INIT, which gives the defaults; so does a null pointer. Each list
+ * ends with a null pointer, and patterns are RE2's, unanchored. */
+typedef struct statedict_options {
+  size_t size; /* Of this struct, as the caller was compiled. */
+  /* For all functions. */
+  int no_verify;    /* Ignore the file's checksums. */
+  unsigned threads; /* 0 means the CPUs that the process may use. */
+  /* For opening. */
+  int dequantize; /* Give a quantized model's weights as float32. */
+  /* For load, save and compare. */
+  const char* key; /* Use what lies under this key or dotted path. A load can find it by itself. */
+  const char* const* include; /* Keep only names that match. */
+  const char* const* exclude; /* Drop names that match. */
+  const char* const* remap;   /* A pattern, its replacement, the next pattern, and so on. */
+  /* For load. */
+  int allow_partial; /* Tensors that the file lacks are no error, and stay as they are. */
+  int forbid_unused; /* It is an error if the file has more tensors. */
+  /* For save. */
+  const char* dtype; /* Round floating-point tensors to this type. */
+  int no_overwrite;  /* It is an error if the path exists. */
+} statedict_options;
+
+/* clang-format off */
+#define STATEDICT_OPTIONS_INIT {sizeof(statedict_options), 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, 0}
+/* clang-format on */
+
+typedef struct statedict_checkpoint statedict_checkpoint;
+
+/* Opens a file or a folder of any format, and reads no tensor. After an error, `*opened` is null.
+ */
+statedict_status statedict_open(const char* path, const statedict_options* options,
+                                statedict_checkpoint** opened);
+/* Opens bytes without copying them. They must stay as they are until the checkpoint is closed. */
+statedict_status statedict_open_bytes(const void* bytes, size_t size,
+                                      const statedict_options* options,
+                                      statedict_checkpoint** opened);
+/* A null pointer is fine. */
+void statedict_close(statedict_checkpoint* checkpoint);
+
+/* These lists are in the file's order, and last until the checkpoint is closed. */
+const statedict_tensor* statedict_tensors(const statedict_checkpoint* checkpoint, size_t* count);
+const statedict_value* statedict_values(const statedict_checkpoint* checkpoint, size_t* count);
+
+/* Fills each tensor from the checkpoint's of that name, converted to its dtype. After an error,
+ * none has changed, unless the message says that the model is partly written. */
+statedict_status statedict_load(const statedict_checkpoint* checkpoint,
+                                const statedict_tensor* tensors, size_t count,
+                                const statedict_options* options);
+
+/* Writes a dict in the format that the path's extension names. Whatever happens, the path then
+ * holds the whole old file or the whole new one. */
+statedict_status statedict_save(const char* path, const statedict_tensor* tensors,
+                                size_t tensor_count, const statedict_value* values,
+                                size_t value_count, const statedict_options* options);
+
+/* Compares each tensor with the reference's of that name. Elements are close if
+ * |actual - expected| <= atol + rtol * |expected|; a negative tolerance stands for that of
+ * torch.testing.assert_close. The message says how the tensors differ. */
+statedict_status statedict_compare(const statedict_checkpoint* reference,
+                                   const statedict_tensor* tensors, size_t count, double rtol,
+                                   double atol, const statedict_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+#if defined(__GNUC__) && !defined(_WIN32)
+#pragma GCC visibility pop
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif
