@@ -30,3 +30,6 @@ foreach(source IN LISTS sources)
   statedict_add_benchmark(${name} "${source}")
 endforeach()
 statedict_add_subdirectories(contenders)
+
+target_sources(bench_floor PRIVATE "${PROJECT_SOURCE_DIR}/src/base/crc32_wide.cpp")
+target_include_directories(bench_floor PRIVATE "${PROJECT_SOURCE_DIR}/src")

@@ -114,5 +114,7 @@ class Row:
     """Runs before every contender, for instance to empty the page cache."""
     page_cache: int = 0
     """The bytes that the job adds to the page cache, for which memory is warmed too."""
+    warmed: bool = True
+    """False leaves free memory as the machine has it."""
     other_target: Callable[[], tuple[str, bool]] | None = None
     """Runs after the last round, and gives a figure with its target, and whether that is met."""

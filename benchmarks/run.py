@@ -38,7 +38,8 @@ def run_round(row: Row, first: Sequence[Result] = ()) -> list[Result]:
     for index, contender in enumerate([row.ours, *(other.contender for other in row.others)]):
         if row.before_each:
             row.before_each()
-        results.append(contender.run(first[index] if first else None, row.page_cache))
+        before = None if not first else first[index] if row.warmed else Result(0)
+        results.append(contender.run(before, row.page_cache))
     return results
 
 

@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
                 )
                 self.connection.sendfile(file, at, count)
 
-    do_HEAD = do_GET  # noqa: N815
+    do_HEAD = do_GET
 
     def log_message(self, *_: object) -> None:
         pass

@@ -1,5 +1,6 @@
 // Bare loops that only move a file's bytes, on every CPU that we may use. They parse nothing, and
-// share no code with the library. Each job takes a file, and "crc" to also compute checksums.
+// share only the CRC's inner loop with the library. Each job takes a file, and "crc" to also
+// compute checksums.
 
 #include <fcntl.h>
 #include <libdeflate.h>
@@ -14,6 +15,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "base/crc32_wide.hpp"
 #include "support/contender.hpp"
 
 namespace {
@@ -26,6 +28,12 @@ constexpr std::size_t kTask = std::size_t{4} << 20;
 // Bytes that are worked on after the read are taken in pieces that stay in the L2 cache.
 constexpr std::size_t kPiece = std::size_t{256} << 10;
 
+void checksum(const void* data, std::size_t size) {
+  std::span bytes(static_cast<const std::byte*>(data), size);
+  const std::uint32_t crc = statedict::detail::take_wide_crc32(bytes, 0);
+  libdeflate_crc32(crc, bytes.data(), bytes.size());
+}
+
 // It stays open until the process ends, as the memory below stays mapped.
 struct File {
   explicit File(const Arguments& arguments)
@@ -37,7 +45,7 @@ struct File {
     if (pread(descriptor, out, bytes, static_cast<off_t>(offset)) != static_cast<ssize_t>(bytes)) {
       throw std::runtime_error("cannot read the file");
     }
-    if (checksums) libdeflate_crc32(0, out, bytes);
+    if (checksums) checksum(out, bytes);
   }
 
   std::size_t size;
@@ -83,8 +91,26 @@ Result fresh(const Arguments& arguments) {
 }
 
 Result existing(const Arguments& arguments) {
-  std::vector<std::byte> memory(std::filesystem::file_size(arguments.at(0)), std::byte{1});
-  return bench::measure([&] { read_whole(File(arguments), memory.data()); });
+  // On some processors the kernel copies slowly to just past the start of a page, where malloc
+  // points.
+  constexpr std::size_t kPage = 4096;
+  std::vector<std::byte> memory(std::filesystem::file_size(arguments.at(0)) + kPage, std::byte{1});
+  std::byte* const out =
+      memory.data() + kPage - reinterpret_cast<std::uintptr_t>(memory.data()) % kPage;
+  return bench::measure([&] { read_whole(File(arguments), out); });
+}
+
+// Reads each of the files into one small buffer for each thread.
+Result skim(const Arguments& arguments) {
+  return bench::measure([&] {
+    for (const std::string& path : arguments) {
+      const File file({path});
+      in_parallel(file.size, kPiece, [&](std::size_t offset, std::size_t bytes) {
+        std::byte piece[kPiece];
+        file.read(piece, offset, bytes);
+      });
+    }
+  });
 }
 
 // Reads past the page cache. With "keep" it fills new memory and computes checksums, and else it
@@ -100,7 +126,7 @@ Result direct(const Arguments& arguments) {
       if (pread(file, out, kTask, static_cast<off_t>(offset)) <= 0) {
         throw std::runtime_error("cannot read the file directly");
       }
-      if (kept != nullptr) libdeflate_crc32(0, out, bytes);
+      if (kept != nullptr) checksum(out, bytes);
     });
   });
 }
@@ -145,6 +171,7 @@ int main(int argc, char** argv) {
   return bench::run(argc, argv,
                     {{"fresh", fresh},
                      {"existing", existing},
+                     {"skim", skim},
                      {"direct", direct},
                      {"float32", to_float32},
                      {"fill", fill}});

@@ -35,7 +35,9 @@ Result load_into(std::map<std::string, Field> model, const Arguments& arguments,
   return result;
 }
 
-Result fresh(const Arguments& arguments) { return load_into<sd::Tensor>({}, arguments); }
+Result fresh(const Arguments& arguments) {
+  return load_into<sd::Tensor>({}, arguments, {.verify_checksums = arguments.back() != "no-crc"});
+}
 
 Result to_float32(const Arguments& arguments) {
   return load_into<sd::Tensor>({}, arguments, {.precision = sd::DType::float32});
@@ -62,7 +64,9 @@ Result existing(const Arguments& arguments) {
     memory.emplace_back(bytes_of(entry.dtype(), entry.shape()), std::byte{1});
     model[entry.name()] = {memory.back().data(), entry.dtype(), entry.shape()};
   }
-  return load_into(std::move(model), arguments, {.verify_checksums = arguments.at(1) == "crc"});
+  return load_into(std::move(model), arguments,
+                   {.verify_checksums = arguments.at(1) != "no-crc",
+                    .all_or_nothing = arguments.at(1) != "one-pass"});
 }
 
 }  // namespace

@@ -32,6 +32,15 @@ Result save(const Arguments& arguments) {
       [&] { sd::save(arguments.at(1), model, {.durable = is_durable(arguments)}); });
 }
 
+Result save_transposed(const Arguments& arguments) {
+  const Model model = load_model(arguments);
+  const char* const matrices = R"((_proj|embed_tokens|lm_head)\.weight$)";
+  return bench::measure([&] {
+    sd::save(arguments.at(1), model,
+             {.transforms = {sd::transform::transpose(matrices)}, .durable = false});
+  });
+}
+
 // One thread is enough: a file system lets only one write to a file's page cache at a time.
 Result write_only(const Arguments& arguments) {
   const Model model = load_model(arguments);
@@ -53,5 +62,6 @@ Result write_only(const Arguments& arguments) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return bench::run(argc, argv, {{"save", save}, {"floor", write_only}});
+  return bench::run(argc, argv,
+                    {{"save", save}, {"transposed", save_transposed}, {"floor", write_only}});
 }

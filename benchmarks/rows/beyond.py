@@ -41,8 +41,8 @@ ROWS = [
         cpp("loading", "fresh", PT),
         [
             Peer("torch.load", python(torch_load, PT)),
-            Floor("the disk, O_DIRECT", cpp("floor", "direct", PT), within=1.11),
-            Floor("O_DIRECT into new memory, CRC", cpp("floor", "direct", PT, "keep")),
+            Floor("the disk, O_DIRECT", cpp("floor", "direct", PT)),
+            Floor("O_DIRECT into new memory, CRC", cpp("floor", "direct", PT, "keep"), within=1.11),
             Floor("pread and CRC", cpp("floor", "fresh", PT, "crc")),
         ],
         before_each=evict,

@@ -1,6 +1,8 @@
 """Loading files that are in the page cache. Our side is contenders/loading.cpp."""
 
 import sys
+import time
+from pathlib import Path
 
 from contender import Result, measure
 from harness import BUILD, SLACK, Floor, Peer, Row, cpp, process, python
@@ -23,6 +25,7 @@ def torch_map_and_copy(path: str) -> Result:
 
 PT, SAFETENSORS = llama("pt"), llama("safetensors")
 SMALL_PT, SMALL_SAFETENSORS = small_tensors("pt"), small_tensors("safetensors")
+HAS_AVX512 = "avx512f" in Path("/proc/cpuinfo").read_text()
 MAP_AND_COPY = "torch.load(mmap=True), copy_"
 
 ROWS = [
@@ -31,11 +34,20 @@ ROWS = [
         "a 1 GB .pt into new memory, checksums on",
         cpp("loading", "fresh", PT),
         [
-            Peer("torch.load", python(torch_load, PT), speedup=3.5),
+            Peer("torch.load", python(torch_load, PT), speedup=7.5 if HAS_AVX512 else 5.5),
             Floor("pread and CRC", cpp("floor", "fresh", PT, "crc"), within=1.25),
             Floor("pread", cpp("floor", "fresh", PT)),
+            Floor("statedict, checksums off", cpp("loading", "fresh", PT, "no-crc"), within=1.15),
         ],
         memory_limit=lambda: PT.size() + SLACK,
+    ),
+    Row(
+        "load-unwarmed",
+        "a 1 GB .pt into new memory, checksums on, after five idle seconds",
+        cpp("loading", "fresh", PT),
+        [Peer("torch.load", python(torch_load, PT)), Floor("pread", cpp("floor", "fresh", PT))],
+        before_each=lambda: time.sleep(5),
+        warmed=False,
     ),
     Row(
         "load-safetensors",
@@ -62,7 +74,17 @@ ROWS = [
         "a 1 GB .pt into a model's existing buffers, checksums on",
         cpp("loading", "existing", PT, "crc"),
         [
-            Peer(MAP_AND_COPY, python(torch_map_and_copy, PT), speedup=0.5),
+            Peer(MAP_AND_COPY, python(torch_map_and_copy, PT), speedup=0.7),
+            Floor("pread and CRC", cpp("floor", "existing", PT, "crc")),
+        ],
+        memory_limit=lambda: SLACK,
+    ),
+    Row(
+        "load-existing-one-pass",
+        "a 1 GB .pt into a model's existing buffers, checksums on, all_or_nothing off",
+        cpp("loading", "existing", PT, "one-pass"),
+        [
+            Peer(MAP_AND_COPY, python(torch_map_and_copy, PT), speedup=0.9),
             Floor("pread and CRC", cpp("floor", "existing", PT, "crc")),
         ],
         memory_limit=lambda: SLACK,
@@ -96,7 +118,7 @@ ROWS = [
         "50,000 small tensors from a .pt, checksums on",
         cpp("loading", "fresh", SMALL_PT),
         [
-            Peer("torch.load", python(torch_load, SMALL_PT), speedup=25),
+            Peer("torch.load", python(torch_load, SMALL_PT), speedup=50),
             Floor("pread and CRC", cpp("floor", "fresh", SMALL_PT, "crc")),
         ],
     ),
@@ -105,7 +127,7 @@ ROWS = [
         "50,000 small tensors from a .safetensors",
         cpp("loading", "fresh", SMALL_SAFETENSORS),
         [
-            Peer("load_file", python(load_file_and, SMALL_SAFETENSORS, "nothing"), speedup=8),
+            Peer("load_file", python(load_file_and, SMALL_SAFETENSORS, "nothing"), speedup=15),
             Floor("pread", cpp("floor", "fresh", SMALL_SAFETENSORS)),
         ],
     ),

@@ -34,8 +34,19 @@ def row(name: str, job: str, extension: str, speedup: float | None, *options: st
     )
 
 
+PT_FILES = (llama("pt"), INPUTS / "saved.pt")
+
 ROWS = [
     row("save-pt", "1 GB to a .pt, not durable", "pt", 2),
     row("save-safetensors", "1 GB to a .safetensors with checksums, not durable", "safetensors", 1),
     row("save-durable", "1 GB to a .pt, durable", "pt", None, "durable"),
+    Row(
+        "save-transposed",
+        "1 GB to a .pt, every matrix transposed, not durable",
+        cpp("saving", "transposed", *PT_FILES),
+        [Floor("a plain save", cpp("saving", "save", *PT_FILES), within=1.5)],
+        memory_limit=lambda: SLACK,
+        before_each=remove_outputs,
+        page_cache=2**31,
+    ),
 ]
