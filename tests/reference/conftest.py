@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("STATEDICT_BUILD", ROOT / "build" / "release")).resolve()
 sys.path.insert(0, str(BUILD / "python"))  # The package that was built there.
 pytest.register_assert_rewrite("package_checks")
+# A shell's background job starts with Ctrl-C ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Command:

@@ -255,15 +255,12 @@ def test_a_signal_aborts_the_commands_upload(statedict, s3, tmp_path, number, is
     is_hanging, has_ended, s3.fault = threading.Event(), threading.Event(), fault
     sd.save(version(1) | LARGE, source := tmp_path / "m.pt")
     words = [statedict.path, "convert", source, "s3://b/m.pt", "--max-shard-size", "1200"]
-    # A child inherits a signal that is ignored, but no handler.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(words, stderr=subprocess.PIPE, encoding="utf-8") as process:
         try:
             assert is_hanging.wait(30)
             process.send_signal(number)
             said = process.communicate(timeout=15)[1]
         finally:
-            signal.signal(signal.SIGINT, previous)
             process.kill()
             has_ended.set()
     assert process.returncode == -number
