@@ -148,44 +148,47 @@ const Item* list_for_c(const std::vector<Item>* items, std::size_t* count) {
 }  // namespace
 
 // Their linkage makes these the functions that statedict.h declares outside any namespace.
+// GCC does not carry the visibility over from those declarations.
 extern "C" {
 
-const char* statedict_message() {
+STATEDICT_API const char* statedict_message() {
   const Message* const message = thread_object<Message>();
   return message == nullptr || message->is_lost ? "there is no memory for the message"
                                                 : message->text.c_str();
 }
 
-statedict_status statedict_open(const char* path, const statedict_options* options,
-                                statedict_checkpoint** opened) {
+STATEDICT_API statedict_status statedict_open(const char* path, const statedict_options* options,
+                                              statedict_checkpoint** opened) {
   return open_for_c(opened, [&] {
     expect_given(path, "the path");
     return open(path_from(path), open_options_from(options));
   });
 }
 
-statedict_status statedict_open_bytes(const void* bytes, size_t size,
-                                      const statedict_options* options,
-                                      statedict_checkpoint** opened) {
+STATEDICT_API statedict_status statedict_open_bytes(const void* bytes, size_t size,
+                                                    const statedict_options* options,
+                                                    statedict_checkpoint** opened) {
   return open_for_c(opened, [&] {
     if (size > 0) expect_given(bytes, "the pointer to the bytes");
     return open(std::span(static_cast<const std::byte*>(bytes), size), open_options_from(options));
   });
 }
 
-void statedict_close(statedict_checkpoint* checkpoint) { delete checkpoint; }
+STATEDICT_API void statedict_close(statedict_checkpoint* checkpoint) { delete checkpoint; }
 
-const statedict_tensor* statedict_tensors(const statedict_checkpoint* checkpoint, size_t* count) {
+STATEDICT_API const statedict_tensor* statedict_tensors(const statedict_checkpoint* checkpoint,
+                                                        size_t* count) {
   return list_for_c(checkpoint != nullptr ? &checkpoint->tensors : nullptr, count);
 }
 
-const statedict_value* statedict_values(const statedict_checkpoint* checkpoint, size_t* count) {
+STATEDICT_API const statedict_value* statedict_values(const statedict_checkpoint* checkpoint,
+                                                      size_t* count) {
   return list_for_c(checkpoint != nullptr ? &checkpoint->values : nullptr, count);
 }
 
-statedict_status statedict_load(const statedict_checkpoint* checkpoint,
-                                const statedict_tensor* tensors, size_t count,
-                                const statedict_options* options) {
+STATEDICT_API statedict_status statedict_load(const statedict_checkpoint* checkpoint,
+                                              const statedict_tensor* tensors, size_t count,
+                                              const statedict_options* options) {
   return guarded([&] {
     expect_given(checkpoint, "the checkpoint");
     Bindings model = bindings_from(tensors, count);
@@ -195,9 +198,10 @@ statedict_status statedict_load(const statedict_checkpoint* checkpoint,
   });
 }
 
-statedict_status statedict_save(const char* path, const statedict_tensor* tensors,
-                                size_t tensor_count, const statedict_value* values,
-                                size_t value_count, const statedict_options* options) {
+STATEDICT_API statedict_status statedict_save(const char* path, const statedict_tensor* tensors,
+                                              size_t tensor_count, const statedict_value* values,
+                                              size_t value_count,
+                                              const statedict_options* options) {
   return guarded([&] {
     expect_given(path, "the path");
     if (tensor_count > 0) expect_given(tensors, "the list of tensors");
@@ -213,9 +217,10 @@ statedict_status statedict_save(const char* path, const statedict_tensor* tensor
   });
 }
 
-statedict_status statedict_compare(const statedict_checkpoint* reference,
-                                   const statedict_tensor* tensors, size_t count, double rtol,
-                                   double atol, const statedict_options* options) {
+STATEDICT_API statedict_status statedict_compare(const statedict_checkpoint* reference,
+                                                 const statedict_tensor* tensors, size_t count,
+                                                 double rtol, double atol,
+                                                 const statedict_options* options) {
   return guarded([&] {
     expect_given(reference, "the reference");
     const Bindings actual = bindings_from(tensors, count);
