@@ -9,6 +9,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "compare/rows.hpp"
 #include "tensor/views.hpp"
@@ -17,7 +18,7 @@ namespace statedict::detail {
 namespace {
 
 constexpr std::size_t kSums = 4;
-constexpr std::int64_t kLongestReorderedAxis = 1 << 13;  // Matching is quadratic.
+constexpr std::int64_t kLongestReorderedAxis = 1 << 13;  // Matching is quadratic at worst.
 using Signature = std::array<double, kSums>;
 
 struct AxisSignatures {
@@ -68,15 +69,34 @@ Shape nearest_order(const AxisSignatures& axis) {
   double size = 0;
   for (const Signature& one : expected)
     size += distance(one, {}) / static_cast<double>(expected.size());
-  Shape free(expected.size());
-  std::iota(free.begin(), free.end(), 0);
+  if (!std::isfinite(size)) return {};
+
+  // The free indices, by their first sum. A search goes outwards from the wanted first sum, and
+  // ends where that sum alone is farther away than the best match.
+  std::set<std::pair<double, std::int64_t>> free;
+  for (std::int64_t i = 0; i < std::ssize(expected); ++i) free.emplace(expected[i][0], i);
   Shape order;
   for (const Signature& wanted : actual) {
-    const auto best = std::ranges::min_element(
-        free, {}, [&](std::int64_t i) { return distance(wanted, expected[i]); });
-    if (!(distance(wanted, expected[*best]) <= 0.01 * (size + distance(wanted, {})))) return {};
-    order.push_back(*best);
-    free.erase(best);
+    double nearest = 0.01 * (size + distance(wanted, {}));
+    if (!std::isfinite(nearest)) return {};
+    std::int64_t best = -1;
+    const auto search = [&](auto at, auto end) {
+      for (; at != end && (best < 0 || nearest > 0); ++at) {
+        const auto [sum, i] = *at;
+        if ((sum - wanted[0]) * (sum - wanted[0]) > nearest) return;
+        const double away = distance(wanted, expected[i]);
+        if (away < nearest || (away == nearest && (best < 0 || i < best))) {
+          nearest = away;
+          best = i;
+        }
+      }
+    };
+    const auto start = free.lower_bound({wanted[0], 0});
+    search(start, free.end());
+    search(std::make_reverse_iterator(start), free.rend());
+    if (best < 0) return {};
+    order.push_back(best);
+    free.erase({expected[best][0], best});
   }
   return order;
 }
