@@ -109,7 +109,9 @@ fetched() {
   printf '#!/bin/sh\ncase "$*" in *statedict_objects*) cd "%s";; esac\nexec %s "$@"\n' \
     "$objects" "$ccache" >"$launcher"
   chmod +x "$launcher"
-  CCACHE_BASEDIR=$clone consume "$scratch/fetched" "${same_as_release[@]}" \
+  # The two options that only a fetched build has are the compiler's defaults.
+  CCACHE_BASEDIR=$clone CCACHE_IGNOREOPTIONS="-fexceptions -frtti" \
+    consume "$scratch/fetched" "${same_as_release[@]}" \
     "-DCMAKE_CXX_COMPILER_LAUNCHER=$launcher" "-DSTATEDICT_URL=$url" \
     "-DFETCHCONTENT_SOURCE_DIR_STATEDICT=$clone" "-DFETCHCONTENT_BASE_DIR=$clone/build"
   if find "$objects" -name '*.o' | grep -v '/statedict_objects\.dir/'; then
