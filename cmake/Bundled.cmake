@@ -54,6 +54,9 @@ function(statedict_bundle)
   target_compile_definitions(statedict_bundled_headers INTERFACE HWY_STATIC_DEFINE)
   if(WIN32)
     target_compile_definitions(statedict_bundled PRIVATE NOMINMAX)
+  elseif(APPLE)
+    # Otherwise this zlib takes macOS for the classic Mac OS, and defines fdopen away.
+    target_compile_definitions(statedict_bundled PRIVATE "$<$<COMPILE_LANGUAGE:C>:fdopen=fdopen>")
   endif()
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     # Clang 20 and later take this version's check of format strings for no constant expression.

@@ -5,7 +5,8 @@ set(CMAKE_SYSTEM_PROCESSOR arm64)
 foreach(tool IN ITEMS cc c++ ar ranlib)
   set(arguments "")
   if(tool MATCHES "^c")
-    set(arguments "-target aarch64-macos.13.3")
+    # zig turns UBSan on for a file that is not optimized.
+    set(arguments "-target aarch64-macos.13.3 -fno-sanitize=undefined")
   endif()
   cmake_path(SET deps NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../../.deps/zig")
   file(CONFIGURE OUTPUT "${deps}/macos/${tool}"

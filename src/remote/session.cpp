@@ -88,7 +88,7 @@ Reply Session::send_once(const Call& call) {
     request.headers.emplace("accept-encoding", "identity");
     if (!has_left) service_->authorize(call.method, reply.url, request.headers);
     for (const auto& [name, value] : request.headers) {
-      if (std::ranges::any_of(value, [](char letter) { return letter >= 0 && letter < ' '; }))
+      if (std::ranges::any_of(value, [](unsigned char letter) { return letter < ' '; }))
         fail(ErrorKind::invalid_argument, "the value for the header {} has a control character",
              name);
     }

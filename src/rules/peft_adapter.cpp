@@ -175,7 +175,8 @@ PeftAdapter read_peft_adapter(const std::string& path, const Opener& open) {
   const bool is_file = path.ends_with(".safetensors") || path.ends_with(".bin");
   const std::string folder(is_file ? folder_name(path)
                                    : path.substr(0, path.find_last_not_of('/') + 1));
-  PeftAdapter adapter{shown_path(path)};
+  PeftAdapter adapter;
+  adapter.name = shown_path(path);
   try {
     const AdapterConfig config(open(Folder::joined(folder, "adapter_config.json")));
     config.expect_mergeable();

@@ -6,14 +6,13 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "pickle/builtins.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
-
-using Arguments = std::span<const Value* const>;
 
 // Longer tuples are not copied, since a pickle can pass the same one any number of times.
 constexpr std::size_t kLongestTuple = 4 * kMaxRank;
