@@ -122,8 +122,14 @@ Arrangement arrange(const Side& actual, const Side& expected, const Selection& s
 }
 
 // Renames and transforms the side, or the sides, that leave the fewest misfits.
-Arrangement arrange_best(const Side& actual, const Side& expected, const Selection& selection,
+Arrangement arrange_best(Side& actual, Side& expected, const Selection& selection,
                          const SideRules& rules) {
+  if (!selection.renames() && !rules.apply) {
+    // With nothing to choose, the items are moved: a training log may make them many.
+    Arrangement only{std::move(actual.items), std::move(expected.items)};
+    only.pair(false);
+    return only;
+  }
   using Renames = std::vector<std::pair<bool, bool>>;
   const Renames choices = selection.renames() ? Renames{{true, false}, {false, true}, {true, true}}
                                               : Renames{{false, false}};

@@ -161,5 +161,5 @@ def test_diff_needs_little_memory_for_plain_values(statedict, saved):
     def capped():
         resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
 
-    path = saved({"w": torch.ones(2), "log": [{"step": i, "loss": i / 2} for i in range(100_000)]})
-    assert "200001 names compared, all equal" in statedict("diff", path, path, preexec_fn=capped)
+    path = saved({"w": torch.ones(2), "log": [{"step": i, "loss": i / 2} for i in range(150_000)]})
+    assert "300001 names compared, all equal" in statedict("diff", path, path, preexec_fn=capped)
