@@ -68,7 +68,7 @@ SaveOptions common_options(nb::handle given) {
   if (const nb::handle where = nb::object(given["where"]); !where.is_none()) {
     options.where = [where](const Entry& entry) {
       const WithGil gil;
-      return static_cast<bool>(nb::bool_(where(entry)));
+      return static_cast<bool>(nb::bool_(call(where, entry)));
     };
   }
   if (const auto name = member<std::optional<std::string>>(given, "precision")) {
@@ -104,9 +104,9 @@ class PythonReader final : public Reader {
   [[nodiscard]] std::uint64_t size() const override { return size_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     const WithGil gil;
-    object_.attr("read_at")(offset,
-                            checked(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()),
-                                                            std::ssize(out), PyBUF_WRITE)));
+    call(object_.attr("read_at"), offset,
+         checked(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()), std::ssize(out),
+                                         PyBUF_WRITE)));
   }
 
  private:
@@ -217,7 +217,7 @@ SaveReport save_to(nb::handle target, const std::filesystem::path& path, const C
   if (!target.is_none()) {
     const auto write = [target](std::span<const std::byte> bytes) {
       const WithGil gil;
-      target(nb::bytes(bytes.data(), bytes.size()));
+      call(target, nb::bytes(bytes.data(), bytes.size()));
     };
     return without_gil([&] { return save_to_stream(write, path, hold(tree), options); });
   }

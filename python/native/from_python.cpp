@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "gil.hpp"
 #include "tree/names.hpp"
 #include "tree/references.hpp"
 #include "tree/subtree.hpp"
@@ -123,7 +124,7 @@ class Describer {
 
   nb::object ask_python(nb::handle object) {
     try {
-      return describer_(object);
+      return call(describer_, object);
     } catch (const nb::python_error& error) {
       if (!error.matches(unsupported_)) throw;
       fail(ErrorKind::unsupported, "{} is {}", printable(name()), nb::str(error.value()).c_str());
@@ -153,7 +154,7 @@ class Describer {
 
   std::vector<detail::Dict::Item> items(nb::handle mapping) {
     std::vector<detail::Dict::Item> pairs;
-    const nb::object view = mapping.attr("items")();
+    const nb::object view = call(mapping.attr("items"));
     for (const nb::handle pair : view) {
       const Value* const key = describe(nb::object(pair[0]));
       pairs.emplace_back(key, child(*key, nb::object(pair[1])));
@@ -184,7 +185,7 @@ class Describer {
   Tree& tree_;
   std::vector<nb::object>& owners_;
   nb::module_ module_ = nb::module_::import_("statedict._describe");
-  nb::object describer_ = module_.attr("Describer")();
+  nb::object describer_ = call(module_.attr("Describer"));
   nb::object memory_ = module_.attr("Memory");
   nb::object typed_ = module_.attr("Typed");
   nb::object size_ = describer_.attr("size_type");

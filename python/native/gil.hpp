@@ -3,27 +3,39 @@
 // Once the interpreter is exiting, it ends any other thread that asks for the GIL by unwinding its
 // stack. That would run destructors of Python objects without the GIL, or pass through a function
 // that may not throw, and abort the process. Such a thread sleeps here instead, as it does by
-// itself from Python 3.14 on.
+// itself from Python 3.14 on. Any Python function may ask for the GIL anew, so use `call` for them.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <chrono>
+#include <exception>
 #include <thread>
+#include <utility>
 
 namespace statedict::python {
 
-/// Calls `take`, which asks for the GIL, and never returns if the interpreter ends the thread.
-template <class Take>
-void take_gil(const Take& take) {
+/// Does `work`, which may ask for the GIL, and never returns if the interpreter ends the thread.
+template <class Work>
+auto may_take_gil(const Work& work) {
   struct Sleeper {
-    bool is_unwinding = true;
+    int exceptions = std::uncaught_exceptions();
+    bool has_returned = false;
     ~Sleeper() {
-      while (is_unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+      // The end of a thread unwinds without a C++ exception.
+      while (!has_returned && std::uncaught_exceptions() == exceptions) {
+        std::this_thread::sleep_for(std::chrono::hours(1));
+      }
     }
   } sleeper;
-  take();
-  sleeper.is_unwinding = false;
+  auto result = work();
+  sleeper.has_returned = true;
+  return result;
+}
+
+template <class Function, class... Arguments>
+nanobind::object call(const Function& function, Arguments&&... arguments) {
+  return may_take_gil([&] { return function(std::forward<Arguments>(arguments)...); });
 }
 
 class WithoutGil {
@@ -32,7 +44,10 @@ class WithoutGil {
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
-    take_gil([this] { PyEval_RestoreThread(state_); });
+    may_take_gil([this] {
+      PyEval_RestoreThread(state_);
+      return true;
+    });
   }
 
  private:
@@ -47,15 +62,13 @@ auto without_gil(const Work& work) {
 
 class WithGil {
  public:
-  WithGil() {
-    take_gil([this] { state_ = PyGILState_Ensure(); });
-  }
+  WithGil() = default;
   WithGil(const WithGil&) = delete;
   WithGil& operator=(const WithGil&) = delete;
   ~WithGil() { PyGILState_Release(state_); }
 
  private:
-  PyGILState_STATE state_{};
+  PyGILState_STATE state_ = may_take_gil([] { return PyGILState_Ensure(); });
 };
 
 }  // namespace statedict::python

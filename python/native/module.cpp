@@ -44,11 +44,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const std::string_view what = error.what();
+    const nb::object make_error = nb::module_::import_("statedict._data").attr("make_error");
     const nb::object made =
-        nb::module_::import_("statedict._data")
-            .attr("make_error")(
-                kind_name(error.kind()),
-                checked(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "backslashreplace")));
+        call(make_error, kind_name(error.kind()),
+             checked(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "backslashreplace")));
     PyErr_SetObject(made.type().ptr(), made.ptr());
   }
 }

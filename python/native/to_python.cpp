@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "gil.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/plain.hpp"
 #include "tree/repr.hpp"
@@ -62,7 +63,7 @@ class Converter {
       return nb::int_(0).attr("from_bytes")(digits, "little", "signed"_a = true);
     }
     if (const auto* global = value.get<Global>()) {
-      return framework_.attr("reference")(text_to_python(global->name));
+      return call(framework_.attr("reference"), text_to_python(global->name));
     }
     if (const auto* items = value.get<Sequence>()) return sequence(value, *items);
     if (const auto* items = value.get<detail::Dict>()) return dict(value, *items);
@@ -73,14 +74,15 @@ class Converter {
     const DType dtype = view.tensor->dtype;
     nb::object& type = dtypes_[static_cast<std::size_t>(dtype)];
     if (!type.is_valid()) {
-      type = framework_.attr("dtype")(text_to_python(to_string(dtype)), text_to_python(view.name));
+      type = call(framework_.attr("dtype"), text_to_python(to_string(dtype)),
+                  text_to_python(view.name));
     }
     const nb::object shape = shape_to_python(view.tensor->shape);
     const nb::object strides = shape_to_python(view.strides);
-    if (view.tensor->numel() == 0) return framework_.attr("empty")(shape, strides, type);
+    if (view.tensor->numel() == 0) return call(framework_.attr("empty"), shape, strides, type);
     nb::object& flat = flats_[view.block];
-    if (!flat.is_valid()) flat = flat_(Block{std::move(tensors_.blocks[view.block])}, type);
-    return view_(flat, shape, strides, view.offset, view.is_alone);
+    if (!flat.is_valid()) flat = call(flat_, Block{std::move(tensors_.blocks[view.block])}, type);
+    return call(view_, flat, shape, strides, view.offset, view.is_alone);
   }
 
   nb::object sequence(const Value& value, const Sequence& sequence) {
@@ -96,7 +98,7 @@ class Converter {
   }
 
   nb::object dict(const Value& value, const detail::Dict& dict) {
-    nb::object made = value.python_type == PythonType::counter ? counter_()
+    nb::object made = value.python_type == PythonType::counter ? call(counter_)
                       : value.python_type == PythonType::ordered_dict || dict.metadata != nullptr
                           ? ordered_dict_()
                           : nb::dict();
@@ -109,7 +111,7 @@ class Converter {
     if (const auto number = as_complex(value)) {
       return checked(PyComplex_FromDoubles(number->real(), number->imag()));
     }
-    nb::object made = remember(value, object_(text_to_python(object.class_name)));
+    nb::object made = remember(value, call(object_, text_to_python(object.class_name)));
     extend(made.attr("args"), object.arguments);
     update(made.attr("kwargs"), object.keywords);
     if (object.state != nullptr) made.attr("state") = convert(*object.state);

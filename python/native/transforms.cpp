@@ -28,7 +28,7 @@ auto calling(nb::handle function, nb::handle framework) {
     std::vector<nb::object> owners;
     const nb::object given =
         to_python(detail::Internal::checkpoint(tree, root), tensors, framework);
-    const Checkpoint made = from_python(function(given), owners);
+    const Checkpoint made = from_python(call(function, given), owners);
     std::vector<Tensor> results;
     for (const std::string& index : made.keys()) results.push_back(made[index].as<Tensor>());
     return results;
@@ -68,10 +68,10 @@ void bind_transforms(nb::module_& module) {
       .def_static(
           "apply",
           [](Text re, nb::handle function, nb::handle framework) {
-            return tf::apply(re, [call = calling(function, framework)](Tensor tensor) {
+            return tf::apply(re, [combined = calling(function, framework)](Tensor tensor) {
               std::vector<Tensor> one;
               one.push_back(std::move(tensor));
-              return std::move(call(std::move(one)).at(0));
+              return std::move(combined(std::move(one)).at(0));
             });
           },
           nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())

@@ -34,7 +34,7 @@ def open(
 
     It reads no tensor. Raises `Error`. Any thread may use the result.
     """
-    held = _streams.readable(source)
+    held = _streams.readable(_plain(source))
     options = {"source": held, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
     options.update(dequantize=dequantize, recover_names=recover_names)
     try:
@@ -180,11 +180,16 @@ def one_of(name: str, value: object, f: object) -> Any:
     return given[0]
 
 
+def _plain(path: Any) -> Any:
+    """A path as text, since a thread that ends inside `__fspath__` aborts the native module."""
+    return os.fsdecode(path) if isinstance(path, os.PathLike) else path
+
+
 def _place(path: Any) -> dict[str, Any]:
     if isinstance(path, tuple):  # A CheckpointFolder and a step.
         return {"path": f"step {path[1]}", "target": path}
     if isinstance(path, os.PathLike) or not hasattr(path, "write"):
-        return {"path": path, "target": None}
+        return {"path": _plain(path), "target": None}
     name = getattr(path, "name", None) or getattr(path, "path", None)
     return {"path": name if isinstance(name, str) else "", "target": _streams.writer(path)}
 

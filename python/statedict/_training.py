@@ -62,7 +62,7 @@ class CheckpointFolder:
     """The checkpoints of one run, as `step-000000100.pt`. A `keep` of 0 keeps them all."""
 
     def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
-        self._native = _native.CheckpointFolder(path, keep)
+        self._native = _native.CheckpointFolder(os.fspath(path), keep)
 
     def save(self, step: int, obj: object, **options: Any) -> list[Any]:
         """Saves durably, and then removes the earlier steps beyond `keep` that it wrote.
