@@ -43,6 +43,15 @@ class Command:
         output = self(*arguments, "--json", **options)
         return json.loads(output, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
 
+    def peak(self, *arguments, **options):
+        """The most resident bytes of a run that must succeed."""
+        # A child's peak starts at its parent's, so a small process runs the command.
+        code = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"""
+        words = [sys.executable, "-c", code, self.path, *map(str, arguments)]
+        return int(subprocess.check_output(words, **options).split()[-1])
+
     def error(self, *arguments, **options):
         """The message of a run that must fail with status 2 and print nothing else."""
         result = self.run(*arguments, **options)

@@ -7,8 +7,6 @@ import os
 import pickletools
 import pty
 import resource
-import subprocess
-import sys
 import zipfile
 import zlib
 from pathlib import Path
@@ -309,12 +307,6 @@ def test_more_than_65535_tensors(convert):
     assert torch.equal(torch.stack(loaded), values)
 
 
-# A child's peak starts at its parent's, so a small process runs the command.
-PEAK = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"""
-
-
 def test_past_4_gib_in_bounded_memory_with_a_progress_bar(statedict, tmp_path):
     row = torch.arange(2**18 + 1, dtype=torch.int32)
     torch.save({"large": row.expand(4096, -1), "after": torch.arange(3)}, tmp_path / "in.pt")
@@ -322,16 +314,8 @@ def test_past_4_gib_in_bounded_memory_with_a_progress_bar(statedict, tmp_path):
     reader, terminal = pty.openpty()
     try:
         for pair in ((source, first), (first, second)):
-            words = [
-                statedict.path,
-                "convert",
-                *pair,
-                "--no-sync",
-                "--limit",
-                f"expanded_bytes={2**33}",
-            ]
-            output = subprocess.check_output([sys.executable, "-c", PEAK, *words], stderr=terminal)
-            assert int(output.split()[-1]) < 64 * 2**20
+            options = ("--no-sync", "--limit", f"expanded_bytes={2**33}")
+            assert statedict.peak("convert", *pair, *options, stderr=terminal) < 64 * 2**20
         os.write(terminal, b".")
         assert b"converting" in os.read(reader, 4096)
         with safe_open(second, "pt") as file:

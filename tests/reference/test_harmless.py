@@ -138,19 +138,31 @@ def test_a_write_lease_is_waited_for(statedict, saved):
         "subscriber.update('numpy', timeout=1)",
         "sd.save(tree, path, durable=False)",
         "sd.load(path, 'numpy', where=lambda entry: True)",
+        # In these, the threads are surely inside a Python function that we called.
+        "sd.save([Module()], path)",
+        "sd.save(tree, File())",
+        "sd.load(path, 'numpy', where=pause)",
+        "sd.load(path, 'numpy', transforms=[sd.transform.apply('.', pause)])",
     ],
 )
 def test_a_daemon_thread_in_a_call_lets_the_interpreter_exit(build, tmp_path, call):
     code = f"""
-import numpy, statedict as sd, threading, time
+import numpy, statedict as sd, sys, threading, time
 subscriber, path = sd.Channel().subscribe(), "a.pt"
 sd.save(tree := [numpy.ones(10_000) for _ in range(300)], path)
+def pause(result=None, sleep=time.sleep):
+    sleep(0.15)
+    return result
+class Module:
+    def state_dict(self): return pause(dict(w=tree[0]))
+class File:
+    def write(self, data): return pause(len(data))
 def work():
     while True: {call}
 for _ in range(3): threading.Thread(target=work, daemon=True).start()
 class Slow:
     def __del__(self, sleep=time.sleep): sleep(0.2)
-slow = Slow()
+sys.slow = Slow()  # It delays the exit, while the threads wake.
 time.sleep(0.1)
 """
     environment = os.environ | {"PYTHONPATH": str(build / "python")}
@@ -161,5 +173,6 @@ def test_diff_needs_little_memory_for_plain_values(statedict, saved):
     def capped():
         resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
 
-    path = saved({"w": torch.ones(2), "log": [{"step": i, "loss": i / 2} for i in range(150_000)]})
-    assert "300001 names compared, all equal" in statedict("diff", path, path, preexec_fn=capped)
+    path = saved({"w": torch.ones(2), "log": [{"step": i, "loss": i / 2} for i in range(100_000)]})
+    assert "200001 names compared, all equal" in statedict("diff", path, path, preexec_fn=capped)
+    assert statedict.peak("diff", path, path) < 135 * 2**20
