@@ -16,7 +16,13 @@ namespace statedict {
 
 namespace detail {
 class Exchange;
+
+/// Making options anew would take most of the time of a poll that finds nothing.
+inline const LoadOptions& default_load_options() {
+  static const LoadOptions options;
+  return options;
 }
+}  // namespace detail
 
 /// One reader's place in a channel, which it keeps alive. One thread uses it at a time; a copy goes
 /// on from the same place by itself.
@@ -26,7 +32,8 @@ class STATEDICT_API Subscriber {
   /// It throws what `load` throws, and the version then still counts as new. `TensorView` and
   /// `Checkpoint` fields copy nothing: they hold on to their version.
   template <class Model = Dict>
-  std::optional<std::uint64_t> update(Model&& model, const LoadOptions& options = {}) {
+  std::optional<std::uint64_t> update(Model&& model,
+                                      const LoadOptions& options = detail::default_load_options()) {
     return apply(detail::refer_to(std::forward<Model>(model)), options);
   }
 
