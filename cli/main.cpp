@@ -1,5 +1,6 @@
 // Parses the command line and reports errors. CLI11 is slow to compile, so only this file sees it.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <memory>
 #include <new>
 #include <sstream>
@@ -137,9 +138,9 @@ struct Program {
   }
 };
 
-void add_inspect(Program& program) {
+void add_inspect(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("inspect", inspect, "List the tensors and the other values",
+      program.add(name, inspect, "List the tensors and the other values",
                   "  statedict inspect model.safetensors\n"
                   "  statedict inspect run.ckpt --key model --include 'attn' --stats\n"
                   "  statedict inspect Llama-3.2-1B/ --json --checksums");
@@ -152,14 +153,14 @@ void add_inspect(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_show(Program& program) {
+void add_show(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("show", show, "Print the contents of one tensor or value",
+      program.add(name, show, "Print the contents of one tensor or value",
                   "  statedict show net.pt fc1.weight\n"
                   "  statedict show run.ckpt optimizer.param_groups.0\n"
                   "  statedict show output.pt --all --digits 8");
   add_file(*command, "FILE", arguments->file);
-  const auto take_name = [&name = arguments->name](const std::string& word) { name = word; };
+  const auto take_name = [&shown = arguments->name](const std::string& word) { shown = word; };
   command
       ->add_option_function<std::string>("NAME", take_name,
                                          "A dotted name; by default the file's only tensor")
@@ -172,9 +173,9 @@ void add_show(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_convert(Program& program) {
+void add_convert(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("convert", convert, "Write a checkpoint in another format, dtype or sharding",
+      program.add(name, convert, "Write a checkpoint in another format, dtype or sharding",
                   "  statedict convert model.pt model.safetensors\n"
                   "  statedict convert run.ckpt net.safetensors --key model --dtype bfloat16\n"
                   "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB\n"
@@ -186,9 +187,9 @@ void add_convert(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_average(Program& program) {
+void add_average(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("average", average, "Write the mean of several checkpoints",
+      program.add(name, average, "Write the mean of several checkpoints",
                   "  statedict average step-800.pt step-900.pt step-1000.pt -o soup.safetensors\n"
                   "  statedict average base/ tuned/ --weights 1,3 -o mixed/");
   command->add_option("FILES", arguments->files, "Checkpoints of any formats")
@@ -205,9 +206,9 @@ void add_average(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_diff(Program& program) {
+void add_diff(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("diff", diff, "Compare the values of A with those of B, the reference",
+      program.add(name, diff, "Compare the values of A with those of B, the reference",
                   "  statedict diff port.safetensors reference.pt --atol 1e-4\n"
                   "  statedict diff run.ckpt model.safetensors --key model\n"
                   "  statedict diff run.ckpt run.ckpt --key ema --key-b model");
@@ -234,9 +235,9 @@ void add_diff(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_scaffold(Program& program) {
+void add_scaffold(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("scaffold", scaffold, "Print C++ structs that load the checkpoint",
+      program.add(name, scaffold, "Print C++ structs that load the checkpoint",
                   "  statedict scaffold model.safetensors > model.hpp\n"
                   "  statedict scaffold run.ckpt --key model --name Net");
   add_file(*command, "FILE", arguments->file);
@@ -246,9 +247,9 @@ void add_scaffold(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_embed(Program& program) {
+void add_embed(Program& program, const char* name) {
   const auto [command, arguments] = program.add(
-      "embed", embed, "Write the tensors as constant arrays in C99",
+      name, embed, "Write the tensors as constant arrays in C99",
       "  statedict embed net.pt --name weights -o generated/\n"
       "  statedict embed net.pt --fold-batch-norm 'conv(\\d)$' 'bn$1' --quantize 'weight$' int8\n"
       "  statedict embed model.safetensors --name model --whole");
@@ -269,9 +270,9 @@ void add_embed(Program& program) {
   add_transform_options(*command, arguments->input.transforms);
 }
 
-void add_verify(Program& program) {
+void add_verify(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add("verify", verify, "Read every tensor's bytes and check the file's checksums",
+      program.add(name, verify, "Read every tensor's bytes and check the file's checksums",
                   "  statedict verify run.ckpt\n"
                   "  statedict verify run/*.pt --finite --json\n"
                   "  statedict verify Llama-3.2-1B/");
@@ -281,6 +282,23 @@ void add_verify(Program& program) {
   command->add_flag("--finite", arguments->finite, "Also name the tensors with NaN or infinity");
   command->add_flag("--json", arguments->json, "Print one JSON object");
   add_input_options(*command, arguments->input);
+}
+
+// Adds only the command that `word` names, if it names one, since each slows the start.
+void add_commands(Program& program, std::string_view word) {
+  struct Command {
+    const char* name;
+    void (*add)(Program&, const char*);
+  };
+  const std::initializer_list<Command> commands = {
+      {"inspect", add_inspect},   {"show", add_show},  {"convert", add_convert},
+      {"average", add_average},   {"diff", add_diff},  {"verify", add_verify},
+      {"scaffold", add_scaffold}, {"embed", add_embed}};
+  const bool is_named =
+      std::ranges::any_of(commands, [&](const Command& command) { return command.name == word; });
+  for (const Command& command : commands) {
+    if (!is_named || command.name == word) command.add(program, command.name);
+  }
 }
 
 // CLI11 says that a command is missing even when it was only mistyped.
@@ -314,14 +332,7 @@ int run(Words words) {
       "  statedict show model.pt fc1.weight\n"
       "  statedict help inspect\n\n"
       "Exit status: 0 on success, 1 if diff or verify --finite found something, 2 on any error.");
-  add_inspect(program);
-  add_show(program);
-  add_convert(program);
-  add_average(program);
-  add_diff(program);
-  add_verify(program);
-  add_scaffold(program);
-  add_embed(program);
+  add_commands(program, words.empty() ? "" : words[0]);
   // `help convert` is `convert --help`.
   if (!words.empty() && words[0] == "help") {
     words.erase(words.begin());
