@@ -80,7 +80,7 @@ Shape nearest_order(const AxisSignatures& axis) {
     double nearest = 0.01 * (size + distance(wanted, {}));
     if (!std::isfinite(nearest)) return {};
     std::int64_t best = -1;
-    const auto search = [&](auto at, auto end) {
+    const auto search = [&](auto at, const auto& end) {
       for (; at != end && (best < 0 || nearest > 0); ++at) {
         const auto [sum, i] = *at;
         if ((sum - wanted[0]) * (sum - wanted[0]) > nearest) return;
