@@ -6,8 +6,8 @@
 #include "base/named_limits.hpp"
 #include "base/text.hpp"
 #include "pipes.hpp"
-#include "rules/select.hpp"
 #include "statedict/remote.hpp"
+#include "steps/select.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {

@@ -5,8 +5,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "rules/merge_lora.hpp"
 #include "statedict/remote.hpp"
+#include "steps/merge_lora.hpp"
 
 namespace statedict::cli {
 namespace {

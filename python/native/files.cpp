@@ -19,11 +19,11 @@
 #include "formats/table.hpp"
 #include "gil.hpp"
 #include "io/local_store.hpp"
-#include "rules/select.hpp"
 #include "save/save.hpp"
 #include "snapshot/pack.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/statedict.hpp"
+#include "steps/select.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 

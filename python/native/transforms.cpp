@@ -5,9 +5,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "gil.hpp"
-#include "rules/merge_lora.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/transform.hpp"
+#include "steps/merge_lora.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 

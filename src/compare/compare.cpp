@@ -7,7 +7,7 @@
 #include "compare/locate.hpp"
 #include "compare/pairs.hpp"
 #include "model/describe.hpp"
-#include "rules/rules.hpp"
+#include "steps/rules.hpp"
 
 namespace statedict::detail {
 namespace {

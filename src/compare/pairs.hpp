@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "rules/select.hpp"
+#include "steps/select.hpp"
 
 namespace statedict::detail {
 

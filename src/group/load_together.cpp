@@ -6,7 +6,7 @@
 #include "base/crc32.hpp"
 #include "group/collective_errors.hpp"
 #include "load/load.hpp"
-#include "rules/rules.hpp"
+#include "steps/rules.hpp"
 #include "tensor/derived.hpp"
 #include "tensor/views.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
-#include "rules/items.hpp"
+#include "steps/items.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {

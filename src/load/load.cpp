@@ -5,7 +5,7 @@
 #include "load/execute.hpp"
 #include "load/find_root.hpp"
 #include "load/report.hpp"
-#include "rules/select.hpp"
+#include "steps/select.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {

@@ -10,7 +10,7 @@
 #include "load/assignment.hpp"
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
-#include "rules/items.hpp"
+#include "steps/items.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {

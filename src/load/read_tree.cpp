@@ -8,7 +8,7 @@
 
 #include "base/slabs.hpp"
 #include "base/text.hpp"
-#include "rules/rules.hpp"
+#include "steps/rules.hpp"
 #include "tensor/tie_table.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"

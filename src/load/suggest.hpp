@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "model/layouts.hpp"
-#include "rules/items.hpp"
+#include "steps/items.hpp"
 
 namespace statedict::detail {
 

@@ -8,8 +8,8 @@
 #include "load/report.hpp"
 #include "load/wrappers.hpp"
 #include "optimizer/layout.hpp"
-#include "rules/pattern.hpp"
 #include "statedict/optimizer_state.hpp"
+#include "steps/pattern.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -10,9 +10,9 @@
 #include "io/sources.hpp"
 #include "model/describe.hpp"
 #include "ops/int8.hpp"
-#include "rules/select.hpp"
-#include "rules/word_embeddings.hpp"
 #include "save/model_config.hpp"
+#include "steps/select.hpp"
+#include "steps/word_embeddings.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
 

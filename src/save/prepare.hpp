@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "model/fields.hpp"
-#include "rules/items.hpp"
 #include "statedict/save.hpp"
+#include "steps/items.hpp"
 
 namespace statedict::detail {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "rules/select.hpp"
+#include "steps/select.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"

@@ -1,4 +1,4 @@
-#include "rules/rules.hpp"
+#include "steps/rules.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "rules/pattern.hpp"
+#include "steps/pattern.hpp"
 #include "tensor/blocks.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"

@@ -1,4 +1,4 @@
-#include "rules/merge_lora.hpp"
+#include "steps/merge_lora.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 #include "ops/low_rank.hpp"
 #include "ops/weight_norm.hpp"
 #include "os/paths.hpp"
-#include "rules/rules.hpp"
-#include "rules/word_embeddings.hpp"
 #include "statedict/open.hpp"
+#include "steps/rules.hpp"
+#include "steps/word_embeddings.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 

@@ -1,4 +1,4 @@
-#include "rules/items.hpp"
+#include "steps/items.hpp"
 
 #include <algorithm>
 #include <utility>

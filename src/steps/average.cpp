@@ -7,7 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "ops/mean.hpp"
-#include "rules/rebuild.hpp"
+#include "steps/rebuild.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
 

@@ -1,4 +1,4 @@
-#include "rules/levels.hpp"
+#include "steps/levels.hpp"
 
 #include <algorithm>
 #include <charconv>

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "model/fields.hpp"
-#include "rules/items.hpp"
-#include "rules/pattern.hpp"
 #include "statedict/transform.hpp"
+#include "steps/items.hpp"
+#include "steps/pattern.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

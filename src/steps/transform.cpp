@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "ops/block_types.hpp"
 #include "ops/int8.hpp"
-#include "rules/rules.hpp"
+#include "steps/rules.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"

@@ -1,4 +1,4 @@
-#include "rules/peft_adapter.hpp"
+#include "steps/peft_adapter.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "io/local_store.hpp"
 #include "io/store.hpp"
-#include "rules/pattern.hpp"
+#include "steps/pattern.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"

@@ -1,4 +1,4 @@
-#include "rules/pattern.hpp"
+#include "steps/pattern.hpp"
 
 #include <re2/re2.h>
 

@@ -1,8 +1,8 @@
 // `transform::merge_lora`, for an adapter that may lie in any store.
 #pragma once
 
-#include "rules/peft_adapter.hpp"
 #include "statedict/transform.hpp"
+#include "steps/peft_adapter.hpp"
 
 namespace statedict::detail {
 

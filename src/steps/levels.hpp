@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "rules/items.hpp"
+#include "steps/items.hpp"
 
 namespace statedict::detail {
 

@@ -6,8 +6,8 @@
 #include "base/text.hpp"
 #include "ops/batch_norm.hpp"
 #include "ops/weight_norm.hpp"
-#include "rules/rules.hpp"
 #include "statedict/transform.hpp"
+#include "steps/rules.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict {

@@ -1,11 +1,11 @@
-#include "rules/rebuild.hpp"
+#include "steps/rebuild.hpp"
 
 #include <algorithm>
 #include <deque>
 #include <map>
 
 #include "base/text.hpp"
-#include "rules/levels.hpp"
+#include "steps/levels.hpp"
 #include "tree/plain.hpp"
 #include "tree/references.hpp"
 #include "tree/subtree.hpp"

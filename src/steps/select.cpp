@@ -1,4 +1,4 @@
-#include "rules/select.hpp"
+#include "steps/select.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,10 +6,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "rules/levels.hpp"
-#include "rules/pattern.hpp"
-#include "rules/rebuild.hpp"
-#include "rules/rules.hpp"
+#include "steps/levels.hpp"
+#include "steps/pattern.hpp"
+#include "steps/rebuild.hpp"
+#include "steps/rules.hpp"
 #include "tree/hidden.hpp"
 #include "tree/subtree.hpp"
 
