@@ -25,6 +25,8 @@ function(statedict_bundle)
                   566fc77315878473d9a6bd815f7de78c73734acdcb745c3dde8579560ac5440e)
   statedict_fetch(simdjson simdjson/simdjson/archive/refs/tags/v3.0.1
                   156b1bc5eb0561b2bd166b46d191fd3d95a3e709cc63761477d3b7aec2b6e9ed)
+  statedict_fetch(rapidjson Tencent/rapidjson/archive/v1.1.0
+                  bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e)
   statedict_fetch(re2 google/re2/archive/refs/tags/2022-06-01
                   f89c61410a072e5cbcf8c27e3a778da7d6fd2f2b5b1445cd4f4508bee946ab0f)
   statedict_fetch(protozero mapbox/protozero/archive/refs/tags/v1.7.1
@@ -50,7 +52,7 @@ function(statedict_bundle)
   target_link_libraries(statedict_bundled PRIVATE statedict_bundled_headers)
   target_include_directories(
     statedict_bundled_headers SYSTEM INTERFACE "${zlib}" "${libdeflate}" "${fmt}/include" "${highway}"
-                                    "${simdjson}/singleheader" "${re2}")
+                                    "${simdjson}/singleheader" "${rapidjson}/include" "${re2}")
   target_compile_definitions(statedict_bundled_headers INTERFACE HWY_STATIC_DEFINE)
   if(WIN32)
     target_compile_definitions(statedict_bundled PRIVATE NOMINMAX)

@@ -26,5 +26,9 @@ foreach(module IN LISTS STATEDICT_PKGCONFIG_MODULES)
   list(APPEND STATEDICT_DEPENDENCIES PkgConfig::statedict_${module})
 endforeach()
 
-# It is only headers, so the users of an installed library do not need it.
+# These are only headers, so the users of an installed library do not need them.
 find_path(STATEDICT_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+find_path(STATEDICT_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
+add_library(statedict_rapidjson INTERFACE)
+target_include_directories(statedict_rapidjson SYSTEM INTERFACE "${STATEDICT_RAPIDJSON_INCLUDE}")
+list(APPEND STATEDICT_DEPENDENCIES "$<BUILD_INTERFACE:statedict_rapidjson>")

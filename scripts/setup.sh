@@ -3,7 +3,7 @@
 build_packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libre2-dev libhwy-dev libdeflate-dev zlib1g-dev libsimdjson-dev libfmt-dev libcli11-dev
-  libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev
+  rapidjson-dev libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
 package_packages=(git dpkg-dev file python3-venv python3-dev)

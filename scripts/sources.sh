@@ -5,11 +5,12 @@ sources=$PWD/.deps/sources
 # FetchContent's name, and Debian's.
 source_packages=(zlib:zlib libdeflate:libdeflate fmt:fmtlib highway:highway simdjson:simdjson re2:re2)
 # These binary packages hold the source itself.
-source_in_packages=(libprotozero-dev libcli11-dev)
+source_in_packages=(rapidjson-dev libprotozero-dev libcli11-dev)
 
 # The system's own list of mirrors is only read: apt gets a copy that asks for sources.
 install_sources() {
-  [[ ! -f $sources/done ]] || return 0
+  local wanted="${source_packages[*]} ${source_in_packages[*]}"
+  [[ ! -f $sources/done || $(<"$sources/done") != "$wanted" ]] || return 0
   install_packages dpkg-dev make python3-six unicode-data "${source_in_packages[@]}"
   rm -rf "$sources"
   mkdir -p "$sources"/apt/{parts,lists/partial}
@@ -29,16 +30,17 @@ install_sources() {
       "${apt[@]}" source --only-source "${package#*:}/$release" >/dev/null)
     mv "$sources/apt/${package#*:}"/*/ "$sources/${package%:*}"
   done
-  mkdir -p "$sources"/{protozero,cli11}/include
+  mkdir -p "$sources"/{rapidjson,protozero,cli11}/include
+  cp -r /usr/include/rapidjson "$sources/rapidjson/include"
   cp -r /usr/include/protozero "$sources/protozero/include"
   cp -r /usr/include/CLI "$sources/cli11/include"
   # Debian leaves RE2's generated tables out.
   make -s -C "$sources/re2" REBUILD_TABLES=1 re2/{perl_groups,unicode_casefold,unicode_groups}.cc
-  touch "$sources/done"
+  echo "$wanted" >"$sources/done"
 }
 
 # The options that make CMake build them.
 bundle_options=(-DSTATEDICT_BUNDLE_DEPENDENCIES=ON)
-for package in "${source_packages[@]%:*}" protozero cli11; do
+for package in "${source_packages[@]%:*}" rapidjson protozero cli11; do
   bundle_options+=("-DFETCHCONTENT_SOURCE_DIR_${package^^}=$sources/$package")
 done

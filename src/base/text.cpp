@@ -23,6 +23,12 @@ bool is_control(char32_t code) {
          (code >= 0x2066 && code <= 0x2069);
 }
 
+// Python keeps the bytes of a path that is not UTF-8 as lone surrogates.
+bool starts_with_surrogate(std::string_view text) {
+  return text.size() >= 3 && text[0] == '\xed' && (text[1] & 0xe0) == 0xa0 &&
+         (text[2] & 0xc0) == 0x80;
+}
+
 }  // namespace
 
 std::size_t utf8_length(std::string_view text) {
@@ -56,9 +62,7 @@ std::string lower_case(std::string_view text) {
 bool is_python_text(std::string_view text) {
   if (is_utf8(text)) return true;
   while (!text.empty()) {
-    const bool is_surrogate = text.size() >= 3 && text[0] == '\xed' && (text[1] & 0xe0) == 0xa0 &&
-                              (text[2] & 0xc0) == 0x80;
-    const std::size_t length = is_surrogate ? 3 : utf8_length(text);
+    const std::size_t length = starts_with_surrogate(text) ? 3 : utf8_length(text);
     if (length == 0) return false;
     text.remove_prefix(length);
   }
@@ -86,9 +90,17 @@ std::string printable(std::string_view text, std::size_t most) {
 
 void append_json_string(std::string& out, std::string_view text) {
   out += '"';
+  const auto is_plain = [](char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+  };
+  const auto plain =
+      static_cast<std::size_t>(std::ranges::find_if_not(text, is_plain) - text.begin());
+  out += text.substr(0, plain);
+  text.remove_prefix(plain);
   while (!text.empty()) {
     const std::size_t length = utf8_length(text);
-    const std::string_view character = text.substr(0, std::max<std::size_t>(length, 1));
+    const std::string_view character =
+        text.substr(0, starts_with_surrogate(text) ? 3 : std::max<std::size_t>(length, 1));
     const auto code = static_cast<std::uint32_t>(code_point(character));
     if (length == 0 || is_control(code)) {
       out += fmt::format("\\u{:04x}", code);

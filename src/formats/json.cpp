@@ -38,15 +38,4 @@ std::string read_json_text(const Source& file, const Limits& limits) {
   return plain_json(read_string(file, 0, file.size()));
 }
 
-bool parse_shape(simdjson::dom::element json, Dims& shape) {
-  simdjson::dom::array extents;
-  if (json.get(extents) != simdjson::SUCCESS) return false;
-  shape.reserve(extents.size());
-  for (const simdjson::dom::element extent : extents) {
-    shape.push_back(0);
-    if (extent.get(shape.back()) != simdjson::SUCCESS || shape.back() < 0) return false;
-  }
-  return true;
-}
-
 }  // namespace statedict::detail

@@ -22,7 +22,4 @@ std::string plain_json(std::string_view bytes);
 /// All of a JSON file, as `plain_json`. Throws past `Limits::header_bytes`.
 std::string read_json_text(const Source& file, const Limits& limits);
 
-/// Appends an array of integers that are not negative. False for any other JSON.
-bool parse_shape(simdjson::dom::element json, Dims& shape);
-
 }  // namespace statedict::detail

@@ -1,12 +1,18 @@
 #include "formats/json_tree.hpp"
 
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
+#include "formats/json_writer.hpp"
+#include "io/sources.hpp"
 #include "pickle/literals.hpp"
 #include "tree/names.hpp"
 #include "tree/repr.hpp"
@@ -14,140 +20,168 @@
 namespace statedict::detail {
 namespace {
 
-// The parser refuses Python's additions, so they pass through it as text that starts like this.
-constexpr std::string_view kLiteralMark("\0literal ", 9);
-
-bool needs_mark(std::string_view word) {
-  constexpr std::size_t kLongestSafeInteger = 18;
-  const std::string_view digits = word.substr(word.starts_with('-') ? 1 : 0);
-  return digits == "NaN" || digits == "Infinity" ||
-         (digits.size() > kLongestSafeInteger &&
-          digits.find_first_not_of("0123456789") == std::string_view::npos);
-}
-
-std::string with_literals_marked(std::string_view text) {
-  std::string out;
-  out.reserve(text.size());
-  while (!text.empty()) {
-    std::size_t length = 1;
-    if (text[0] == '"') {
-      while (length < text.size() && text[length] != '"') length += text[length] == '\\' ? 2 : 1;
-      ++length;
-    } else {
-      length = std::max<std::size_t>(text.find_first_of("\",:[]{} \t\r\n"), 1);
-    }
-    const std::string_view token = text.substr(0, length);
-    needs_mark(token) ? out.append(R"("\u0000literal )").append(token).append("\"")
-                      : out.append(token);
-    text.remove_prefix(token.size());
-  }
-  return out;
-}
-
-class JsonDecoder {
+// RapidJSON's decoder of any UTF, which also knows where in the text it is.
+class JsonInput : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> {
  public:
-  explicit JsonDecoder(Tree& tree) : tree_(tree), guard_(tree.limits) {}
+  using AutoUTFInputStream::AutoUTFInputStream;
 
-  const Value* decode(simdjson::dom::element json) {
-    using Type = simdjson::dom::element_type;
-    guard_.visit();
-    switch (json.type()) {
-      case Type::BOOL:
-        return tree_.add(json.get_bool().value_unsafe());
-      case Type::INT64:
-        return tree_.add(json.get_int64().value_unsafe());
-      case Type::DOUBLE:
-        return tree_.add(json.get_double().value_unsafe());
-      case Type::STRING:
-        return text(json.get_string().value_unsafe());
-      case Type::ARRAY:
-        return list(json.get_array().value_unsafe());
-      case Type::OBJECT:
-        return dict(json.get_object().value_unsafe());
-      default:
-        return tree_.add(None{});
-    }
+  Ch Take() {
+    line += Peek() == '\n' ? 1 : 0;
+    column = Peek() == '\n' ? 1 : column + 1;
+    return AutoUTFInputStream::Take();
   }
 
- private:
-  const Value* text(std::string_view text) {
-    const std::string_view word = text.substr(std::min(kLiteralMark.size(), text.size()));
-    if (!text.starts_with(kLiteralMark) || !needs_mark(word)) return tree_.add(std::string(text));
-    if (word.ends_with("NaN")) return tree_.add(std::nan(""));
-    if (word.ends_with("Infinity")) return tree_.add(word[0] == '-' ? -HUGE_VAL : HUGE_VAL);
-    return tree_.add(decimal_integer(word));
+  std::uint64_t line = 1;
+  std::uint64_t column = 1;
+};
+
+// Makes values of the parser's events.
+class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonHandler> {
+ public:
+  JsonHandler(Tree& tree, bool distinct_keys)
+      : tree_(tree), guard_(tree.limits), distinct_keys_(distinct_keys) {}
+
+  bool Null() { return push(None{}); }
+  bool Bool(bool value) { return push(value); }
+  bool String(const char* text, std::size_t length, bool /*copy*/) {
+    return push(std::string(text, length));
+  }
+  bool RawNumber(const char* text, std::size_t length, bool /*copy*/) {
+    const std::string_view word(text, length);
+    if (word == "NaN") return push(std::nan(""));
+    if (word == "Infinity" || word == "-Infinity")
+      return push(word[0] == '-' ? -HUGE_VAL : HUGE_VAL);
+    if (word.find_first_of("NI") != std::string_view::npos) return false;
+    if (word.find_first_of(".eE") != std::string_view::npos) return push(decimal_real(word));
+    return push(decimal_integer(word));
   }
 
-  const Value* list(simdjson::dom::array json) {
-    Sequence list;
-    for (const simdjson::dom::element item : json) list.items.push_back(decode(item));
-    return tree_.add(std::move(list));
+  bool StartArray() { return enter(); }
+  bool EndArray(std::size_t count) {
+    Sequence list{.items = {values_.end() - static_cast<std::ptrdiff_t>(count), values_.end()}};
+    return leave(count, std::move(list));
   }
 
-  const Value* dict(simdjson::dom::object json) {
+  bool StartObject() { return enter(); }
+  bool EndObject(std::size_t count) {
     Dict dict;
-    NameIndex positions(static_cast<std::size_t>(std::distance(json.begin(), json.end())));
-    for (const auto [key, item] : json) {
+    NameIndex positions(count);
+    for (std::size_t at = values_.size() - 2 * count; at < values_.size(); at += 2) {
+      const std::string& key = *values_[at]->get<std::string>();
       if (const std::optional<std::size_t> earlier = positions.insert(key, dict.items.size())) {
-        dict.items[*earlier].second = decode(item);
+        if (distinct_keys_) fail(ErrorKind::corrupt, "its JSON names {} twice", printable(key));
+        dict.items[*earlier].second = values_[at + 1];
       } else {
-        dict.items.emplace_back(tree_.add(std::string(key)), decode(item));
+        dict.items.emplace_back(values_[at], values_[at + 1]);
       }
     }
-    return tree_.add(std::move(dict));
+    return leave(2 * count, std::move(dict));
+  }
+
+  [[nodiscard]] const Value* root() const { return values_.front(); }
+
+ private:
+  template <class T>
+  bool push(T data) {
+    guard_.visit();
+    values_.push_back(tree_.add(std::move(data)));
+    return true;
+  }
+
+  bool enter() {
+    if (++depth_ > tree_.limits.depth) fail_limit("the nesting depth", "depth", tree_.limits.depth);
+    return true;
+  }
+
+  template <class T>
+  bool leave(std::size_t members, T container) {
+    --depth_;
+    values_.resize(values_.size() - members);
+    return push(std::move(container));
   }
 
   Tree& tree_;
   WalkGuard guard_;
+  bool distinct_keys_;
+  std::uint64_t depth_ = 0;
+  std::vector<const Value*> values_;  // The members of the containers that are still open.
 };
 
-void append_value(std::string& out, const Value& value, std::size_t depth) {
-  if (const auto* text = value.get<std::string>()) return append_json_string(out, *text);
-  if (!is_container(value)) {
+const Value* parse_json(std::string_view text, Tree& tree, bool distinct_keys) {
+  using namespace rapidjson;
+  constexpr unsigned kFlags = kParseIterativeFlag | kParseValidateEncodingFlag |
+                              kParseNanAndInfFlag | kParseNumbersAsStringsFlag;
+  MemoryStream bytes(text.data(), text.size());
+  JsonInput input(bytes);
+  JsonHandler handler(tree, distinct_keys);
+  ParseErrorCode code =
+      GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kFlags>(input, handler).Code();
+  if (code == kParseErrorTermination) code = kParseErrorValueInvalid;
+  // The parser takes a NUL for the end.
+  if (code == kParseErrorNone && bytes.Tell() < text.size())
+    code = kParseErrorDocumentRootNotSingular;
+  if (code == kParseErrorNone) return handler.root();
+  fail(ErrorKind::corrupt, "its JSON is damaged or truncated at line {}, column {}: {}", input.line,
+       input.column, GetParseError_En(code));
+}
+
+std::string json_bytes(const Source& file, const Limits& limits) {
+  if (file.size() > limits.header_bytes) {
+    fail_limit(fmt::format("JSON of {} bytes", file.size()), "header_bytes", limits.header_bytes);
+  }
+  return read_string(file, 0, file.size());
+}
+
+void write_json_value(JsonWriter& json, const Value& value) {
+  if (const auto* text = value.get<std::string>()) {
+    json.text(*text);
+  } else if (is_container(value)) {
+    value.is<Dict>() ? json.begin_object() : json.begin_array();
+    for (const Child& child : children(value)) {
+      write_json_value(value.is<Dict>() ? json.key(child.segment) : json, *child.value);
+    }
+    json.end();
+  } else {
     constexpr std::pair<std::string_view, std::string_view> kWords[] = {
         {"None", "null"}, {"True", "true"},    {"False", "false"},
         {"nan", "NaN"},   {"inf", "Infinity"}, {"-inf", "-Infinity"}};
-    const std::string text = repr(value, std::string::npos);
+    const std::string own = repr(value, std::string::npos);
     const auto* const word =
-        std::ranges::find(kWords, text, [](const auto& one) { return one.first; });
-    out += word != std::end(kWords) ? word->second : text;
-    return;
+        std::ranges::find(kWords, own, [](const auto& one) { return one.first; });
+    json.literal(word != std::end(kWords) ? word->second : own);
   }
-  const std::vector<Child> all = children(value);
-  out += value.is<Dict>() ? '{' : '[';
-  for (const Child& child : all) {
-    out.append(&child == all.data() ? "\n" : ",\n").append(2 * (depth + 1), ' ');
-    if (value.is<Dict>()) {
-      append_json_string(out, child.segment);
-      out += ": ";
-    }
-    append_value(out, *child.value, depth + 1);
-  }
-  if (!all.empty()) out.append("\n").append(2 * depth, ' ');
-  out += value.is<Dict>() ? '}' : ']';
 }
 
 }  // namespace
 
-std::string json_text_of(const Value& value) {
-  std::string text;
-  append_value(text, value, 0);
-  return text + '\n';
-}
-
 const Value* parse_json_tree(std::string_view text, Tree& tree) {
-  // The parser's own bound on the depth, of 1024, also bounds the recursion here.
-  simdjson::dom::parser parser;
-  simdjson::dom::element json;
-  if (const auto error = parser.parse(with_literals_marked(text)).get(json)) {
-    fail(ErrorKind::corrupt, "its JSON is damaged or truncated: {}",
-         simdjson::error_message(error));
-  }
-  return JsonDecoder(tree).decode(json);
+  return parse_json(text, tree, false);
 }
 
 const Value* read_json_tree(const Source& file, Tree& tree) {
-  return parse_json_tree(read_json_text(file, tree.limits), tree);
+  return parse_json(json_bytes(file, tree.limits), tree, false);
+}
+
+const Value* read_json_with_distinct_keys(const Source& file, Tree& tree) {
+  return parse_json(json_bytes(file, tree.limits), tree, true);
+}
+
+char json_opener(const Source& file) {
+  const std::string head = read_string(file, 0, std::min<std::uint64_t>(file.size(), 1024));
+  rapidjson::MemoryStream bytes(head.data(), head.size());
+  JsonInput input(bytes);
+  rapidjson::SkipWhitespace(input);
+  const unsigned opener = input.Peek();
+  // A safetensors file may start with a brace too, but a zero in its length soon follows.
+  while (input.Peek() != 0) input.Take();
+  const bool is_text = bytes.Tell() == head.size();
+  return is_text && (opener == '{' || opener == '[') ? static_cast<char>(opener) : '\0';
+}
+
+std::string json_text_of(const Value& value) {
+  JsonWriter json(JsonWriter::Style::indented);
+  write_json_value(json, value);
+  return is_container(value) ? json.str() : json.str() + '\n';
 }
 
 }  // namespace statedict::detail

@@ -1,4 +1,4 @@
-// JSON as plain values, for settings.
+// The one reader of JSON, for configs, indexes and settings. It gives plain values.
 #pragma once
 
 #include <string_view>
@@ -8,12 +8,18 @@
 
 namespace statedict::detail {
 
-/// It also takes what Python writes beyond JSON: NaN, Infinity and integers of any size. Of equal
-/// keys the last counts, as in Python. Throws `ErrorKind::corrupt` or `ErrorKind::limit`.
+/// It takes UTF-8, UTF-16 and UTF-32, and what Python writes beyond JSON: NaN, Infinity and large
+/// integers. Of equal keys the last counts, as in Python. Throws `ErrorKind::corrupt`, with the
+/// line and column, or `ErrorKind::limit`.
 const Value* parse_json_tree(std::string_view text, Tree& tree);
 
 /// The same for a file, which is bounded by `Limits::header_bytes`.
 const Value* read_json_tree(const Source& file, Tree& tree);
+/// The same, but equal keys in one object are an error.
+const Value* read_json_with_distinct_keys(const Source& file, Tree& tree);
+
+/// '{' or '[' if the file is text that starts as such JSON does, and otherwise 0.
+char json_opener(const Source& file);
 
 /// What `parse_json_tree` gave, as Python's `json.dumps` writes it with an indent of 2.
 std::string json_text_of(const Value& value);

@@ -1,18 +1,16 @@
 #include "formats/sharded.hpp"
 
-#include <simdjson.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
+#include "formats/json_tree.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
-#include "io/sources.hpp"
 #include "tree/names.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -22,45 +20,31 @@ struct Placement {
   std::string_view shard;
 };
 
-// A safetensors file may start with a brace too, but then a byte of its length is zero.
-bool is_json_object(const Source& source) {
-  const std::string text =
-      plain_json(read_string(source, 0, std::min<std::uint64_t>(source.size(), 1024)));
-  return text.starts_with('{') && text.find('\0') == std::string::npos;
-}
-
-// Its text lies in the parser.
+// Its text lies in the tree of the JSON.
 struct Index {
   std::vector<Placement> placements;
   std::string_view shard_ids;  // Only in an index that we wrote.
 };
 
-Index parse_index_file(const Source& index, const Limits& limits, simdjson::dom::parser& parser) {
-  const std::string json = read_json_text(index, limits);
-  simdjson::dom::object root;
-  if (const auto error = parser.parse(json).get(root)) {
-    fail(ErrorKind::corrupt, "its JSON is damaged or truncated: {}",
-         simdjson::error_message(error));
-  }
-  int maps = 0;
-  for (const auto member : root) maps += static_cast<int>(member.key == "weight_map");
-  simdjson::dom::object weight_map;
-  if (maps > 1) fail(ErrorKind::corrupt, "the index has more than one weight_map");
-  if (root["weight_map"].get(weight_map) != simdjson::SUCCESS) {
+Index parse_index_file(const Source& file, Tree& json) {
+  const Value* const root = read_json_with_distinct_keys(file, json);
+  const Value* const weight_map = find_item(root, "weight_map");
+  if (weight_map == nullptr || !weight_map->is<Dict>()) {
     fail(ErrorKind::unsupported,
-         "it is JSON, but has no weight_map as the index of a sharded checkpoint does; it starts "
-         "with '{}'",
-         printable(json, 80));
+         "it is JSON, but has no weight_map as the index of a sharded checkpoint does; it holds {}",
+         repr(*root, 80));
   }
-  std::vector<Placement> placements;
-  for (const auto [name, shard] : weight_map) {
-    if (shard.get(placements.emplace_back(Placement{name, {}}).shard) != simdjson::SUCCESS) {
+  Index index;
+  for (const auto& [key, shard] : weight_map->get<Dict>()->items) {
+    const std::string& name = *key->get<std::string>();
+    if (!shard->is<std::string>()) {
       fail(ErrorKind::corrupt, "the index gives no file name for {}", printable(name));
     }
+    index.placements.push_back({name, *shard->get<std::string>()});
   }
-  std::string_view ids;
-  if (root["metadata"][kShardsKey].get(ids) != simdjson::SUCCESS) ids = {};
-  return {std::move(placements), ids};
+  const Value* const ids = find_item(find_item(root, "metadata"), kShardsKey);
+  if (ids != nullptr && ids->is<std::string>()) index.shard_ids = *ids->get<std::string>();
+  return index;
 }
 
 // Each shard once, in the order of their names.
@@ -120,18 +104,15 @@ const Value& read_shard(const Folder& folder, std::string_view shard, std::strin
 }  // namespace
 
 const Value* read_sharded(const Source& index, const Folder& folder, OpenContext& context) {
-  if (!is_json_object(index)) return nullptr;
+  if (json_opener(index) != '{') return nullptr;
   Tree& tree = context.tree;
-  simdjson::dom::parser parser;
-  const auto [placements, ids] = parse_index_file(index, tree.limits, parser);
+  Tree json;
+  json.limits = tree.limits;
+  const auto [placements, ids] = parse_index_file(index, json);
   context.in_shard = true;
   if (placements.empty()) fail(ErrorKind::corrupt, "the index's weight_map is empty");
   NameIndex positions(placements.size());
-  for (std::size_t i = 0; i < placements.size(); ++i) {
-    if (positions.insert(placements[i].name, i)) {
-      fail(ErrorKind::corrupt, "the index names {} twice", printable(placements[i].name));
-    }
-  }
+  for (std::size_t i = 0; i < placements.size(); ++i) positions.insert(placements[i].name, i);
 
   Dict whole{.items = std::vector<Dict::Item>(placements.size())};
   PythonType type = PythonType::plain;
@@ -177,9 +158,9 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
 
 std::vector<std::string> shards_named_by(const Source& index) {
   try {
-    simdjson::dom::parser parser;
+    Tree json;
     const std::vector<std::string_view> shards =
-        distinct_shards(parse_index_file(index, {}, parser).placements);
+        distinct_shards(parse_index_file(index, json).placements);
     return {shards.begin(), shards.end()};
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;

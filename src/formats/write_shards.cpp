@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/json_writer.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/tree_json.hpp"
 #include "formats/table.hpp"
@@ -53,19 +54,17 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
 std::string index_text(std::span<const Shard> shards, std::span<const std::string> names,
                        std::string_view ids) {
   std::uint64_t total = 0;
-  std::string map;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    for (const FileLayout::Slot& slot : shards[i].layout.slots) total += slot.tensor->nbytes();
-    for (const Entry& entry : shards[i].content.entries()) {
-      append_json_string(map += map.empty() ? "    " : ",\n    ", entry.name());
-      append_json_string(map += ": ", names[i]);
-    }
+  for (const Shard& shard : shards) {
+    for (const FileLayout::Slot& slot : shard.layout.slots) total += slot.tensor->nbytes();
   }
-  const std::string own = fmt::format(",\n    \"{}\": \"{}\"", kShardsKey, ids);
-  return fmt::format(
-      "{{\n  \"metadata\": {{\n    \"total_size\": {}{}\n  }},\n"
-      "  \"weight_map\": {{\n{}\n  }}\n}}\n",
-      total, own, map);
+  JsonWriter json(JsonWriter::Style::indented);
+  json.begin_object().key("metadata").begin_object();
+  json.key("total_size").integer(total).key(kShardsKey).text(ids).end();
+  json.key("weight_map").begin_object();
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    for (const Entry& entry : shards[i].content.entries()) json.key(entry.name()).text(names[i]);
+  }
+  return json.end().end().str();
 }
 
 }  // namespace statedict::detail

@@ -1,5 +1,3 @@
-#include <simdjson.h>
-
 #include <algorithm>
 #include <map>
 
@@ -7,6 +5,8 @@
 #include "base/text.hpp"
 #include "formats/distributed/assemble.hpp"
 #include "formats/distributed/read.hpp"
+#include "formats/json_tree.hpp"
+#include "formats/pytorch/tensors.hpp"
 #include "tree/names.hpp"
 
 namespace statedict::detail {
@@ -23,18 +23,19 @@ std::optional<Origins> origins_in(const Tree& tree) {
   const auto found = std::ranges::find_if(
       tree.metadata, [](const auto& pair) { return pair.first == kShardingKey; });
   if (found == tree.metadata.end()) return std::nullopt;
-  const auto expect = [](simdjson::error_code error) {
-    if (error != simdjson::SUCCESS) fail(ErrorKind::corrupt, "its {} is damaged", kShardingKey);
-  };
-  simdjson::dom::parser parser;
-  simdjson::dom::object tensors;
-  expect(parser.parse(found->second).get(tensors));
+  Tree json;
   Origins origins;
-  for (const auto [name, description] : tensors) {
-    simdjson::dom::array offsets;
-    expect(description["saved_offsets"].get(offsets));
-    Shape& origin = origins[std::string(name)];
-    for (const auto offset : offsets) expect(offset.get(origin.emplace_back()));
+  try {
+    const Value& tensors = *parse_json_tree(found->second, json);
+    if (!tensors.is<Dict>()) fail(ErrorKind::corrupt, "it is no object");
+    for (const auto& [name, description] : children(tensors)) {
+      const Value* const offsets = find_item(description, "saved_offsets");
+      const std::optional<Dims> origin = offsets != nullptr ? as_shape(*offsets) : std::nullopt;
+      if (!origin) fail(ErrorKind::corrupt, "{} has no offsets", printable(name));
+      origins[name] = *origin;
+    }
+  } catch (const Error& error) {
+    rethrow_in(fmt::format("its {} is damaged", kShardingKey), error);
   }
   return origins;
 }

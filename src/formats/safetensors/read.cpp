@@ -9,7 +9,6 @@
 #include "base/memory.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/strides.hpp"
@@ -39,6 +38,21 @@ struct Description {
   fail(ErrorKind::corrupt, "the safetensors header is damaged: {}", what);
 }
 
+std::string_view without_leading_space(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
+bool parse_extents(dom::element json, Dims& shape) {
+  dom::array extents;
+  if (json.get(extents) != simdjson::SUCCESS) return false;
+  shape.reserve(extents.size());
+  for (const dom::element extent : extents) {
+    shape.push_back(0);
+    if (extent.get(shape.back()) != simdjson::SUCCESS || shape.back() < 0) return false;
+  }
+  return true;
+}
+
 bool parse_range(dom::element json, Range& range) {
   dom::array pair;
   return json.get(pair) == simdjson::SUCCESS && pair.size() == 2 &&
@@ -58,7 +72,7 @@ Description describe(std::string_view name, dom::element json) {
     if (key == "dtype") {
       valid = ++dtypes == 1 && value.get(tensor.dtype) == simdjson::SUCCESS;
     } else if (key == "shape") {
-      valid = ++shapes == 1 && parse_shape(value, tensor.shape);
+      valid = ++shapes == 1 && parse_extents(value, tensor.shape);
     } else if (key == "data_offsets") {
       valid = ++ranges == 1 && parse_range(value, tensor.range);
     }
@@ -142,9 +156,9 @@ bool is_safetensors(std::string_view head) {
   // Text may have a brace there too, but no length that anyone could mean ends in text.
   const char top = head[kLengthBytes - 1];
   if (top >= '\t' && top <= '~') return false;
-  const std::string_view json = skip_text_padding(head.substr(kLengthBytes));
+  const std::string_view json = without_leading_space(head.substr(kLengthBytes));
   if (!json.starts_with('{')) return false;
-  const std::string_view members = skip_text_padding(json.substr(1));
+  const std::string_view members = without_leading_space(json.substr(1));
   return members.empty() || members.starts_with('"') || members.starts_with('}');
 }
 

@@ -29,10 +29,11 @@ std::string header_checksum(std::string_view header) {
 
 }  // namespace
 
-std::string seal_text(std::span<const std::uint32_t> crcs) {
+std::string seal_text(std::span<const std::uint32_t> crcs, bool is_shard) {
   std::string text = fmt::format("{}{}{}", kMark, hex(0), kVersion);
   for (const std::uint32_t crc : crcs) text += hex(crc);
-  return text + '"';
+  if (is_shard) text += fmt::format(R"(","{}":"{})", kShardKey, shard_id(crcs));
+  return text + "\",";
 }
 
 void close_seal(std::string& header) {

@@ -22,9 +22,9 @@ inline constexpr std::string_view kShardKey = "statedict.shard";
 /// In the metadata of an index: the shards' `kShardKey` values.
 inline constexpr std::string_view kShardsKey = "statedict.shards";
 
-/// The start of a header, up to the end of its first metadata item. `crcs` are the tensors', in the
-/// header's order.
-std::string seal_text(std::span<const std::uint32_t> crcs);
+/// The start of a header, up to the metadata that does not depend on `crcs`. Those are the tensors'
+/// checksums, in the header's order.
+std::string seal_text(std::span<const std::uint32_t> crcs, bool is_shard);
 /// Fills in the checksum of a whole header that starts with `seal_text`.
 void close_seal(std::string& header);
 

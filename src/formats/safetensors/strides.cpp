@@ -1,26 +1,26 @@
 #include "formats/safetensors/strides.hpp"
 
-#include <simdjson.h>
-
 #include <algorithm>
 
 #include "base/name_index.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
+#include "formats/json_tree.hpp"
+#include "formats/json_writer.hpp"
+#include "formats/pytorch/tensors.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
 
 std::string encode_strides(std::span<const Entry> entries) {
-  std::string json;
+  JsonWriter json(JsonWriter::Style::compact);
+  json.begin_object();
   for (const Entry& entry : entries) {
     const LazyTensor& tensor = *Internal::tensor(entry);
     if (!tensor.pytorch_strides || !is_dense(tensor.shape, *tensor.pytorch_strides)) continue;
-    append_json_string(json += json.empty() ? '{' : ',', entry.name());
-    json += ':' + shape_text(*tensor.pytorch_strides);
+    json.key(entry.name()).literal(shape_text(*tensor.pytorch_strides));
   }
-  return json.empty() ? json : json + '}';
+  return json.end().str() == "{}" ? "" : json.str();
 }
 
 void restore_strides(Dict& flat, Tree& tree) {
@@ -29,17 +29,21 @@ void restore_strides(Dict& flat, Tree& tree) {
   if (item == tree.metadata.end()) return;
   const std::string text = std::move(item->second);
   tree.metadata.erase(item);
-  simdjson::dom::parser parser;
-  simdjson::dom::object all;
-  if (parser.parse(text).get(all) != simdjson::SUCCESS) return;
+  Tree json;
+  std::vector<Child> all;
+  try {
+    all = children(*parse_json_tree(text, json));
+  } catch (const Error&) {
+    return;  // The values are right without their strides.
+  }
   NameIndex positions(flat.items.size());
   for (std::size_t i = 0; i < flat.items.size(); ++i) {
     positions.insert(*flat.items[i].first->get<std::string>(), i);
   }
-  for (const auto [name, json] : all) {
+  for (const auto& [name, list] : all) {
     const std::optional<std::size_t> position = positions.find(name);
-    Dims strides;
-    if (!position || !parse_shape(json, strides)) continue;
+    const Dims strides = as_shape(*list).value_or(Dims());
+    if (!position || strides.empty() || *std::ranges::min_element(strides) < 0) continue;
     const Value*& value = flat.items[*position].second;
     const LazyTensor& stored = *value->get<TensorValue>()->tensor;
     if (stored.failure || stored.shape.size() != strides.size()) continue;

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/json_writer.hpp"
 #include "formats/safetensors/dtypes.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "formats/safetensors/strides.hpp"
@@ -18,21 +19,23 @@ namespace {
 
 constexpr std::size_t kDataAlignment = 64;
 
-void append_key(std::string& out, std::string_view key) {
+// How the writer starts a header. The seal takes the place of this.
+constexpr std::string_view kHeaderStart = R"({"__metadata__":{)";
+
+void write_header_key(JsonWriter& json, std::string_view key) {
   if (!is_utf8(key)) {
     fail(ErrorKind::unsupported, "{} is not UTF-8, as safetensors needs; remap it", printable(key));
   }
-  append_json_string(out += ',', key);
-  out += ':';
+  json.key(key);
 }
 
-void append_item(std::string& out, std::string_view key, std::string_view text) {
-  append_key(out, key);
+void write_metadata_item(JsonWriter& json, std::string_view key, std::string_view text) {
+  write_header_key(json, key);
   if (!is_utf8(text)) fail(ErrorKind::unsupported, "the metadata {} is not UTF-8", printable(key));
-  append_json_string(out, text);
+  json.text(text);
 }
 
-void append_tensor(std::string& out, const Entry& entry, std::uint64_t begin) {
+void write_tensor_item(JsonWriter& json, const Entry& entry, std::uint64_t begin) {
   if (entry.name() == "__metadata__") {
     fail(ErrorKind::unsupported, "safetensors reserves the name __metadata__; remap that tensor");
   }
@@ -43,11 +46,11 @@ void append_tensor(std::string& out, const Entry& entry, std::uint64_t begin) {
   if (type == kSafetensorsDTypes.end() || (nibbles && shape.empty()))
     fail_dtype(entry, "safetensors");
   if (nibbles) shape.back() *= 2;
-  std::string extents = shape_text(shape);
-  std::erase(extents, ' ');
-  append_key(out, entry.name());
-  out += fmt::format(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", type->first, extents,
-                     begin, begin + Internal::tensor(entry)->nbytes());
+  write_header_key(json, entry.name());
+  json.begin_object().key("dtype").text(type->first).key("shape").begin_array();
+  for (const std::int64_t extent : shape) json.integer(extent);
+  json.end().key("data_offsets").begin_array();
+  json.integer(begin).integer(begin + Internal::tensor(entry)->nbytes()).end().end();
 }
 
 // With offsets from the start of the data, whose size comes back in `size`.
@@ -68,11 +71,10 @@ FileLayout place_tensors(const std::vector<Entry>& entries) {
 // The header, less what depends on the tensors' checksums.
 struct Header {
   bool is_shard;
-  std::string rest = {};
+  std::string rest;
 
   [[nodiscard]] std::string bytes(std::span<const std::uint32_t> crcs) const {
-    std::string json = seal_text(crcs);
-    if (is_shard) append_item(json, kShardKey, shard_id(crcs));
+    std::string json = seal_text(crcs, is_shard);
     json += rest;
     json.append(kDataAlignment - 1 - (kLengthBytes + json.size() - 1) % kDataAlignment, ' ');
     close_seal(json);
@@ -88,21 +90,22 @@ FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& opt
   const std::vector<Entry>& entries = plain.entries();
   FileLayout layout = place_tensors(entries);
 
-  Header header{options.shard_of.has_value()};
+  JsonWriter json(JsonWriter::Style::compact);
+  json.begin_object().key("__metadata__").begin_object();
   std::map<std::string, std::string> metadata = options.metadata;
   metadata.emplace("format", "pt");  // transformers looks for it.
-  for (const auto& [key, text] : metadata) append_item(header.rest, key, text);
+  for (const auto& [key, text] : metadata) write_metadata_item(json, key, text);
   const std::string tree =
       options.shard_of ? *options.shard_of : encode_tree(*Internal::subtree(plain).root);
-  if (!tree.empty()) append_item(header.rest, kTreeKey, tree);
+  if (!tree.empty()) write_metadata_item(json, kTreeKey, tree);
   if (const std::string strides = encode_strides(entries); !strides.empty()) {
-    append_item(header.rest, kStridesKey, strides);
+    write_metadata_item(json, kStridesKey, strides);
   }
-  header.rest += '}';
+  json.end();
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    append_tensor(header.rest, entries[i], layout.slots[i].offset);
+    write_tensor_item(json, entries[i], layout.slots[i].offset);
   }
-  header.rest += '}';
+  Header header{options.shard_of.has_value(), json.end().str().substr(kHeaderStart.size())};
 
   const std::size_t data_offset = header.bytes(std::vector<std::uint32_t>(entries.size())).size();
   if (data_offset - kLengthBytes > Limits{}.header_bytes) {
