@@ -28,8 +28,17 @@ class STATEDICT_API Error : public std::runtime_error {
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
   [[nodiscard]] ErrorKind kind() const noexcept { return kind_; }
 
+  /// An `ErrorKind::io` for a file that is not there, in any store. An outage or a refusal is none.
+  static Error no_such_file(const std::string& message) {
+    Error error(ErrorKind::io, message);
+    error.is_no_such_file_ = true;
+    return error;
+  }
+  [[nodiscard]] bool is_no_such_file() const noexcept { return is_no_such_file_; }
+
  private:
   ErrorKind kind_;
+  bool is_no_such_file_ = false;
 };
 
 }  // namespace statedict

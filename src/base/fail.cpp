@@ -17,12 +17,14 @@ void fail_limit(std::string_view what, std::string_view member, std::uint64_t li
 
 void fail_errno(std::string_view action) {
   const int code = errno;
-  fail(ErrorKind::io, "{}: {}", action, std::generic_category().message(code));
+  const std::string text = fmt::format("{}: {}", action, std::generic_category().message(code));
+  throw code == ENOENT ? Error::no_such_file(text) : Error(ErrorKind::io, text);
 }
 
 void rethrow_in(std::string_view context, const Error& error) {
   if (context.empty()) throw error;
-  fail(error.kind(), "{}: {}", context, error.what());
+  const std::string text = fmt::format("{}: {}", context, error.what());
+  throw error.is_no_such_file() ? Error::no_such_file(text) : Error(error.kind(), text);
 }
 
 }  // namespace statedict::detail

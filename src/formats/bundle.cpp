@@ -44,8 +44,12 @@ struct Member {
 
 class Bundle {
  public:
-  Bundle(std::vector<Member> members, const ZipArchive* zip, OpenContext& context)
-      : members_(std::move(members)), zip_(zip), context_(context), tree_(context.tree) {}
+  Bundle(std::vector<Member> members, const Candidate& file, OpenContext& context)
+      : members_(std::move(members)),
+        archive_(file.source),
+        zip_(file.zip),
+        context_(context),
+        tree_(context.tree) {}
 
   const Value* read(std::string_view format) {
     const bool may_be_newer = !std::exchange(context_.older_formats_only, true);
@@ -54,6 +58,7 @@ class Bundle {
     read_members();
     context_.older_formats_only = !may_be_newer;
     if (found_.empty() && may_be_newer) read_newer_formats();
+    if (store_) store_->open_with(lasting_opener());
     if (found_.empty()) return nullptr;
     std::vector<std::string> left;
     for (const Member* member : passed_over_) {
@@ -111,13 +116,37 @@ class Bundle {
     std::vector<std::string_view> names;
     names.reserve(members_.size());
     for (const Member& member : members_) names.push_back(member.name);
-    store_.emplace(names, [this](std::size_t position) {
+    store_ = std::make_shared<ArchiveStore>(archive_->name(), names, [this](std::size_t position) {
       Member& member = *opened_.emplace_back(&members_[position]);
       const bool is_first_time = !member.was_opened;
       SourcePtr bytes = bytes_of(member);
       if (is_first_time) check(member, head_of(*bytes, 8));
       return bytes;
     });
+  }
+
+  // Homes keep the store, and may open a model's other files when this bundle is gone.
+  [[nodiscard]] ArchiveStore::OpenMember lasting_opener() const {
+    std::vector<SourcePtr> bytes;
+    std::vector<std::ptrdiff_t> records;
+    for (const Member& member : members_) {
+      if (zip_ == nullptr) bytes.push_back(member.bytes);
+      if (zip_ != nullptr) records.push_back(member.record - zip_->records().data());
+    }
+    if (zip_ == nullptr) return [bytes](std::size_t position) { return bytes[position]; };
+    return [records, archive = archive_, verify = context_.verify_checksums,
+            limit = tree_.expansion_limit(context_.stored_bytes),
+            zip = std::shared_ptr<const ZipArchive>()](std::size_t position) mutable {
+      archive->check_unchanged();
+      if (!zip) zip = std::make_shared<ZipArchive>(archive);
+      if (records[position] >= std::ssize(zip->records()))
+        fail(ErrorKind::io, "the archive changed after it was opened");
+      const ZipRecord& record = zip->records()[records[position]];
+      if (record.size > limit) fail_limit("its size once decompressed", "expanded_bytes", limit);
+      zip->check_name(record);
+      if (verify) zip->check(record);
+      return zip->source(record);
+    };
   }
 
   void read_members() {
@@ -140,7 +169,6 @@ class Bundle {
 
   // Finds the checkpoints that have several files. Their folders open as they would if unpacked.
   void read_folders() {
-    ArchiveStore& store = *store_;
     const auto take = [&](const std::string& name, const auto& read) {
       opened_.clear();
       if (!add(name, read)) return false;
@@ -151,8 +179,8 @@ class Bundle {
       }
       return true;
     };
-    for (const std::string& path : store.folders()) {
-      const Folder folder(store, path);
+    for (const std::string& path : store_->folders()) {
+      const Folder folder(store_, path);
       if (whole_folders_.contains(path)) continue;
       if (take(path, [&] { return try_read_whole_folder(folder, context_); })) continue;
       // A folder of several models gives each index a subtree, as it does each file.
@@ -179,13 +207,18 @@ class Bundle {
     refuse_distributed_part(member.name);
     if (member.record != nullptr && is_npy(head)) return read_array(member, source);
     std::optional<Folder> folder;
-    if (store_) folder.emplace(*store_, folder_of(member));
+    if (store_) folder.emplace(store_, folder_of(member));
     const FilePlace place{folder ? &*folder : nullptr, file_name(member.name)};
     const Value* const root = has_extension(member.name, &Extension::is_exclusive)
                                   ? read_source(source, context_, place)
                                   : read_if_checkpoint(member, source, head, place);
     if (root != nullptr || member.name.ends_with(".pkl")) check(member, head);
-    return root != nullptr ? dequantize_model(root, place.folder, context_) : nullptr;
+    if (root == nullptr) return nullptr;
+    const Value* const model = dequantize_model(root, place.folder, context_);
+    if (folder)
+      context_.homes.push_back(
+          {model, *folder, std::string(place.name), has_usual_name(place.name)});
+    return model;
   }
 
   // An array's storage checks the record as it is read.
@@ -262,6 +295,7 @@ class Bundle {
   }
 
   std::vector<Member> members_;
+  SourcePtr archive_;
   const ZipArchive* zip_;
   OpenContext& context_;
   Tree& tree_;
@@ -269,7 +303,7 @@ class Bundle {
   std::string format_;  // Of the last one found.
   std::set<std::string> whole_folders_;
   std::vector<Member*> passed_over_;
-  std::optional<ArchiveStore> store_;
+  std::shared_ptr<ArchiveStore> store_;
   std::vector<Member*> opened_;  // Through the store, for the checkpoint that is being read.
 };
 
@@ -290,7 +324,8 @@ void refuse_packages(const ZipArchive& zip) {
   }
 }
 
-const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
+const Value* read_zip(const Candidate& file, OpenContext& context) {
+  const ZipArchive& zip = *file.zip;
   refuse_packages(zip);
   if (is_exported(zip)) return nullptr;  // Its records are no checkpoints by themselves.
   std::vector<Member> members;
@@ -303,11 +338,11 @@ const Value* read_zip(const ZipArchive& zip, OpenContext& context) {
     all_arrays = all_arrays && record.name.ends_with(".npy");
     members.push_back({record.name, &record});
   }
-  return Bundle(std::move(members), &zip, context).read(all_arrays ? "npz" : "zip");
+  return Bundle(std::move(members), file, context).read(all_arrays ? "npz" : "zip");
 }
 
-const Value* read_tar(const SourcePtr& source, OpenContext& context) {
-  const TarListing listing = list_tar(source);
+const Value* read_tar(const Candidate& archive, OpenContext& context) {
+  const TarListing listing = list_tar(archive.source);
   if (!listing.unreadable.empty()) {
     context.tree.add_note(
         "these members of the archive are sparse files, or links that lead out of "
@@ -318,7 +353,7 @@ const Value* read_tar(const SourcePtr& source, OpenContext& context) {
   for (const TarMember& file : listing.files) {
     if (!is_clutter(file.name)) members.push_back({file.name, nullptr, file.source, file.is_link});
   }
-  return Bundle(std::move(members), nullptr, context).read("tar");
+  return Bundle(std::move(members), archive, context).read("tar");
 }
 
 }  // namespace
@@ -328,7 +363,7 @@ const Value* read_bundle(const Candidate& file, OpenContext& context) {
   constexpr std::uint64_t kEmptyZipBytes = 22;
   if (file.zip != nullptr && file.source->size() == kEmptyZipBytes) return context.tree.add(Dict{});
   const OpenContext::Inside inside(context);
-  return file.zip != nullptr ? read_zip(*file.zip, context) : read_tar(file.source, context);
+  return file.zip != nullptr ? read_zip(file, context) : read_tar(file, context);
 }
 
 }  // namespace statedict::detail

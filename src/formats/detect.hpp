@@ -8,6 +8,7 @@
 #include "base/source.hpp"
 #include "io/store.hpp"
 #include "io/zip.hpp"
+#include "statedict/open.hpp"
 #include "tree/value.hpp"
 
 namespace statedict::detail {
@@ -15,14 +16,27 @@ namespace statedict::detail {
 /// How many of a file's first bytes tell its format.
 inline constexpr std::uint64_t kHeadBytes = 1024;
 
+/// Where a checkpoint, or one part of it, was found. Inner homes are recorded before outer ones.
+struct Home {
+  const Value* root;
+  Folder folder;
+  /// The file or index that was read. Empty if the whole folder was.
+  std::string file;
+  /// Whether it was opened by its folder, or has one of Hugging Face's names. Otherwise the files
+  /// beside it may not be the model's.
+  bool is_model_folder;
+};
+
 /// What all the files of one `open` share.
 struct OpenContext {
   Tree& tree;
-  bool verify_checksums = true;
+  bool verify_checksums = true;    ///< That of `options`, unless this is a file within another.
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
   bool in_shard = false;  ///< The file is part of a sharded checkpoint, and must stay flat.
-  bool dequantize = false;
-  bool recover_names = false;
+  OpenOptions options = {};
+  bool dequantize = options.dequantize;
+  bool recover_names = options.recover_names;
+  std::vector<Home> homes = {};
   /// Passes over the formats that count only where no older one is present; see `FormatRow`.
   bool older_formats_only = false;
 

@@ -14,6 +14,7 @@
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
+#include "io/commit_journal.hpp"
 #include "io/sources.hpp"
 
 namespace statedict::detail {
@@ -26,12 +27,14 @@ const Value* try_folder_formats(const Folder& folder, OpenContext& context) {
     const Value* const root = format.read_folder ? format.read_folder(folder, context) : nullptr;
     if (root == nullptr) continue;
     context.tree.format = format.name;
+    context.homes.push_back({root, folder, {}, true});
     return root;
   }
   return nullptr;
 }
 
-const Value* read_file(const Folder& folder, const std::string& name, OpenContext& context) {
+const Value* read_file(const Folder& folder, const std::string& name, bool is_model_folder,
+                       OpenContext& context) {
   refuse_distributed_part(name);
   const SourcePtr source = context.open_file(folder, name);
   if (name == ".metadata" || name == "data.pkl") {
@@ -42,7 +45,9 @@ const Value* read_file(const Folder& folder, const std::string& name, OpenContex
       sharded != nullptr ? sharded : read_source(source, context, {&folder, name});
   refuse_distributed_slices(name, context.tree);
   note_rank_piece(*root, context.tree);
-  return dequantize_model(root, &folder, context);
+  const Value* const model = dequantize_model(root, &folder, context);
+  context.homes.push_back({model, folder, name, is_model_folder});
+  return model;
 }
 
 // A file of settings. An index, or a checkpoint under such a name, is none.
@@ -65,7 +70,7 @@ const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenC
   if (choice.candidates.size() != 1) fail_choice(folder, choice);
   for (const std::string& note : choice.notes) context.tree.add_note(note);
   try {
-    return read_file(folder, choice.candidates[0], context);
+    return read_file(folder, choice.candidates[0], true, context);
   } catch (const Error& error) {
     rethrow_in(printable(choice.candidates[0]), error);
   }
@@ -120,20 +125,24 @@ const Value* try_pipeline(const Folder& folder, const FolderChoice& loose, OpenC
                   list_text(others));
   }
   tree.drop_repeated_metadata();
-  return tree.add(std::move(components));
+  return context.homes.emplace_back(Home{tree.add(std::move(components)), folder, {}, true}).root;
 }
 
-const Value* read_folder(const Folder& folder, OpenContext& context) {
+const Value* read_folder(const Folder& given, OpenContext& context) {
+  const Folder folder = last_committed(given);
+  const auto at_home = [&](const Value* root) {
+    return context.homes.emplace_back(Home{root, folder, {}, true}).root;
+  };
   if (const Value* const root = try_folder_formats(folder, context)) return root;
   const FolderChoice choice = choose_in_folder(folder);
   if (const Value* const root = try_pipeline(folder, choice, context)) return root;
   // A model that was gathered into one file comes before the ranks' pieces beside it.
   if (choice.candidates.size() != 1 || choice.candidates[0].find("rank") != std::string::npos) {
     for (const auto read : {read_zero, read_rank_files}) {
-      if (const Value* const root = read(folder, context)) return root;
+      if (const Value* const root = read(folder, context)) return at_home(root);
     }
   } else if (may_be_rank_file(choice.candidates[0])) {
-    if (const Value* const root = read_rank_files(folder, context)) return root;
+    if (const Value* const root = read_rank_files(folder, context)) return at_home(root);
   }
   const bool has_nothing = choice.candidates.empty() && choice.orphans.empty();
   return read_choice(folder, has_nothing ? choose_among_newer_formats(folder) : choice, context);
@@ -141,12 +150,14 @@ const Value* read_folder(const Folder& folder, OpenContext& context) {
 
 }  // namespace
 
-const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context) {
+const Value* read_named(const Folder& given, const std::string& name, OpenContext& context) {
+  const bool is_usual = has_usual_name(name);
+  const Folder folder = is_usual ? last_committed(given) : given;
   const Store::Kind kind = folder.kind_of(name);
   if (kind == Store::Kind::folder) return read_folder(folder.folder(name), context);
   if (kind == Store::Kind::file) {
     const Value* const settings = try_read_settings(folder, name, context);
-    return settings != nullptr ? settings : read_file(folder, name, context);
+    return settings != nullptr ? settings : read_file(folder, name, is_usual, context);
   }
   std::vector<std::string> indexes = index_names(file_of_index(name).value_or(name));
   std::erase_if(indexes, [&](const std::string& index) { return !folder.has(index); });
@@ -155,7 +166,7 @@ const Value* read_named(const Folder& folder, const std::string& name, OpenConte
     context.tree.add_note(fmt::format("{} is read, but transformers reads {}; save it again",
                                       printable(indexes.back()), printable(indexes.front())));
   }
-  return read_file(folder, indexes.empty() ? name : indexes.back(), context);
+  return read_file(folder, indexes.empty() ? name : indexes.back(), is_usual, context);
 }
 
 const Value* try_read_whole_folder(const Folder& folder, OpenContext& context) {

@@ -41,6 +41,10 @@ std::optional<UsualName> parse_usual_name(std::string_view file) {
   return std::nullopt;
 }
 
+bool has_usual_name(std::string_view name) {
+  return parse_usual_name(file_of_index(name).value_or(std::string(name))).has_value();
+}
+
 std::vector<std::string> index_names(std::string_view file) {
   std::string plain = fmt::format("{}{}", file, kIndexSuffix);
   const std::optional<UsualName> usual = parse_usual_name(file);

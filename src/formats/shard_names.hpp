@@ -18,6 +18,9 @@ struct UsualName {
 /// The result points into `file`.
 std::optional<UsualName> parse_usual_name(std::string_view file);
 
+/// Whether a file, or the checkpoint of an index, has such a name.
+bool has_usual_name(std::string_view name);
+
 /// Where the index lies if the checkpoint called `file` is sharded. The first is the one to write.
 /// A variant has two: "model.safetensors.index.fp16.json", which transformers reads, and
 /// "model.fp16.safetensors.index.json", which format version 1 has.

@@ -33,7 +33,7 @@ CheckpointNames checkpoint_names(const std::string& file) {
                              std::string(without_extension(file)) + '-'](std::string_view name) {
     return name.starts_with(start) && name.find('/') == std::string_view::npos;
   };
-  return {file, index_names(file), is_shard, shards_named_by};
+  return {file, index_names(file), is_shard, shards_named_by, parse_usual_name(file).has_value()};
 }
 
 std::vector<std::string> shard_names(const std::string& file, std::size_t count,
@@ -50,7 +50,11 @@ std::vector<std::string> shard_names(const std::string& file, std::size_t count,
 
 WrittenFiles write_files(Destination& destination, const std::string& file,
                          std::span<const Shard> shards, const TransferOptions& options,
-                         const std::optional<ShardSet>& set) {
+                         const std::optional<ShardSet>& set, const SideFiles& side) {
+  for (const SideFiles::File& one : side.files) name_within_folder(one.name);
+  for (const std::string& name : side.removed) name_within_folder(name);
+  if (!side.empty()) destination.stage_beside(side);
+
   std::uint64_t total = 0;
   std::uint64_t before = 0;
   for (const Shard& shard : shards) total += tensor_bytes(shard);

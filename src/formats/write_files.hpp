@@ -25,10 +25,10 @@ struct WrittenFiles {
   std::vector<std::string> notes;
 };
 
-/// Stages each shard and commits them all. Unless `set` names them, one shard is an ordinary file,
-/// and more get a Hugging Face index.
+/// Stages each shard and side file, and commits them all. Unless `set` names them, one shard is an
+/// ordinary file, and more get a Hugging Face index.
 WrittenFiles write_files(Destination& destination, const std::string& file,
                          std::span<const Shard> shards, const TransferOptions& options,
-                         const std::optional<ShardSet>& set);
+                         const std::optional<ShardSet>& set, const SideFiles& side = {});
 
 }  // namespace statedict::detail

@@ -22,8 +22,9 @@ std::optional<std::string> normal_member_name(std::string_view name) {
   return normal;
 }
 
-ArchiveStore::ArchiveStore(const std::vector<std::string_view>& names, OpenMember open_member)
-    : open_member_(std::move(open_member)) {
+ArchiveStore::ArchiveStore(std::string location, const std::vector<std::string_view>& names,
+                           OpenMember open_member)
+    : location_(std::move(location)), open_member_(std::move(open_member)) {
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (const auto name = normal_member_name(names[i])) positions_[*name] = i;
   }
@@ -39,7 +40,7 @@ Store::Kind ArchiveStore::kind_of(const std::string& name) {
 
 SourcePtr ArchiveStore::open(const std::string& name) {
   const auto found = positions_.find(normal_member_name(name).value_or(".."));
-  if (found == positions_.end()) fail(ErrorKind::io, "the archive has no such file");
+  if (found == positions_.end()) throw Error::no_such_file("the archive has no such file");
   return open_member_(found->second);
 }
 
@@ -55,6 +56,10 @@ std::vector<std::string> ArchiveStore::list(const std::string& folder) {
                                       : positions_.lower_bound(prefix + names.back() + '0');
   }
   return names;
+}
+
+std::string ArchiveStore::identity(const std::string& name) {
+  return fmt::format("archive {} {}", static_cast<const void*>(this), name);
 }
 
 std::vector<std::string> ArchiveStore::folders() const {

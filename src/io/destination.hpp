@@ -21,7 +21,32 @@ struct CheckpointNames {
   std::function<bool(std::string_view name)> is_shard;
   /// The files that an index names. Throws `ErrorKind::io` if it cannot be read.
   std::function<std::vector<std::string>(const Source& index)> shards_in;
+  /// Whether it is named as a model's weights are, which may be committed with side files.
+  bool is_of_model = false;
 };
+
+/// The shards that the checkpoint's indexes name, sorted. Throws if one cannot be read.
+std::vector<std::string> indexed_shards(const Folder& folder, const CheckpointNames& names);
+
+/// What changes in a model's folder together with its weights.
+struct SideFiles {
+  struct File {
+    std::string name;  ///< It may lie in a subfolder.
+    SourcePtr source;
+  };
+
+  /// They replace the files of their names. The first is withdrawn first and appears last.
+  std::vector<File> files = {};
+  /// Names that are absent or are written are passed over.
+  std::vector<std::string> removed = {};
+  /// For a conversion in place, a text that differs between conversions. If the same one was killed
+  /// while it tidied up, the save only finishes that, and does not convert the result again.
+  std::string in_place = {};
+
+  [[nodiscard]] bool empty() const { return files.empty() && removed.empty() && in_place.empty(); }
+};
+
+void copy_side_file(const SideFiles::File& file, Sink& sink);
 
 /// How several staged files become one checkpoint.
 struct ShardSet {
@@ -47,6 +72,9 @@ class Destination {
   /// Stages a file of `size` bytes, which `fill` writes.
   virtual void stage(std::uint64_t size, const std::function<void(Sink& sink)>& fill) = 0;
 
+  /// Stages what the commit changes beside the checkpoint. It comes before `stage`.
+  virtual void stage_beside(const SideFiles& side) = 0;
+
   /// Makes the one staged file the checkpoint.
   virtual Committed commit_file() = 0;
   virtual Committed commit_shards(const ShardSet& shards) = 0;
@@ -68,7 +96,10 @@ struct DestinationOptions {
 /// A store that saves can go to.
 class Output {
  public:
-  virtual Store& store() = 0;
+  virtual std::shared_ptr<StoreView> store() = 0;
+  /// A model's folder as readers see it, even if a commit to it was interrupted.
+  Folder folder(const std::string& name);
+
   virtual std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
                                                    DestinationOptions options) = 0;
   /// The path or URL by which users know a file.

@@ -4,7 +4,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "io/file_source.hpp"
 #include "io/local_store.hpp"
 #include "os/atomic_file.hpp"
 #include "os/locks.hpp"
@@ -39,7 +38,7 @@ std::vector<std::string> journal_in(const File& claim) {
 void remove_unindexed(const std::vector<std::string>& shards, const fs::path& folder,
                       const CheckpointNames& names) {
   if (shards.empty()) return;
-  const std::vector<std::string> needed = indexed_shards(folder, names);
+  const std::vector<std::string> needed = indexed_shards(local_folder(folder), names);
   for (const std::string& shard : shards) {
     if (names.is_shard(shard) && !std::ranges::binary_search(needed, shard)) {
       remove_file(folder / path_from(shard));
@@ -71,17 +70,6 @@ bool may_have_leftovers(const fs::path& file) {
     if (name_exists(claim_name(file, number))) return true;
   }
   return false;
-}
-
-std::vector<std::string> indexed_shards(const fs::path& folder, const CheckpointNames& names) {
-  std::vector<std::string> shards;
-  for (const std::string& index : names.indexes) {
-    if (!status_of(folder / path_from(index))) continue;
-    std::ranges::copy_if(names.shards_in(*file_source(folder / path_from(index))),
-                         std::back_inserter(shards), names.is_shard);
-  }
-  std::ranges::sort(shards);
-  return shards;
 }
 
 void remove_leftovers(const fs::path& folder, const CheckpointNames& names) {

@@ -22,10 +22,6 @@ std::string journal_text(std::span<const std::string> shards);
 /// hold a great many other files.
 bool may_have_leftovers(const std::filesystem::path& file);
 
-/// The shards that the checkpoint's indexes in `folder` name. Throws if one cannot be read.
-std::vector<std::string> indexed_shards(const std::filesystem::path& folder,
-                                        const CheckpointNames& names);
-
 /// Removes the claims that nobody holds, the files under them, and the shards in their journals
 /// that no index names. The caller holds the commit lock.
 void remove_leftovers(const std::filesystem::path& folder, const CheckpointNames& names);

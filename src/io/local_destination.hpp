@@ -13,13 +13,10 @@ namespace statedict::detail {
 /// and removes what killed saves to them have left.
 class LocalOutput final : public Output {
  public:
-  Store& store() override { return store_; }
+  std::shared_ptr<StoreView> store() override { return std::make_shared<LocalStore>(""); }
   std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
                                            DestinationOptions options) override;
   [[nodiscard]] std::string location(const std::string& name) const override { return name; }
-
- private:
-  LocalStore store_{{}};
 };
 
 }  // namespace statedict::detail

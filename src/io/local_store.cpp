@@ -5,6 +5,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/commit_journal.hpp"
 #include "io/file_source.hpp"
 #include "os/folders.hpp"
 #include "os/paths.hpp"
@@ -52,6 +53,7 @@ Store::Kind LocalStore::kind_of(const std::string& name) {
 }
 
 SourcePtr LocalStore::open(const std::string& name) {
+  if (!watches_) return file_source(path_of(name));
   Opened file{path_of(name), {}, nullptr};
   try {
     file.source = file_source(file.path, &file.id);
@@ -68,16 +70,42 @@ std::vector<std::string> LocalStore::list(const std::string& folder) {
   std::error_code error;
   std::vector<std::string> names = sorted_names_in(path, error);
   if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
-  return listings_[path] = std::move(names);
+  if (watches_) listings_[path] = names;
+  return names;
 }
 
 bool LocalStore::is_being_replaced(const std::string& name) {
   return look_at(commit_lock_of(path_of(name))).has_value();
 }
 
-// A save replaces the index before it touches any shard that this index names.
+std::string LocalStore::location(const std::string& name) const { return path_text(path_of(name)); }
+
+std::string LocalStore::identity(const std::string& name) {
+  const fs::path path = path_of(name);
+  const std::optional<FileStatus> status = status_of(path.empty() ? "." : path);
+  return status ? fmt::format("file {} {}", status->id.first, status->id.second) : "";
+}
+
+void LocalStore::stop_watching() {
+  watches_ = false;
+  opened_ = {};
+  seen_ = {};
+  listings_ = {};
+  std::error_code error;
+  if (fs::path whole = fs::absolute(root_.empty() ? "." : root_, error); !error)
+    root_ = std::move(whole);
+}
+
+// A save replaces the index before it touches any shard that this index names. In a model's folder
+// it writes a journal before it touches anything, and a file that is absent matters too.
 bool LocalStore::opened_one_version() const {
-  return opened_.size() <= 1 || !was_a_file_replaced();
+  bool is_model = false;
+  for (const auto& [path, id] : seen_) {
+    if (!path_text(path).ends_with(kCommitJournal)) continue;
+    if (id_of(status_of(path)) != id) return false;
+    is_model = true;
+  }
+  return (opened_.size() <= 1 && !is_model) || !was_a_file_replaced();
 }
 
 bool LocalStore::has_changed() const {
@@ -101,7 +129,7 @@ bool LocalStore::was_a_file_replaced() const {
 
 std::optional<FileStatus> LocalStore::look_at(const fs::path& path) {
   const std::optional<FileStatus> status = status_of(path);
-  seen_.emplace_back(path, id_of(status));
+  if (watches_) seen_.emplace_back(path, id_of(status));
   return status;
 }
 

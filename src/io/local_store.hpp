@@ -1,5 +1,5 @@
 // A folder of this machine as a store. Another process may save to it at any time, so the store
-// remembers what it has answered, and can tell afterwards whether that was one state of the folder.
+// can remember what it has answered, and tell afterwards whether that was one state of the folder.
 #pragma once
 
 #include <filesystem>
@@ -11,15 +11,22 @@
 namespace statedict::detail {
 
 /// Symbolic links are followed, because Hugging Face's cache is made of them.
-class LocalStore final : public Store {
+class LocalStore final : public StoreView {
  public:
   /// An empty `root` is the working directory.
-  explicit LocalStore(std::filesystem::path root) : root_(std::move(root)) {}
+  explicit LocalStore(std::filesystem::path root, bool watches = false)
+      : root_(std::move(root)), watches_(watches) {}
 
   Kind kind_of(const std::string& name) override;
   SourcePtr open(const std::string& name) override;
   std::vector<std::string> list(const std::string& folder) override;
   bool is_being_replaced(const std::string& name) override;
+  [[nodiscard]] std::string location(const std::string& name) const override;
+  std::string identity(const std::string& name) override;
+
+  /// Forgets its answers and lets go of the files. From now on it is proof against a change of the
+  /// working directory. No other thread may use it meanwhile.
+  void stop_watching();
 
   /// Whether the files that it opened belong together: there is only one, or none was replaced.
   [[nodiscard]] bool opened_one_version() const;
@@ -39,10 +46,15 @@ class LocalStore final : public Store {
   std::optional<FileStatus> look_at(const std::filesystem::path& path);
 
   std::filesystem::path root_;
+  bool watches_;
   std::vector<Opened> opened_;
   std::vector<std::pair<std::filesystem::path, std::optional<FileId>>> seen_;
   std::map<std::filesystem::path, std::vector<std::string>> listings_;
 };
+
+inline Folder local_folder(std::filesystem::path path) {
+  return Folder(std::make_shared<LocalStore>(std::move(path)));
+}
 
 /// What the hidden files of saves to the name `file` start with. It is short, so that it fits
 /// wherever the name does.

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "io/leftovers.hpp"
-#include "io/sources.hpp"
+#include "io/archive_store.hpp"
+#include "io/local_editor.hpp"
 #include "io/spooling_destination.hpp"
 #include "os/atomic_file.hpp"
 #include "os/folders.hpp"
 #include "os/paths.hpp"
-#include "tensor/storage.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -24,12 +23,20 @@ void write_in_order(const Source& source, const WriteBytes& write) {
   }
 }
 
-class StreamDestination final : public SpoolingDestination {
+class StreamDestination final : public Destination {
  public:
   explicit StreamDestination(const WriteBytes& write) : write_(write) {}
 
+  void stage(std::uint64_t size, const std::function<void(Sink&)>& fill) override {
+    if (staged_) fail_several();
+    staged_ = std::make_unique<Spool>(size);
+    fill(*staged_);
+  }
+
+  void stage_beside(const SideFiles& /*side*/) override { fail_several(); }
+
   Committed commit_file() override {
-    write_in_order(staged().front(), write_);
+    write_in_order(*staged_, write_);
     return {};
   }
 
@@ -41,73 +48,58 @@ class StreamDestination final : public SpoolingDestination {
 
  private:
   const WriteBytes& write_;
+  std::unique_ptr<Spool> staged_;
 };
 
 class SequentialDestination final : public SpoolingDestination {
  public:
-  SequentialDestination(const std::string& folder, CheckpointNames names,
-                        DestinationOptions options)
-      : folder_(path_from(folder.empty() ? "." : folder)),
-        names_(std::move(names)),
-        options_(std::move(options)) {
-    for (const std::string& name : {names_.file, names_.indexes[0]}) {
-      expect_replaceable(folder_ / path_from(name));
-      if (!options_.overwrite && name_exists(folder_ / path_from(name)))
-        fail_exists(path_from(name));
-    }
-  }
-
-  Committed commit_file() override {
-    put(names_.file, staged().front());
-    for (const auto& names : {indexed_shards(folder_, names_), names_.indexes}) remove(names);
-    return {{names_.file}, {}};
-  }
-
-  Committed commit_shards(const ShardSet& shards) override {
-    const std::vector<std::string> old = indexed_shards(folder_, names_);
-    std::vector<std::string> names = shards.names(0);
-    for (unsigned attempt = 1; std::ranges::find_first_of(names, old) != names.end(); ++attempt)
-      names = shards.names(attempt);
-    auto source = staged().begin();
-    for (const std::string& name : names) put(name, *source++);
-    const std::string index = shards.index_text(names);
-    put(names.emplace_back(names_.indexes[0]),
-        *memory_source(borrowed(index.data()), index.size(), {}));
-    remove({names_.file});
-    remove(old);
-    return {names, {}};
+  SequentialDestination(const std::string& folder, CheckpointNames own, DestinationOptions given)
+      : SpoolingDestination(std::move(own), std::move(given)),
+        editor_(path_from(folder.empty() ? "." : folder), options().durable) {
+    for (const std::string& name : {names().file, names().indexes[0]})
+      expect_replaceable(editor_.path_of(name));
+    expect_free_names();
+    data_permissions_ = editor_.old_permissions(names());
   }
 
  private:
-  void remove(const std::vector<std::string>& names) const {
-    for (const std::string& name : names) remove_file(folder_ / path_from(name));
+  Folder look() override { return editor_.look(); }
+
+  void remove(const std::string& name) override {
+    remove_file(editor_.path_of(name + std::string(kPartialEnd)));
+    editor_.remove(name);
   }
 
-  void write_new(const std::filesystem::path& path, const Source& source) const {
+  // The old file stays until the new one is whole, if only under another name.
+  void put(const std::string& name, const Source& source, const std::string& like) override {
+    const std::filesystem::path path = editor_.path_of(name);
+    const std::filesystem::path spare = editor_.path_of(name + std::string(kPartialEnd));
+    const std::optional<Permissions> old =
+        like == names().file ? data_permissions_ : permissions_of(editor_.path_of(like));
+    expect_replaceable(path);
+    editor_.make_room_for(name);
+    write_new(spare, source, old);
+    if (!try_rename(spare, path)) write_new(path, source, old);
+    remove_file(spare);
+    if (options().durable) sync_folder(path.parent_path());
+  }
+
+  void write_new(const std::filesystem::path& path, const Source& source,
+                 const std::optional<Permissions>& old) const {
     remove_file(path);
-    const File file = File::create(path);
+    const File file = File::create(path, old.has_value());
     try {
+      if (old) inherit_permissions(file, *old);
       write_in_order(source, [&](std::span<const std::byte> bytes) { file.append(bytes); });
-      if (options_.durable) file.sync();
+      if (options().durable) file.sync();
     } catch (...) {
       remove_file(path);
       throw;
     }
   }
 
-  // The old file stays until the new one is whole, if only under another name.
-  void put(const std::string& name, const Source& source) const {
-    const std::filesystem::path path = folder_ / path_from(name);
-    const std::filesystem::path spare = folder_ / path_from(name + ".partial");
-    write_new(spare, source);
-    if (!try_rename(spare, path)) write_new(path, source);
-    remove_file(spare);
-    if (options_.durable) sync_folder(folder_);
-  }
-
-  std::filesystem::path folder_;
-  CheckpointNames names_;
-  DestinationOptions options_;
+  LocalEditor editor_;
+  std::optional<Permissions> data_permissions_;
 };
 
 }  // namespace
@@ -119,8 +111,8 @@ std::unique_ptr<Destination> StreamOutput::destination(const std::string& /*fold
   return std::make_unique<StreamDestination>(write_);
 }
 
-SourcePtr StreamOutput::open(const std::string& /*name*/) {
-  fail(ErrorKind::io, "a stream has no files");
+std::shared_ptr<StoreView> StreamOutput::store() {
+  return std::make_shared<ArchiveStore>("", std::vector<std::string_view>(), nullptr);
 }
 
 std::unique_ptr<Destination> sequential_destination(const std::string& folder,

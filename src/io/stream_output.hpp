@@ -11,22 +11,21 @@ namespace statedict::detail {
 using WriteBytes = std::function<void(std::span<const std::byte> bytes)>;
 
 /// One file, whatever its name. It has nothing to list.
-class StreamOutput final : public Output, private Store {
+class StreamOutput final : public Output {
  public:
   explicit StreamOutput(WriteBytes write) : write_(std::move(write)) {}
 
-  Store& store() override { return *this; }
+  std::shared_ptr<StoreView> store() override;
   std::unique_ptr<Destination> destination(const std::string& folder, CheckpointNames names,
                                            DestinationOptions options) override;
   [[nodiscard]] std::string location(const std::string& name) const override { return name; }
 
  private:
-  Kind kind_of(const std::string& /*name*/) override { return Kind::absent; }
-  SourcePtr open(const std::string& name) override;
-  std::vector<std::string> list(const std::string& /*folder*/) override { return {}; }
-
   WriteBytes write_;
 };
+
+/// Ends the name under which a sequential save writes a file.
+inline constexpr std::string_view kPartialEnd = ".partial";
 
 /// For `SaveOptions::sequential`: a mount that may lack renames, links and locks too.
 std::unique_ptr<Destination> sequential_destination(const std::string& folder,

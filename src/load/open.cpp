@@ -13,6 +13,8 @@
 #include "formats/notes.hpp"
 #include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
+#include "hf/open_model.hpp"
+#include "io/commit_journal.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "os/paths.hpp"
@@ -27,10 +29,8 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
   const auto tree = std::make_shared<Tree>();
   tree->name = std::move(name);
   tree->limits = options.limits;
-  OpenContext context{.tree = *tree,
-                      .verify_checksums = options.verify_checksums,
-                      .dequantize = options.dequantize,
-                      .recover_names = options.recover_names};
+  OpenContext context{
+      .tree = *tree, .verify_checksums = options.verify_checksums, .options = options};
   const Value* root = nullptr;
   try {
     root = read(context);
@@ -44,15 +44,15 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
   std::ranges::sort(callables);
   callables.erase(std::unique(callables.begin(), callables.end()), callables.end());
   tree->limit_expansion(context.stored_bytes);
-  Checkpoint checkpoint = Internal::checkpoint(tree, root);
+  const Checkpoint checkpoint = Internal::checkpoint(tree, root);
   // Names that collide or pass a limit fail here.
   const Names& names = Internal::subtree(checkpoint).names();
   try {
     if (tree->may_hide_tensors) note_unlisted_tensors(names, *tree);
+    return know_model(tree, checkpoint, context.homes, options);
   } catch (const Error& error) {
     rethrow_in(tree->name, error);
   }
-  return checkpoint;
 }
 
 Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
@@ -65,14 +65,14 @@ Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
   });
 }
 
-void visit_home(Store& store, const std::string& name,
+void visit_home(const std::shared_ptr<StoreView>& store, const std::string& name,
                 const std::function<void(const Folder&)>& visit) {
   const Folder parent(store, std::string(folder_name(name)));
   const std::string own(file_name(name));
   if (parse_usual_name(file_of_index(own).value_or(own))) {
-    visit(parent);
+    visit(last_committed(parent));
   } else if (parent.has_folder(own)) {
-    visit(parent.folder(own));
+    visit(last_committed(parent.folder(own)));
   }
 }
 
@@ -83,8 +83,7 @@ namespace fs = std::filesystem;
 auto home_of(const fs::path& given) {
   std::error_code ignored;
   return [path = fs::absolute(given, ignored)](const std::function<void(const Folder&)>& visit) {
-    LocalStore store(path.parent_path());
-    visit_home(store, path_text(path.filename()), visit);
+    visit_home(std::make_shared<LocalStore>(path.parent_path()), path_text(path.filename()), visit);
   };
 }
 
@@ -94,16 +93,19 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
   constexpr int kMostAttempts = 40;
   const std::string name = shown_path(path_text(path));
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
-    LocalStore store(path.parent_path());
+    const auto store = std::make_shared<LocalStore>(path.parent_path(), true);
     try {
       Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
         expect_local(path_text(path));
         context.tree.visit_home = home_of(path);
         return read_named(Folder(store), path_text(path.filename()), context);
       });
-      if (store.opened_one_version()) return checkpoint;
+      if (store->opened_one_version()) {
+        store->stop_watching();
+        return checkpoint;
+      }
     } catch (const Error&) {
-      if (attempt == kMostAttempts || !store.has_changed()) throw;
+      if (attempt == kMostAttempts || !store->has_changed()) throw;
     }
     std::this_thread::sleep_for(std::chrono::microseconds(100) * attempt);
   }

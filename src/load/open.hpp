@@ -17,7 +17,7 @@ Checkpoint open_source(const SourcePtr& source, const OpenOptions& options);
 
 /// Visits the model's folder for a checkpoint that was opened as `name`. A file under any other
 /// name than Hugging Face's has none, since the files beside it may not be the model's.
-void visit_home(Store& store, const std::string& name,
+void visit_home(const std::shared_ptr<StoreView>& store, const std::string& name,
                 const std::function<void(const Folder&)>& visit);
 
 }  // namespace statedict::detail

@@ -55,8 +55,8 @@ class File {
 
   /// Does not wait for a pipe's writer.
   static File open_to_read(const std::filesystem::path& path);
-  /// A new file, only to be appended to.
-  static File create(const std::filesystem::path& path);
+  /// A new file, only to be appended to. A private one waits to be given its permissions.
+  static File create(const std::filesystem::path& path, bool is_private = false);
 
   /// A file without a name in TMPDIR, with room for `size` bytes. It is not open if that fails.
   static File temporary(std::uint64_t size);

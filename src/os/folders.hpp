@@ -14,7 +14,7 @@ std::vector<std::string> list_folder(const std::filesystem::path& folder, std::e
 /// Makes the folder and those above it, if it can. False if it made none.
 bool make_folders(const std::filesystem::path& folder);
 
-/// Whether the system says that the path leads to nothing. It may also refuse to say.
+/// Whether the system says that nothing has the name, not even a broken link. It may refuse to say.
 bool is_absent(const std::filesystem::path& path);
 
 bool is_link(const std::filesystem::path& path);

@@ -9,18 +9,22 @@
 
 namespace statedict::detail {
 
-class RemoteStore : public Store {
+class RemoteStore : public StoreView {
  public:
   /// `root` is the URL that users know the store by.
   RemoteStore(std::shared_ptr<Session> session, std::string root)
       : session_(std::move(session)), root_(std::move(root)) {}
-  virtual ~RemoteStore() = default;
 
   Kind kind_of(const std::string& name) final;
   SourcePtr open(const std::string& name) final;
   std::vector<std::string> list(const std::string& folder) final;
   bool can_list(const std::string& folder) final { return listing(folder).has_value(); }
   void expect(const std::vector<std::string>& names) final;
+  [[nodiscard]] bool may_have_journal() const override { return false; }
+  [[nodiscard]] std::string location(const std::string& name) const override {
+    return url_for(name);
+  }
+  std::string identity(const std::string& name) override { return url_for(name); }
 
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
   [[nodiscard]] std::string url_for(const std::string& name) const {

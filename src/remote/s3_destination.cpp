@@ -22,41 +22,51 @@ namespace {
 
 class S3Destination final : public SpoolingDestination {
  public:
-  S3Destination(S3Store& bucket, std::string folder, CheckpointNames names,
-                DestinationOptions options)
-      : session_(bucket.session()),
-        names_(std::move(names)),
-        options_(std::move(options)),
+  S3Destination(S3Store& bucket, std::string folder, CheckpointNames own, DestinationOptions given)
+      : SpoolingDestination(std::move(own), std::move(given)),
+        bucket_(bucket),
+        folder_(folder),
+        session_(bucket.session()),
         writer_(bucket, std::move(folder), [this](std::uint64_t sent) {
-          if (options_.while_sending)
-            options_.while_sending(std::min(sent, staged_bytes()), staged_bytes());
+          if (options().while_sending)
+            options().while_sending(std::min(sent, staged_bytes()), staged_bytes());
         }) {
-    if (options_.overwrite) return;
-    for (const std::string& name : {names_.file, names_.indexes[0]}) {
+    if (options().overwrite) return;
+    for (const std::string& name : {names().file, names().indexes[0]}) {
       if (!writer_.look_at(name).etag.empty()) fail_exists(name);
     }
   }
 
-  Committed commit_file() override {
+ private:
+  Folder look() override { return Folder(bucket_.anew(), folder_); }
+  void remove(const std::string& name) override { writer_.remove(name); }
+
+  void put(const std::string& name, const Source& source, const std::string& /*like*/) override {
+    writer_.upload(name, source, {});
+  }
+
+  Committed switch_to_file() override {
     return with_notes([&] {
-      const S3Object index = writer_.look_at(names_.indexes[0], "GET");
-      const HttpHeaders condition = options_.overwrite ? HttpHeaders() : S3Object().unchanged();
-      if (!writer_.upload(names_.file, staged().front(), condition)) fail_exists(names_.file);
-      if (remove_rival(names_.indexes[0], index))
+      const S3Object index = writer_.look_at(names().indexes[0], "GET");
+      const HttpHeaders condition = options().overwrite ? HttpHeaders() : S3Object().unchanged();
+      if (!writer_.upload(names().file, staged().front(), condition, [&] { before_switch(); }))
+        fail_exists(names().file);
+      if (remove_rival(names().indexes[0], index))
         writer_.tidy(kOldShardsRemain, [&] { remove_shards(shards_of(index), index.save_id); });
-      return Committed{{names_.file}, {}};
+      return Committed{{names().file}, {}};
     });
   }
 
-  Committed commit_shards(const ShardSet& shards) override {
+  Committed switch_to_shards(const ShardSet& shards) override {
     return with_notes([&] {
       std::vector<std::string> own;
       S3Object file;
       IndexOutcome index;
       try {
         upload_shards(shards, own);
-        file = writer_.look_at(names_.file);
+        file = writer_.look_at(names().file);
         writer_.throw_if_cancelled();
+        before_switch();
         index = write_index(shards.index_text(own), own);
       } catch (...) {
         if (!may_be_committed_)
@@ -64,21 +74,20 @@ class S3Destination final : public SpoolingDestination {
         throw;
       }
       Committed committed{own, {}};
-      committed.files.push_back(names_.indexes[0]);
+      committed.files.push_back(names().indexes[0]);
       if (index.winner) {
         give_way(own, index.old, *index.winner);
         committed.notes.emplace_back(
             "another save came at the same time, and has replaced this one");
         return committed;
       }
-      remove_rival(names_.file, file);
+      remove_rival(names().file, file);
       writer_.tidy(kOldShardsRemain,
                    [&] { remove_shards(shards_of(index.old), index.old.save_id, own); });
       return committed;
     });
   }
 
- private:
   static constexpr const char* kOldShardsRemain = "the old shards could not all be removed";
   static constexpr const char* kOwnShardsRemain = "the new shards could not all be removed";
 
@@ -134,11 +143,11 @@ class S3Destination final : public SpoolingDestination {
 
   IndexOutcome write_index(const std::string& text, const std::vector<std::string>& own) {
     constexpr int kMostAttempts = 50;
-    const std::string& name = names_.indexes[0];
+    const std::string& name = names().indexes[0];
     const auto is_intact = [this](const std::string& shard) { return writer_.has_written(shard); };
     S3Object old = writer_.look_at(name, "GET");
     for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-      if (!old.etag.empty() && !options_.overwrite) fail_exists(name);
+      if (!old.etag.empty() && !options().overwrite) fail_exists(name);
       may_be_committed_ = true;
       const Reply reply = writer_.put(name, text, old.unchanged());
       if (reply.is_good()) return {old};
@@ -150,7 +159,7 @@ class S3Destination final : public SpoolingDestination {
                                (reply.status == 404 && !old.etag.empty());
       if (!is_conflict || (!old.etag.empty() && now.etag == old.etag && now.save_id == old.save_id))
         session_->refuse(reply);
-      if (!options_.overwrite) fail_exists(name);
+      if (!options().overwrite) fail_exists(name);
       if (is_unreadable) {
         fail(ErrorKind::io,
              "replacing shards needs read access to their index, and these keys may not read {}",
@@ -189,8 +198,8 @@ class S3Destination final : public SpoolingDestination {
   [[nodiscard]] std::vector<std::string> shards_of(const S3Object& index) const {
     if (index.etag.empty()) return {};
     std::vector<std::string> shards =
-        names_.shards_in(*memory_source(borrowed(index.text.data()), index.text.size(), ""));
-    std::erase_if(shards, [&](const std::string& name) { return !names_.is_shard(name); });
+        names().shards_in(*memory_source(borrowed(index.text.data()), index.text.size(), ""));
+    std::erase_if(shards, [&](const std::string& name) { return !names().is_shard(name); });
     return shards;
   }
 
@@ -206,9 +215,9 @@ class S3Destination final : public SpoolingDestination {
     }
   }
 
+  S3Store& bucket_;
+  std::string folder_;
   std::shared_ptr<Session> session_;
-  CheckpointNames names_;
-  DestinationOptions options_;
   S3Writer writer_;
   bool may_be_committed_ = false;
 };

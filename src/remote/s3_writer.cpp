@@ -44,13 +44,15 @@ S3Object S3Writer::look_at(const std::string& name, const char* method) {
   return {header_of(reply.headers, "etag"), header_of(reply.headers, kSaveIdHeader), reply.body};
 }
 
-bool S3Writer::upload(const std::string& name, const Source& source, const HttpHeaders& condition) {
+bool S3Writer::upload(const std::string& name, const Source& source, const HttpHeaders& condition,
+                      const std::function<void()>& before_last) {
   constexpr std::uint64_t kMostParts = 10'000;
   constexpr double kSecondsToComplete = 900;  // Amazon sends only blanks while it joins the parts.
   const std::uint64_t part_size = std::max<std::uint64_t>(8 << 20, source.size() / kMostParts + 1);
   throw_if_cancelled();
   if (source.size() <= part_size) {
     const std::string body = read_string(source, 0, source.size());
+    if (before_last) before_last();
     const Reply reply = send_last(name, {},
                                   {.url = {},
                                    .method = "PUT",
@@ -66,6 +68,7 @@ bool S3Writer::upload(const std::string& name, const Source& source, const HttpH
   try {
     const std::string parts = upload_parts(name, upload, source, part_size);
     throw_if_cancelled();
+    if (before_last) before_last();
     const Reply reply = send_last(name, upload,
                                   {.url = {},
                                    .method = "POST",

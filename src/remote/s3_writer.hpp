@@ -31,8 +31,9 @@ class S3Writer {
   S3Object look_at(const std::string& name, const char* method = "HEAD");
   bool has_written(const std::string& name) { return look_at(name).save_id == save_id_; }
 
-  /// False if the condition does not hold.
-  bool upload(const std::string& name, const Source& source, const HttpHeaders& condition);
+  /// False if the condition does not hold. `before_last` runs before the object appears.
+  bool upload(const std::string& name, const Source& source, const HttpHeaders& condition,
+              const std::function<void()>& before_last = {});
   /// One request, which cannot be cancelled. The reply may be a refusal.
   Reply put(const std::string& name, std::string_view text, const HttpHeaders& condition);
   /// False if the condition does not hold, or there is no such object.

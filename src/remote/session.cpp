@@ -147,9 +147,12 @@ void Session::refuse(const Reply& reply, unsigned attempts) const {
     text = reply.status == 404                          ? "there is no such file"
            : reply.status == 401 || reply.status == 403 ? "access is denied"
                                                         : "the request failed";
-  fail(ErrorKind::io, "{} ({}{}{})", text, printable(reply.url.host()),
-       reply.status >= 300 ? fmt::format(" answers {}", reply.status) : "",
-       attempts > 1 ? fmt::format(", after {} attempts", attempts) : "");
+  text += fmt::format(" ({}{}{})", printable(reply.url.host()),
+                      reply.status >= 300 ? fmt::format(" answers {}", reply.status) : "",
+                      attempts > 1 ? fmt::format(", after {} attempts", attempts) : "");
+  const bool is_absent =
+      reply.failure == Reply::Failure::none && (reply.status == 404 || reply.status == 410);
+  throw is_absent ? Error::no_such_file(text) : Error(ErrorKind::io, text);
 }
 
 bool Session::Retries::is_last(const Reply& reply) const {

@@ -30,13 +30,12 @@ Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url, const Op
   return open_with(shown_path(url), options, [&](OpenContext& context) {
     Located place = locate(std::move(http), url, access, options.limits);
     place.name.erase(place.name.find_last_not_of('/') + 1);
-    const Value* const root = read_named(Folder(*place.store, std::string(folder_name(place.name))),
+    const Value* const root = read_named(Folder(place.store, std::string(folder_name(place.name))),
                                          std::string(file_name(place.name)), context);
     for (std::string& note : place.store->session()->finish_opening())
       context.tree.add_note(std::move(note));
-    context.tree.visit_home = [place, mutex = std::make_shared<std::mutex>()](const auto& visit) {
-      const std::lock_guard lock(*mutex);
-      visit_home(*place.store, place.name, visit);
+    context.tree.visit_home = [place](const auto& visit) {
+      visit_home(place.store, place.name, visit);
     };
     return root;
   });

@@ -27,8 +27,7 @@ std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps_in(
     const std::filesystem::path& folder) {
   std::map<std::uint64_t, std::filesystem::path, std::greater<>> steps;
   if (is_absent(folder)) return steps;
-  LocalStore store(folder);
-  for (const std::string& name : Folder(store).list()) {
+  for (const std::string& name : local_folder(folder).list()) {
     const std::uint64_t step =
         name.starts_with("step-") ? std::strtoull(name.c_str() + 5, nullptr, 10) : 0;
     if (name == step_name(step)) steps.emplace(step, folder / name);

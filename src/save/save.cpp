@@ -33,7 +33,8 @@ struct OutputName {
 };
 
 // Without shards or a slash, a folder that is named like a file is refused as that file.
-bool names_folder(Store& store, const OutputName& target, const SaveOptions& options) {
+bool names_folder(const std::shared_ptr<StoreView>& store, const OutputName& target,
+                  const SaveOptions& options) {
   if (target.file.empty()) return true;
   const bool has_extension = format_by_extension(target.file).has_value();
   const bool has_shards = options.max_shard_size > 0;

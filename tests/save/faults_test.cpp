@@ -13,6 +13,9 @@
 #include <csignal>
 #include <set>
 
+#include "formats/write_files.hpp"
+#include "io/local_destination.hpp"
+#include "io/sources.hpp"
 #include "save/versions.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -46,9 +49,10 @@ ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
   return strikes() ? -1 : syscall(SYS_pwrite64, file, bytes, count, offset);
 }
 
-int fsync(int file) {
+// No test cuts the power, so none need wait for the disk.
+int fsync(int /*file*/) {
   ++syncs;
-  return strikes() ? -1 : static_cast<int>(syscall(SYS_fsync, file));
+  return strikes() ? -1 : 0;
 }
 
 int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) noexcept {
@@ -162,6 +166,136 @@ void strike_each_call(Fault kind) {
 
 TEST(Faults, AKillAtAnyCall) { strike_each_call(Fault::kill); }
 TEST(Faults, NoRoomAtAnyCall) { strike_each_call(Fault::no_room); }
+
+// A model's folder, in which the config, the tokenizer and the weights all tell their version.
+struct Conversion {
+  std::uint64_t old_shard_size;
+  std::uint64_t new_shard_size;
+  bool sequential;
+};
+
+void save_model(const fs::path& folder, int number, std::uint64_t shard_size, bool sequential,
+                const std::string& in_place = {}) {
+  const auto text = std::make_shared<std::string>(std::to_string(number));
+  const detail::SourcePtr side = detail::memory_source({text, text->data()}, text->size(), "");
+  const detail::SideFiles files{
+      {{"config.json", side}, {"tokenizer/vocab.txt", side}, {"only" + *text + ".txt", side}},
+      {"only" + std::to_string(number - 1) + ".txt"},
+      in_place};
+  const Checkpoint weights = open(to_bytes(version(static_cast<float>(number))));
+  const std::string file = "model.safetensors";
+  const std::vector<detail::Shard> shards =
+      detail::lay_out_shards(Format::safetensors, weights, {}, shard_size > 0 ? shard_size : 999);
+  const auto destination = detail::LocalOutput().destination(
+      folder.string(), detail::checkpoint_names(file),
+      {.shards = detail::shard_names(file, shards.size()), .sequential = sequential});
+  detail::write_files(*destination, file, shards, {}, {}, files);
+}
+
+// The versions of the side files that `folder` has.
+std::multiset<int> side_versions(const detail::Folder& folder) {
+  std::multiset<int> versions;
+  for (const char* name : {"config.json", "tokenizer/vocab.txt", "only1.txt", "only2.txt"}) {
+    if (folder.has(name)) versions.insert(std::stoi(detail::read_string(*folder.open(name), 0, 1)));
+  }
+  return versions;
+}
+
+int expect_one_whole_model(const fs::path& folder) {
+  const int found = version_at(folder / "model.safetensors");
+  EXPECT_EQ(version_at(folder), found);
+  EXPECT_THAT(side_versions(detail::LocalOutput().folder(folder.string())),
+              ElementsAre(found, found, found));
+  // Another program knows no journal. It must miss the weights or the config, or else be right.
+  const detail::Folder bare = detail::local_folder(folder);
+  if (bare.has("config.json") &&
+      (bare.has("model.safetensors") || bare.has("model.safetensors.index.json"))) {
+    const TempFolder copy;
+    fs::copy(folder, copy.path());
+    fs::remove(copy / ".statedict-commit");
+    EXPECT_THAT(side_versions(bare), testing::Each(version_at(copy / "model.safetensors")));
+  }
+  return found;
+}
+
+// Converts version n into n + 1 in place, in a child whose `call`th system call is struck.
+int struck_conversion(const fs::path& folder, const Conversion& conversion, Fault kind, int call) {
+  const int next = version_at(folder) + 1;
+  const pid_t child = fork();
+  if (child == 0) {
+    fault = kind;
+    calls_left = call;
+    try {
+      save_model(folder, next, conversion.new_shard_size, conversion.sequential, "add one");
+    } catch (const Error&) {
+      _exit(1);
+    }
+    _exit(calls_left >= 0 ? 0 : 2);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+void strike_each_call_of_a_joint_commit(Fault kind) {
+  for (const Conversion conversion : std::initializer_list<Conversion>{{0, 0, false},
+                                                                       {32, 32, false},
+                                                                       {0, 32, false},
+                                                                       {32, 0, false},
+                                                                       {0, 0, true},
+                                                                       {32, 32, true},
+                                                                       {0, 32, true},
+                                                                       {32, 0, true}}) {
+    std::set<int> seen;
+    for (int call = 0, status = -1; status != 0; ++call) {
+      SCOPED_TRACE(testing::Message()
+                   << conversion.old_shard_size << " to " << conversion.new_shard_size
+                   << ", sequential " << conversion.sequential << ", call " << call);
+      const TempFolder folder;
+      save_model(folder.path(), 1, conversion.old_shard_size, false);
+      status = struck_conversion(folder.path(), conversion, kind, call);
+      const int found = expect_one_whole_model(folder.path());
+      seen.insert(found);
+      if (WIFEXITED(status) && WEXITSTATUS(status) != 1) {
+        ASSERT_EQ(found, 2);
+        continue;
+      }
+      if (WIFEXITED(status) && !conversion.sequential) {
+        ASSERT_EQ(found, 1);
+      }
+      // The repetition may be struck too, while it undoes the first.
+      const int again = struck_conversion(folder.path(), conversion, kind, call % 11);
+      expect_one_whole_model(folder.path());
+      if (!WIFEXITED(again) || WEXITSTATUS(again) == 1) {
+        ASSERT_EQ(struck_conversion(folder.path(), conversion, Fault::none, 0), 0);
+      }
+      ASSERT_EQ(expect_one_whole_model(folder.path()), 2);
+      if (conversion.sequential) continue;
+      ASSERT_EQ(names_in(folder).size(), conversion.new_shard_size > 0 ? 6 : 4)
+          << testing::PrintToString(names_in(folder));
+    }
+    EXPECT_THAT(seen, ElementsAre(1, 2));
+  }
+}
+
+TEST(Faults, AKillAtAnyCallOfAJointCommit) { strike_each_call_of_a_joint_commit(Fault::kill); }
+TEST(Faults, NoRoomAtAnyCallOfAJointCommit) { strike_each_call_of_a_joint_commit(Fault::no_room); }
+
+TEST(Faults, AJournalNeverHidesALaterSave) {
+  for (const bool is_ours : {true, false}) {
+    const TempFolder folder;
+    save_model(folder.path(), 1, 0, false);
+    for (int call = 0; fs::exists(folder / "model.safetensors"); ++call)
+      ASSERT_NE(struck_conversion(folder.path(), {}, Fault::kill, call), 0);
+    if (is_ours) {
+      save(folder / "model.safetensors", version(7));
+      EXPECT_EQ(version_at(folder.path()), 7);
+    } else {
+      write_file(folder / "model.safetensors", to_bytes(version(7)));
+      EXPECT_ERROR(open(folder.path()), corrupt, "interrupted", ".statedict-commit*");
+    }
+  }
+}
 
 TEST(Faults, TheNextSaveRemovesHundredsOfHiddenShards) {
   const TempFolder folder;

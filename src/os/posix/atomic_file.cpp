@@ -102,13 +102,13 @@ AtomicFile::AtomicFile(const fs::path& folder, HiddenNames names, bool is_privat
 #ifdef O_TMPFILE
   // Naming the file later goes through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
-    file_ = File(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+    file_ = File(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
     if (file_.is_open()) return;
   }
 #endif
   for (unsigned attempt = 0; hidden_.empty(); ++attempt) {
     const fs::path name = names_(attempt);
-    const int descriptor = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    const int descriptor = ::open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     if (descriptor < 0 && errno == EEXIST) continue;
     if (descriptor < 0) fail_to_create(folder);
     file_ = File(descriptor);
@@ -183,7 +183,7 @@ bool link_over(const fs::path& from, const fs::path& to, const fs::path& hidden)
 void remove_file(const fs::path& path) noexcept { unlink(path.c_str()); }
 
 void sync_folder(const fs::path& folder) {
-  const File opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const File opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!opened.is_open()) return;  // A folder that may be written but not read.
   // Some file systems cannot sync a folder, and have nothing more to offer.
   if (flush_to_disk(opened) != 0 && errno != EINVAL && errno != ENOTSUP) {

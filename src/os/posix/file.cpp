@@ -65,17 +65,18 @@ File::~File() {
 
 File File::open_to_read(const std::filesystem::path& path) {
   constexpr int kFlags = O_RDONLY | O_CLOEXEC | O_NOCTTY;
-  int descriptor = open(path.c_str(), kFlags | O_NONBLOCK);
+  int descriptor = ::open(path.c_str(), kFlags | O_NONBLOCK);
   // A file server's write lease refuses an open that will not wait for the lease to be given up.
   while (descriptor < 0 && (errno == EWOULDBLOCK || errno == EINTR)) {
-    descriptor = open(path.c_str(), kFlags);
+    descriptor = ::open(path.c_str(), kFlags);
   }
   if (descriptor < 0) fail_errno("cannot open it");
   return File(descriptor);
 }
 
-File File::create(const std::filesystem::path& path) {
-  File file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+File File::create(const std::filesystem::path& path, bool is_private) {
+  File file(
+      ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_private ? 0600 : 0666));
   if (!file.is_open()) fail_errno("cannot create it");
   return file;
 }

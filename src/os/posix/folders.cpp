@@ -1,5 +1,8 @@
 #include "os/folders.hpp"
 
+#include <sys/stat.h>
+
+#include <cerrno>
 #include <cstdio>
 
 namespace statedict::detail {
@@ -21,8 +24,8 @@ bool make_folders(const fs::path& folder) {
 }
 
 bool is_absent(const fs::path& path) {
-  std::error_code error;
-  return !fs::exists(path, error) && !error;
+  struct stat status {};
+  return lstat(path.c_str(), &status) != 0 && (errno == ENOENT || errno == ENOTDIR);
 }
 
 bool is_link(const fs::path& path) {

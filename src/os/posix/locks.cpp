@@ -19,13 +19,14 @@ constexpr int kOpenHidden = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
 File open_lock_file(const std::filesystem::path& path, bool& found) {
   // NFS locks only a file that is open for writing, so every user who saves here may write it.
   constexpr mode_t kAnybody = 0666;
-  File file(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | kOpenHidden, kAnybody));
+  File file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | kOpenHidden, kAnybody));
   found = !file.is_open();
   if (file.is_open()) {
     fchmod(file.descriptor(), kAnybody);
   } else if (errno == EEXIST) {
-    file = File(open(path.c_str(), O_RDWR | kOpenHidden));
-    if (!file.is_open() && errno == EACCES) file = File(open(path.c_str(), O_RDONLY | kOpenHidden));
+    file = File(::open(path.c_str(), O_RDWR | kOpenHidden));
+    if (!file.is_open() && errno == EACCES)
+      file = File(::open(path.c_str(), O_RDONLY | kOpenHidden));
     if (!file.is_open() && errno == ENOENT) return file;
   }
   if (!file.is_open()) fail_errno("cannot create the lock " + printable(path.native()));
@@ -48,7 +49,7 @@ bool is_named(const File& file, const std::filesystem::path& path) {
 }
 
 File open_if_abandoned(const std::filesystem::path& path) {
-  File file(open(path.c_str(), O_RDONLY | kOpenHidden));
+  File file(::open(path.c_str(), O_RDONLY | kOpenHidden));
   const bool abandoned = file.is_open() && file.status().kind == FileStatus::Kind::regular &&
                          flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0 && is_named(file, path);
   return abandoned ? std::move(file) : File();

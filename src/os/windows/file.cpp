@@ -56,7 +56,7 @@ File File::open_to_read(const std::filesystem::path& path) {
   return file;
 }
 
-File File::create(const std::filesystem::path& path) {
+File File::create(const std::filesystem::path& path, bool /*is_private*/) {
   File file = open_shared(path, GENERIC_WRITE, CREATE_NEW);
   if (!file.is_open()) fail_windows("cannot create it");
   return file;

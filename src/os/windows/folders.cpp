@@ -36,7 +36,9 @@ bool make_folders(const fs::path& folder) {
 bool is_absent(const fs::path& path) {
   if (open_shared(path, 0, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS).is_open()) return false;
   const DWORD code = GetLastError();
-  return code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND || code == ERROR_INVALID_NAME;
+  return (code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND ||
+          code == ERROR_INVALID_NAME) &&
+         !is_link(path);
 }
 
 bool is_link(const fs::path& path) {

@@ -67,7 +67,9 @@ std::error_code error_of(DWORD code) {
 }
 
 void fail_windows(std::string_view action, DWORD code) {
-  fail(ErrorKind::io, "{}: {}", action, printable(error_of(code).message()));
+  const std::string text = fmt::format("{}: {}", action, printable(error_of(code).message()));
+  const bool is_absent = code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND;
+  throw is_absent ? Error::no_such_file(text) : Error(ErrorKind::io, text);
 }
 
 }  // namespace statedict::detail
