@@ -42,8 +42,9 @@ struct LoadOptions {
   std::optional<DType> precision = {};
   /// Whether fields that the file lacks are fine. A load that fills nothing never is.
   bool allow_partial = false;
-  /// Whether tensors that no field takes are fine.
-  bool allow_unused = true;
+  /// Whether tensors that no field takes are fine. Unset, the file's other top-level parts are, but
+  /// a tensor that belongs in one of the model's own modules, such as a forgotten bias, is not.
+  std::optional<bool> allow_unused = {};
   /// False moves wrong shapes, types and ranges to `LoadReport::errors`, and leaves those fields.
   bool validate = true;
   bool verify_checksums = true;

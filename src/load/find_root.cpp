@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "load/overlaps.hpp"
+#include "load/rivals.hpp"
 #include "load/wrappers.hpp"
 #include "steps/select.hpp"
 
@@ -41,7 +42,9 @@ class RootSearch {
     const auto fits = [](const LoadPlan& found) { return found.match.mismatches.empty(); };
     if (std::ranges::any_of(found_, fits)) std::erase_if(found_, std::not_fn(fits));
     if (found_.size() > 1) fail_ambiguous();
-    return found_.empty() ? std::nullopt : std::optional(std::move(found_[0]));
+    if (found_.empty()) return std::nullopt;
+    expect_no_rival(found_[0], names_);
+    return std::move(found_[0]);
   }
 
  private:

@@ -239,7 +239,10 @@ class Matcher {
   }
 
   void mark_used(const Item& item) {
-    if (item.tensor) match_.used[&item - items_.data()] = true;
+    // The elements that `spell_out` makes are not among the items.
+    const bool is_element =
+        !item.tensor && elements_.contains(item.name) && !index_.find(item.name);
+    if (!is_element) match_.used[&item - items_.data()] = true;
   }
 
   static void expect_replaceable(const std::string& name, const Field& field) {

@@ -33,6 +33,8 @@ struct Problem {
 };
 
 /// Bytes that two fields without gaps have in common. The second starts with them.
+/// With no `bytes`, the second is one of a group with strided fields, which may have some in
+/// common, and `first` is the group's first.
 struct FieldOverlap {
   const Assignment* first;
   const Assignment* second;
@@ -53,7 +55,6 @@ struct Match {
   std::vector<Problem> gaps;            ///< What keeps a container from growing.
   std::vector<bool> used;               ///< By position in the items.
   std::vector<FieldOverlap> overlaps;
-  std::vector<std::string> unchecked_overlaps;  ///< "a and b", for strided fields that may overlap.
   Owners owners;
   std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
 

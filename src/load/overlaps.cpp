@@ -88,6 +88,7 @@ void find_overlaps(Match& match) {
   // Earlier fields that reach the present one. Of those without gaps, only the one that reaches
   // furthest is kept: it has been compared with the others.
   std::vector<const Extent*> open;
+  std::vector<bool> is_doubtful(extents.size());
   for (const Extent& next : extents) {
     std::erase_if(open, [&](const Extent* one) {
       return one->space != next.space || one->end <= next.begin;
@@ -100,13 +101,29 @@ void find_overlaps(Match& match) {
         if (next.end > earlier->end) earlier = &next;
         is_covered = true;
       } else if (--tries_left < 0 || !are_apart(*earlier, next)) {
-        match.unchecked_overlaps.push_back(earlier->assignment->name + " and " +
-                                           next.assignment->name);
-        break;
+        is_doubtful[earlier - extents.data()] = is_doubtful[&next - extents.data()] = true;
       }
     }
-    if (tries_left < 0) return;
+    if (tries_left < 0) {
+      is_doubtful.assign(extents.size(), true);
+      break;
+    }
     if (!is_covered) open.push_back(&next);
+  }
+  // One doubt extends to all the fields that follow each other without a break.
+  for (std::size_t first = 0, last = 0; first < extents.size(); first = last) {
+    std::uintptr_t end = extents[first].end;
+    bool has_doubt = false;
+    for (; last < extents.size() && extents[last].space == extents[first].space &&
+           extents[last].begin < end;
+         ++last) {
+      end = std::max(end, extents[last].end);
+      has_doubt = has_doubt || is_doubtful[last];
+    }
+    for (std::size_t i = first; has_doubt && i < last; ++i) {
+      match.overlaps.push_back({extents[first].assignment, extents[i].assignment,
+                                extents[i].begin - extents[first].begin, 0});
+    }
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace statedict::detail {
 
-/// Fills `Match::overlaps` and `Match::unchecked_overlaps`, once the twins are known.
+/// Fills `Match::overlaps`, once the twins are known.
 void find_overlaps(Match& match);
 
 }  // namespace statedict::detail

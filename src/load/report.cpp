@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "load/suggest.hpp"
+#include "load/unused.hpp"
 
 namespace statedict {
 namespace detail {
@@ -43,11 +44,6 @@ LoadReport review(const LoadPlan& plan, const LoadOptions& options) {
   LoadReport report;
   report.skipped = match.skipped;
   report.notes = plan.notes;
-  if (!match.unchecked_overlaps.empty()) {
-    report.notes.push_back(
-        "these strided fields may overlap in memory, where the one that is written last wins: " +
-        list_text(match.unchecked_overlaps));
-  }
   report.top_level_key =
       plan.root != nullptr ? plan.root->name : options.top_level_key.value_or("");
   std::vector<const Item*> unused;
@@ -66,8 +62,19 @@ LoadReport review(const LoadPlan& plan, const LoadOptions& options) {
     // One shard of several may well hold nothing for a rule.
     options.allow_partial ? report.notes.push_back(rule) : problems.push_back({"transforms", rule});
   }
-  if (!options.allow_unused) {
+  if (options.allow_unused == false) {
     for (const std::string& name : report.unused) problems.push_back({name, "not in the model"});
+  }
+  if (options.allow_unused != true) {
+    for (const Item* item : forgotten_items(plan.items, match)) {
+      if (item->tensor && options.allow_unused.has_value()) continue;
+      problems.push_back({std::string(item->name),
+                          "not in the model, which would compute something else without it; add "
+                          "the field, or exclude it"});
+    }
+  }
+  if (!options.allow_unused.has_value() && !options.allow_partial && !match.fills_nothing()) {
+    append(problems, misnamed_lists(match, unused));
   }
   if (problems.empty() && match.fills_nothing()) {
     problems.push_back({"the model", nothing_text(plan, report)});

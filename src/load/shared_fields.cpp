@@ -1,8 +1,13 @@
 #include "load/shared_fields.hpp"
 
+#include <algorithm>
+#include <cstring>
+
+#include "base/memory.hpp"
 #include "base/text.hpp"
 #include "load/ties.hpp"
 #include "tensor/views.hpp"
+#include "transfer/read.hpp"
 
 namespace statedict::detail {
 
@@ -18,6 +23,12 @@ void SharingChecks::add(const Assignment& assignment, DType dtype, Transfer& tra
 }
 
 void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
+  if (overlap.bytes == 0) {
+    const Assignment& field = *overlap.second;
+    trials_.push_back({overlap, Tensor(field.buffer.dtype, field.buffer.shape)});
+    transfer.copy(field.name, field.tensor, buffer_of(trials_.back().values));
+    return;
+  }
   Check& check = checks_.emplace_back(*overlap.second, *overlap.first);
   const auto collect = [&](const Assignment& one, std::uint64_t begin, CrcCollector& crc) {
     // The bytes may start and end within an element, if the fields' dtypes differ.
@@ -38,8 +49,47 @@ void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
   collect(*overlap.second, 0, check.own);
 }
 
+// Writes all of the group, and then sees whether each field still has its own values.
+void SharingChecks::try_out(std::span<Trial> group, std::vector<Problem>& problems) {
+  const std::uint64_t shift =
+      reinterpret_cast<std::uintptr_t>(group[0].place.first->buffer.data) % kCacheLine;
+  std::uint64_t bytes = 0;
+  for (const Trial& trial : group) {
+    const Buffer& own = trial.place.second->buffer;
+    const std::int64_t span =
+        checked_span(own.shape, validated_strides(own.shape, own.strides)).value_or(0);
+    bytes = std::max(bytes, trial.place.offset + span * element_size(own.dtype));
+  }
+  Tensor memory(DType::uint8, {static_cast<std::int64_t>(shift + bytes)});
+  const auto stand_in = [&](const Trial& trial) {
+    const Buffer& own = trial.place.second->buffer;
+    return Buffer{static_cast<std::byte*>(memory.data()) + shift + trial.place.offset, own.dtype,
+                  own.shape, own.strides};
+  };
+  for (Trial& trial : group) {
+    Transfer transfer;
+    transfer.copy(trial.place.second->name,
+                  std::make_shared<LazyTensor>(lazy_tensor(buffer_of(trial.values))),
+                  stand_in(trial));
+    transfer.run();
+  }
+  for (const Trial& trial : group) {
+    const std::string& name = trial.place.second->name;
+    const Tensor kept = read_tensor(
+        name, std::make_shared<LazyTensor>(lazy_tensor(stand_in(trial))), trial.values.dtype());
+    if (std::memcmp(kept.data(), trial.values.data(), kept.nbytes()) == 0) continue;
+    problems.push_back({name,
+                        "its memory overlaps that of another field, and their values differ there "
+                        "in the file; check the fields' offsets and strides"});
+  }
+}
+
 std::vector<Problem> SharingChecks::problems() {
   std::vector<Problem> problems;
+  for (auto first = trials_.begin(), last = first; first != trials_.end(); first = last) {
+    while (last != trials_.end() && last->place.first == first->place.first) ++last;
+    try_out({first, last}, problems);
+  }
   for (Check& check : checks_) {
     const Assignment& field = check.assignment;
     const LazyTensor& other = *check.other.tensor;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <list>
+#include <span>
+#include <vector>
 
 #include "base/crc32.hpp"
 #include "load/match.hpp"
@@ -30,7 +32,16 @@ class SharingChecks {
     CrcCollector twin;
   };
 
+  // A field of a group that is tried out in a copy of its memory.
+  struct Trial {
+    const FieldOverlap& place;
+    Tensor values;
+  };
+
+  static void try_out(std::span<Trial> group, std::vector<Problem>& problems);
+
   std::list<Check> checks_;
+  std::vector<Trial> trials_;
 };
 
 }  // namespace statedict::detail

@@ -77,12 +77,17 @@ TEST(Overlaps, OfTwoDtypesAreComparedAsBytes) {
   EXPECT_THAT(words, ElementsAre(0x01000000, 2));
 }
 
-TEST(Overlaps, OfStridedFieldsGetANoteUnlessTheyAreApart) {
+TEST(Overlaps, OfStridedFieldsAreAnErrorWhereTheFileDisagrees) {
   Eigen::MatrixXf matrix(6, 4);
   const Checkpoint file = checkpoint_of({{"q", iota({3, 4})}, {"k", iota({3, 4})}});
   EXPECT_THAT(load({{"q", matrix.topRows(3)}, {"k", matrix.bottomRows(3)}}, file).notes, IsEmpty());
-  EXPECT_THAT(load({{"q", matrix.topRows(3)}, {"k", matrix.middleRows(2, 3)}}, file).notes,
-              ElementsAre(HasSubstr("q and k")));
+  const Eigen::MatrixXf before = matrix;
+  EXPECT_ERROR(load({{"q", matrix.topRows(3)}, {"k", matrix.middleRows(2, 3)}}, file), mismatch,
+               "q", "overlaps");
+  EXPECT_EQ(matrix, before);
+  load({{"q", matrix.topRows(3)}, {"k", matrix.middleRows(2, 3)}},
+       checkpoint_of({{"q", iota({3, 4})}, {"k", iota({3, 4}, 8)}}));
+  EXPECT_EQ(matrix(4, 3), 19);
 }
 
 }  // namespace
