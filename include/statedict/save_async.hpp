@@ -14,8 +14,10 @@ STATEDICT_API std::future<SaveReport> save_async(const std::filesystem::path& pa
 }  // namespace detail
 
 /// Takes a snapshot, and saves it on another thread, where the callbacks of `options` run too. The
-/// model may change as soon as this returns. Every `Error` comes through the future, whose
-/// destructor waits for the save.
+/// model may change as soon as this returns. A later save to the same path waits for this one.
+/// Every `Error` of the save comes through the future, whose destructor waits for the save. If
+/// nobody gets the error from it, the program prints the error when it ends, and exits with
+/// status 1.
 template <class Model = Dict>
 [[nodiscard]] std::future<SaveReport> save_async(const std::filesystem::path& path,
                                                  const Model& model,

@@ -24,8 +24,9 @@ template <class Model = Dict>
 }
 
 /// Sets `target = tau * source + (1 - tau) * target` for each floating-point field, where `tau` is
-/// in [0, 1]. Integers, booleans, strings and empty fields are copied. `source` is a model, a
-/// `Checkpoint` or a path. Matching, errors and threads are those of `load`.
+/// in [0, 1]. A field narrower than float32 is rounded up or down so that small steps add up.
+/// Integers, booleans, strings and empty fields are copied. `source` is a model, a `Checkpoint` or
+/// a path. Matching, errors and threads are those of `load`.
 template <class Target = Dict, class Source = Dict>
 LoadReport soft_update(Target&& target, const Source& source, double tau,
                        const LoadOptions& options = {}) {

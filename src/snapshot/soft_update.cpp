@@ -1,4 +1,6 @@
 // A soft update is a load in which each floating-point field is written with a blend.
+#include <atomic>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "load/load.hpp"
@@ -25,6 +27,8 @@ void blend_fields(PreparedLoad& load, double tau) {
     fail(ErrorKind::invalid_argument, "the field '{}' is a {}, which cannot be averaged",
          printable(state.name), type_name(state.field.type->identify(state.field.object)));
   }
+  static std::atomic<std::uint32_t> rounds = 0;
+  const std::uint32_t round = rounds++;
   for (const Assignment& assignment : match.assignments) {
     if (!assignment.tensor || assignment.tensor->failure || assignment.takes_shape) continue;
     const TensorPtr target = present_values(assignment);
@@ -38,8 +42,8 @@ void blend_fields(PreparedLoad& load, double tau) {
            printable(assignment.name), to_string(target->dtype), shape_text(target->shape),
            to_string(assignment.tensor->dtype), shape_text(assignment.tensor->shape));
     }
-    load.write_instead(assignment,
-                       std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau)));
+    load.write_instead(
+        assignment, std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau, round)));
   }
 }
 

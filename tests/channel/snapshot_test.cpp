@@ -5,6 +5,7 @@
 #include <deque>
 #include <limits>
 #include <random>
+#include <thread>
 
 #include "channel/support.hpp"
 #include "statedict/save_async.hpp"
@@ -90,6 +91,61 @@ TEST(SaveAsync, AppliesRulesByTypeAsASaveDoes) {
   save_async(folder / "a.pt", {{"model", model}}, options).get();
   EXPECT_EQ(read_file(folder / "a.pt"), to_bytes({{"model", model}}, options));
   EXPECT_THAT(load_tensor(folder / "a.pt", "model.gamma").shape(), ElementsAre(3, 2));
+}
+
+TEST(SaveAsync, TheLastSaveCalledWins) {
+  const TempFolder folder;
+  const SaveOptions slow{.where = [](const Entry&) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return true;
+  }};
+  auto first = save_async(folder / "a.pt", iota({1}, 1), slow);
+  save_async(folder / "." / "a.pt", iota({1}, 2)).get();
+  first.get();
+  EXPECT_THAT(floats(load_tensor(folder / "a.pt")), ElementsAre(2));
+  first = save_async(folder / "a.pt", iota({1}, 3), slow);
+  save(folder / "a.pt", iota({1}, 4));
+  first.get();
+  EXPECT_THAT(floats(load_tensor(folder / "a.pt")), ElementsAre(4));
+}
+
+#if GTEST_HAS_DEATH_TEST
+TEST(SaveAsync, AnErrorThatNobodyGetsFailsTheProgram) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [](bool gets) {
+    try {
+      const TempFolder folder;
+      auto saving = save_async(folder / "absent/a.pt", Norm());
+      gets ? static_cast<void>(saving.get()) : saving.wait();
+    } catch (const Error&) {
+    }
+    std::exit(0);
+  };
+  EXPECT_EXIT(run(true), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(run(false), testing::ExitedWithCode(1), "background failed.*absent");
+}
+#endif
+
+TEST(SoftUpdate, SmallStepsAddUpInNarrowTypes) {
+  constexpr int kSteps = 300;
+  constexpr double kTau = 0.001;
+  const double exact = 1.25 - 0.25 * std::pow(1 - kTau, kSteps);
+  for (const auto& [dtype, unit] :
+       {std::pair(DType::bfloat16, 0x1p-7), {DType::float16, 0x1p-10}}) {
+    Tensor target = tensor_of(Floats(64, 1)).to(dtype);
+    Tensor constant = iota({64}).to(dtype);
+    for (int step = 0; step < kSteps; ++step) {
+      soft_update({{0, target}, {1, constant}}, {{0, Floats(64, 1.25F)}, {1, iota({64})}}, kTau);
+    }
+    for (const float value : floats(target)) EXPECT_NEAR(value, exact, 3 * unit) << dtype;
+    EXPECT_EQ(floats(constant), floats(iota({64})));
+  }
+}
+
+TEST(SoftUpdate, RefusesASourceBeyondTheTargetsRange) {
+  Tensor target = iota({2}).to(DType::float16);
+  EXPECT_ERROR(soft_update(target, Floats{1, 1e9F}, 0.5), range, "float16");
+  EXPECT_THAT(floats(target), ElementsAre(0, 1));
 }
 
 TEST(SoftUpdate, TakesAPath) {
