@@ -9,16 +9,15 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/block_pool.hpp"
 #include "base/fail.hpp"
-#include "base/named_limits.hpp"
 #include "base/text.hpp"
-#include "formats/shard_names.hpp"
 #include "formats/table.hpp"
 #include "gil.hpp"
 #include "io/local_store.hpp"
+#include "options.hpp"
+#include "save/background.hpp"
 #include "save/save.hpp"
 #include "snapshot/pack.hpp"
 #include "statedict/remote.hpp"
@@ -28,66 +27,43 @@
 #include "trees.hpp"
 
 namespace statedict::python {
+
+// A field that hands its subtree to a Python function, before the load has changed anything. The
+// caller keeps the function alive.
+struct SubtreeTaker {
+  nb::handle function;
+};
+
+}  // namespace statedict::python
+
+template <>
+struct statedict::FieldTraits<statedict::python::SubtreeTaker> {
+  static constexpr bool is_view = true;
+  static Checkpoint describe(python::SubtreeTaker&) { return {}; }
+  static std::function<void()> stage(python::SubtreeTaker& taker, const Checkpoint& source,
+                                     const LoadOptions&) {
+    const python::WithGil gil;
+    python::call(taker.function, Checkpoint(source));
+    return [] {};
+  }
+};
+
+namespace statedict::python {
 namespace {
 
 using namespace detail;
 using Words = std::vector<std::string>;
 
-// Lets Ctrl-C cancel. Taking the GIL may mean a wait, so it looks only now and then.
-Progress interruptible() {
-  using Clock = std::chrono::steady_clock;
-  return [last = Clock::now()](std::uint64_t, std::uint64_t) mutable {
-    if (Clock::now() - last < std::chrono::milliseconds(100)) return;
-    const WithGil gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    last = Clock::now();
-  };
-}
-
-template <class T>
-T member(nb::handle options, const char* name) {
-  T value{};
-  if (!nb::try_cast(nb::object(options[name]), value)) {
-    nb::raise_type_error("%s cannot be %s", name, nb::repr(nb::object(options[name])).c_str());
-  }
-  return value;
-}
-
-// The options that load and save share.
-SaveOptions common_options(nb::handle given) {
-  SaveOptions options{.top_level_key = member<std::optional<std::string>>(given, "top_level_key"),
-                      .include = member<Words>(given, "include"),
-                      .names = member<Words>(given, "names"),
-                      .exclude = member<Words>(given, "exclude"),
-                      .remap = member<Remap>(given, "remap"),
-                      .compact_indices = member<bool>(given, "compact_indices"),
-                      .transforms = member<std::vector<Transform>>(given, "transforms"),
-                      .threads = member<unsigned>(given, "threads"),
-                      .progress = interruptible()};
-  // The caller's options keep the function alive, so that copies of this one need no GIL.
-  if (const nb::handle where = nb::object(given["where"]); !where.is_none()) {
-    options.where = [where](const Entry& entry) {
-      const WithGil gil;
-      return static_cast<bool>(nb::bool_(call(where, entry)));
-    };
-  }
-  if (const auto name = member<std::optional<std::string>>(given, "precision")) {
-    options.precision = parse_dtype(*name);
-    if (!options.precision) fail(ErrorKind::invalid_argument, "{} is no dtype", printable(*name));
-  }
-  return options;
-}
-
 // The notes, and a sentence for each way in which values did not fit the precision.
 template <class Report>
-nb::object warnings_of(const Report& report, const Words& notes, const SaveOptions& options) {
+nb::object warnings_of(const Report& report, const Words& notes, std::optional<DType> precision) {
   Words range;
   const auto add = [&](const auto& counts, std::string_view what) {
     Words names;
     for (const auto& [name, count] : counts) names.push_back(name);
     if (names.empty()) return;
     range.push_back(fmt::format("values {} {} in {}", what,
-                                options.precision ? to_string(*options.precision) : "their dtype",
+                                precision ? to_string(*precision) : "their dtype",
                                 list_text(names)));
   };
   add(report.overflowed, "are beyond the range of");
@@ -114,19 +90,7 @@ class PythonReader final : public Reader {
   std::uint64_t size_;
 };
 
-Checkpoint open_given(nb::handle given) {
-  OpenOptions options{.verify_checksums = member<bool>(given, "verify_checksums"),
-                      .dequantize = member<bool>(given, "dequantize"),
-                      .recover_names = member<bool>(given, "recover_names")};
-  for (const auto& [name, value] : member<std::map<std::string, std::uint64_t>>(given, "limits")) {
-    const auto* const limit = std::ranges::find(kNamedLimits, name, &NamedLimit::name);
-    if (limit == kNamedLimits.end()) {
-      fail(ErrorKind::invalid_argument, "{} is no limit; use one of {}", printable(name),
-           limit_names());
-    }
-    options.limits.*limit->member = value;
-  }
-  const nb::object source = given["source"];
+Checkpoint open_given(nb::handle source, const Bound<OpenOptions>& options) {
   if (PyMemoryView_Check(source.ptr())) {
     const Py_buffer& view = *PyMemoryView_GET_BUFFER(source.ptr());
     const std::span bytes(static_cast<const std::byte*>(view.buf), view.len);
@@ -136,14 +100,13 @@ Checkpoint open_given(nb::handle given) {
     const auto reader = std::make_shared<PythonReader>(source);
     return without_gil([&] { return open(reader, options); });
   }
-  const auto path = member<std::filesystem::path>(given, "source");
+  const auto path = nb::cast<std::filesystem::path>(source);
   return without_gil([&] { return remote::open(path, options, {.progress = interruptible()}); });
 }
 
-nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle given) {
-  const SaveOptions options = common_options(given);
-  const TransferOptions transfer{member<bool>(given, "verify_checksums"), options.threads,
-                                 options.progress};
+nb::object load_tree(const Checkpoint& source, nb::handle framework,
+                     const Bound<LoadOptions>& options) {
+  const TransferOptions transfer{options.verify_checksums, options.threads, options.progress};
   Checkpoint selected;
   TreeTensors tensors = without_gil([&] {
     // Without transforms, the tree keeps its objects and the tensors their shared memory.
@@ -154,31 +117,20 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework, nb::handle 
                      transfer);
   });
   return nb::make_tuple(to_python(selected, tensors, framework),
-                        warnings_of(tensors.out_of_range, selected.notes(), options));
+                        warnings_of(tensors.out_of_range, selected.notes(), options.precision));
 }
 
-nb::object load_in_place(const Checkpoint& source, nb::handle fields, nb::handle given) {
-  const SaveOptions common = common_options(given);
-  const LoadOptions options{common.top_level_key,
-                            common.include,
-                            common.names,
-                            common.where,
-                            common.exclude,
-                            common.remap,
-                            common.compact_indices,
-                            common.transforms,
-                            common.precision,
-                            member<bool>(given, "allow_partial"),
-                            member<bool>(given, "allow_unused"),
-                            member<bool>(given, "validate"),
-                            member<bool>(given, "verify_checksums"),
-                            common.threads,
-                            common.progress,
-                            member<bool>(given, "all_or_nothing")};
+// A field is where a tensor lies, or a name and the function that takes that subtree.
+nb::object load_in_place(const Checkpoint& source, const nb::list& fields,
+                         const Bound<LoadOptions>& options) {
   std::vector<Buffer> buffers;
   buffers.reserve(nb::len(fields));
   Bindings model;
   for (const nb::handle field : fields) {
+    if (nb::len(field) == 2) {
+      model.add(nb::cast<std::string>(field[0]), SubtreeTaker{nb::object(field[1])});
+      continue;
+    }
     const auto [name, address, dtype_name, shape, strides] =
         nb::cast<std::tuple<std::string, std::uintptr_t, std::string, Shape, Shape>>(field);
     const std::optional<DType> dtype = parse_dtype(dtype_name);
@@ -191,7 +143,7 @@ nb::object load_in_place(const Checkpoint& source, nb::handle fields, nb::handle
   return nb::make_tuple(
       nb::make_tuple(report.applied, report.skipped, report.missing, report.unused, report.errors,
                      report.overflowed, report.underflowed, report.top_level_key, report.notes),
-      warnings_of(report, source.notes(), common));
+      warnings_of(report, source.notes(), options.precision));
 }
 
 // torch.save takes any name, such as "last.tar". One that promises another format is still refused.
@@ -225,16 +177,8 @@ SaveReport save_to(nb::handle target, const std::filesystem::path& path, const C
   return without_gil([&] { return remote::save(path, tree, options); });
 }
 
-nb::object save_tree(nb::handle root, nb::handle given) {
-  const auto path = member<std::filesystem::path>(given, "path");
-  SaveOptions options = common_options(given);
-  options.keep_precision = member<Words>(given, "keep_precision");
-  options.format = member<std::optional<Format>>(given, "format");
-  options.metadata = member<std::map<std::string, std::string>>(given, "metadata");
-  options.max_shard_size = member<std::uint64_t>(given, "max_shard_size");
-  options.overwrite = member<bool>(given, "overwrite");
-  options.durable = member<bool>(given, "durable");
-  options.sequential = member<bool>(given, "sequential");
+nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::handle target,
+                     const Bound<SaveOptions>& options) {
   std::vector<nb::object> owners;
   Checkpoint tree;
   try {
@@ -242,12 +186,12 @@ nb::object save_tree(nb::handle root, nb::handle given) {
   } catch (const Error& error) {
     rethrow_in("cannot save " + shown_path(path.native()), error);
   }
-  const SaveReport report = save_to(nb::object(given["target"]), path, tree, options);
+  const SaveReport report = save_to(target, path, tree, options);
   // A `Path` would drop one of a URL's two slashes.
   const nb::object files = url_scheme(path.native()).empty()
                                ? nb::cast(report.files)
                                : nb::cast(Words(report.files.begin(), report.files.end()));
-  return nb::make_tuple(files, warnings_of(report, report.notes, options));
+  return nb::make_tuple(files, warnings_of(report, report.notes, options.precision));
 }
 
 // Keeps the last snapshot's memory for the next, which then takes no page faults.
@@ -269,8 +213,17 @@ void bind_files(nb::module_& module) {
   module.def("average", &statedict::average, nb::call_guard<WithoutGil>());
   module.def("load", load_tree);
   module.def("load_into", load_in_place);
-  module.def("save", save_tree, nb::arg().none(), nb::arg());
+  module.def("save", save_tree, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("snapshot", snapshot_tree, nb::arg().none());
+  nb::class_<BackgroundSave>(module, "BackgroundSave")
+      .def("__init__",
+           [](BackgroundSave* self, const std::filesystem::path& path) {
+             new (self) BackgroundSave(path.native());
+           })
+      .def("begin", &BackgroundSave::begin, nb::call_guard<WithoutGil>())
+      .def("end", &BackgroundSave::end)
+      .def("fail", &BackgroundSave::fail)
+      .def("acknowledge", &BackgroundSave::acknowledge);
   nb::class_<CheckpointFolder>(module, "CheckpointFolder")
       .def("__init__", [](CheckpointFolder* self, const std::filesystem::path& path,
                           std::size_t keep) { new (self) CheckpointFolder(path, {keep}); })

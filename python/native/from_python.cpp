@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "gil.hpp"
+#include "pickle/python_types.hpp"
 #include "tree/names.hpp"
 #include "tree/references.hpp"
 #include "tree/subtree.hpp"
@@ -18,7 +19,8 @@ namespace {
 using namespace detail;
 using namespace nb::literals;
 
-// Knows Python's built-in types, and asks statedict/_describe.py about all others.
+// Knows Python's built-in types, and asks statedict/_describe.py about all others, and about their
+// subclasses.
 class Describer {
  public:
   Describer(Tree& tree, std::vector<nb::object>& owners) : tree_(tree), owners_(owners) {}
@@ -27,10 +29,10 @@ class Describer {
     PyObject* const raw = object.ptr();
     if (object.is_none()) return tree_.add(None{});
     if (PyBool_Check(raw)) return tree_.add(raw == Py_True);
-    if (PyLong_Check(raw)) return integer(object);
-    if (PyFloat_Check(raw)) return tree_.add(PyFloat_AsDouble(raw));
-    if (PyUnicode_Check(raw)) return tree_.add(text(object));
-    if (PyBytes_Check(raw)) return tree_.add(Bytes{bytes(object)});
+    if (PyLong_CheckExact(raw)) return integer(object);
+    if (PyFloat_CheckExact(raw)) return tree_.add(PyFloat_AsDouble(raw));
+    if (PyUnicode_CheckExact(raw)) return tree_.add(text(object));
+    if (PyBytes_CheckExact(raw)) return tree_.add(Bytes{bytes(object)});
     if (const auto known = made_.find(raw); known != made_.end()) return known->second;
     if (++depth_ > tree_.limits.depth) {
       fail(ErrorKind::limit, "the object is nested more than {} deep", tree_.limits.depth);
@@ -44,11 +46,22 @@ class Describer {
     return made_[raw] = result;
   }
 
-  std::vector<std::string> weightless;  // The modules whose `state_dict()` was empty.
+  [[nodiscard]] std::vector<std::string> notes() const {
+    auto all = nb::cast<std::vector<std::string>>(call(describer_.attr("notes")));
+    if (!weightless_.empty()) {
+      all.push_back("these modules have no weights, so only an empty dict stands for each: " +
+                    list_text(weightless_));
+    }
+    return all;
+  }
 
  private:
   static std::string text(nb::handle object) {
     return bytes(checked(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogatepass")));
+  }
+
+  static PythonType type_of(nb::handle described) {
+    return parse_python_type(nb::cast<std::string>(described.attr("python_type")));
   }
 
   static std::string bytes(nb::handle object) {
@@ -72,7 +85,7 @@ class Describer {
     owners_.push_back(described);
     if (PyDict_Check(described.ptr()) && nb::len(described) == 0 &&
         nb::hasattr(object, "forward")) {
-      weightless.push_back(name());
+      weightless_.push_back(name());
     }
     if (nb::isinstance<Checkpoint>(described)) {
       const Subtree& subtree = Internal::subtree(nb::cast<const Checkpoint&>(described));
@@ -82,10 +95,10 @@ class Describer {
     }
     if (nb::isinstance(described, memory_)) {
       value.data = TensorValue{tree_.share(tensor(described))};
-      value.python_type = nb::cast<PythonType>(described.attr("python_type"));
+      value.python_type = type_of(described);
     } else if (nb::isinstance(described, typed_)) {
       value = shallow_copy(*describe(described.attr("value")));
-      value.python_type = nb::cast<PythonType>(described.attr("python_type"));
+      value.python_type = type_of(described);
     } else if (nb::isinstance(described, global_)) {
       value.data = Global{text(described.attr("name"))};
     } else if (nb::isinstance(described, object_)) {
@@ -102,20 +115,17 @@ class Describer {
 
   bool fill_container(Value& value, nb::handle object) {
     PyObject* const raw = object.ptr();
-    if (PyDict_Check(raw)) {
-      const bool ordered = PyODict_Check(raw);
+    if (const bool ordered = PyODict_CheckExact(raw); ordered || PyDict_CheckExact(raw)) {
       const nb::object metadata =
           ordered ? nb::getattr(object, "_metadata", nb::none()) : nb::none();
       value.data = detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata)};
       if (ordered) value.python_type = PythonType::ordered_dict;
-      if (nb::isinstance(object, counter_)) value.python_type = PythonType::counter;
-    } else if (PyList_Check(raw) || PyTuple_Check(raw) || PyAnySet_Check(raw)) {
+    } else if (PyList_CheckExact(raw) || PyTuple_CheckExact(raw) || PySet_CheckExact(raw)) {
       using enum Sequence::Type;
       value.data = Sequence{PyList_Check(raw)    ? list
                             : PyTuple_Check(raw) ? tuple
                                                  : set,
                             elements(object)};
-      if (object.type().is(size_)) value.python_type = PythonType::size;
     } else {
       return false;
     }
@@ -188,14 +198,13 @@ class Describer {
   nb::object describer_ = call(module_.attr("Describer"));
   nb::object memory_ = module_.attr("Memory");
   nb::object typed_ = module_.attr("Typed");
-  nb::object size_ = describer_.attr("size_type");
-  nb::object counter_ = nb::module_::import_("collections").attr("Counter");
   nb::object unsupported_ = module_.attr("Unsupported");
   nb::object global_ = module_.attr("Global");
   nb::object object_ = module_.attr("Object");
   std::unordered_map<PyObject*, const Value*> made_;
   std::map<std::pair<std::uintptr_t, std::uint64_t>, StoragePtr> storages_;
-  std::vector<const Value*> path_;  // The keys that lead here.
+  std::vector<const Value*> path_;       // The keys that lead here.
+  std::vector<std::string> weightless_;  // The modules whose `state_dict()` was empty.
   std::uint64_t depth_ = 0;
 };
 
@@ -207,10 +216,7 @@ Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners) {
   tree->name = "the object";
   Describer describer(*tree, owners);
   const Value* const value = describer.describe(root);
-  if (!describer.weightless.empty()) {
-    tree->add_note("these modules have no weights, so only an empty dict stands for each: " +
-                   list_text(describer.weightless));
-  }
+  for (std::string& note : describer.notes()) tree->add_note(std::move(note));
   return Internal::checkpoint(tree, value);
 }
 

@@ -11,8 +11,8 @@
 #include "base/text.hpp"
 #include "files.hpp"
 #include "gil.hpp"
+#include "options.hpp"
 #include "statedict/channel.hpp"
-#include "statedict/save.hpp"
 #include "transforms.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
@@ -46,7 +46,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     const std::string_view what = error.what();
     const nb::object make_error = nb::module_::import_("statedict._data").attr("make_error");
     const nb::object made =
-        call(make_error, kind_name(error.kind()),
+        call(make_error, error.is_no_such_file() ? "no_such_file" : kind_name(error.kind()),
              checked(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "backslashreplace")));
     PyErr_SetObject(made.type().ptr(), made.ptr());
   }
@@ -82,6 +82,13 @@ void bind_checkpoint(nb::module_& module) {
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def("format", [](const Checkpoint& self) { return self.format(); })
+      .def("is_mapping",
+           [](const Checkpoint& self) {
+             return self.kind() == Checkpoint::Kind::dict ||
+                    self.kind() == Checkpoint::Kind::object;
+           })
+      .def("is_tensor",
+           [](const Checkpoint& self) { return self.kind() == Checkpoint::Kind::tensor; })
       .def(
           "entries", [](const Checkpoint& self) { return self.entries(); }, ReleasesGil())
       .def("keys",
@@ -104,23 +111,6 @@ void bind_checkpoint(nb::module_& module) {
         text << self;
         return text.str();
       });
-
-  nb::enum_<Format>(module, "Format")
-      .value("pytorch", Format::pytorch)
-      .value("safetensors", Format::safetensors)
-      .value("npz", Format::npz)
-      .value("npy", Format::npy)
-      .value("gguf", Format::gguf)
-      .value("pytorch-distributed", Format::pytorch_distributed);
-
-  nb::enum_<PythonType>(module, "PythonType")
-      .value("plain", PythonType::plain)
-      .value("device", PythonType::device)
-      .value("layout", PythonType::layout)
-      .value("bytearray", PythonType::bytearray)
-      .value("requires_grad", PythonType::requires_grad)
-      .value("parameter", PythonType::parameter)
-      .value("frozen_parameter", PythonType::frozen_parameter);
 }
 
 void bind_channel(nb::module_& module) {
@@ -160,6 +150,7 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(statedict::python::translate);
   module.attr("version") = STATEDICT_VERSION;
   statedict::python::bind_checkpoint(module);
+  statedict::python::bind_options(module);
   statedict::python::bind_files(module);
   statedict::python::bind_transforms(module);
   statedict::python::bind_channel(module);

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "gil.hpp"
+#include "pickle/python_types.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/plain.hpp"
 #include "tree/repr.hpp"
@@ -31,18 +32,26 @@ class Converter {
 
   nb::object convert(const Value& value) {
     if (value.is<None>()) return nb::none();
-    if (const auto* flag = value.get<bool>()) return nb::bool_(*flag);
-    if (const auto* integer = value.get<std::int64_t>()) return nb::int_(*integer);
-    if (const auto* real = value.get<double>()) return nb::float_(*real);
+    if (const auto* flag = value.get<bool>()) return typed(value, nb::bool_(*flag));
+    if (const auto* integer = value.get<std::int64_t>()) return typed(value, nb::int_(*integer));
+    if (const auto* real = value.get<double>()) return typed(value, nb::float_(*real));
     if (const auto known = made_.find(&value); known != made_.end()) return known->second;
     descend();
     const nb::object made = make(value);
     --depth_;
     // A tuple that contains itself, by way of a list, was finished further down.
-    return remember(value, made);
+    const nb::object first = remember(value, made);
+    return first.is(made) ? made_[&value] = typed(value, made) : first;
   }
 
  private:
+  nb::object typed(const Value& value, const nb::object& made) {
+    // The types up to `counter` have been made as they should be.
+    if (value.python_type <= PythonType::counter || framework_.is_none()) return made;
+    return call(framework_.attr("typed"), made,
+                text_to_python(python_type_name(value.python_type)));
+  }
+
   void descend() {
     const std::uint64_t most = std::min(subtree_.tree->limits.depth, kDeepest);
     if (depth_++ > most) fail_limit(subtree_.description() + ": the nesting", "depth", most);
@@ -143,7 +152,8 @@ class Converter {
       fail(ErrorKind::unsupported, "{} has a key of more than {} parts", subtree_.description(),
            kMostKeyParts);
     }
-    if (value.is<detail::Dict>() || (sequence && sequence->type == Sequence::Type::list)) {
+    if (value.is<detail::Dict>() || value.python_type == PythonType::bytearray ||
+        (sequence && sequence->type == Sequence::Type::list)) {
       fail(ErrorKind::corrupt, "{} has the key {}, which Python cannot hash",
            subtree_.description(), repr(value, 80));
     }
@@ -153,7 +163,7 @@ class Converter {
     for (const Value* item : sequence->items) items.append(key(*item, parts_left));
     --depth_;
     if (sequence->type == Sequence::Type::set) return checked(PyFrozenSet_New(items.ptr()));
-    return nb::tuple(items);
+    return typed(value, nb::tuple(items));
   }
 
   const Subtree& subtree_;

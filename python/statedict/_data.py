@@ -87,15 +87,13 @@ class _ArgumentError(Error, ValueError):
 
 
 def make_error(kind: str, message: str) -> Error:
+    if kind == "no_such_file":
+        missing = _MissingFileError(message)
+        missing.kind, missing.errno = "io", errno.ENOENT
+        return missing
     types = {"io": _IOError, "not_found": _NotFoundError, "invalid_argument": _ArgumentError}
     error: Error = types.get(kind, Error)(message)
     error.kind = kind
-    return error
-
-
-def missing_file_error(message: str) -> Error:
-    error = _MissingFileError(message)
-    error.kind, error.errno = "io", errno.ENOENT
     return error
 
 

@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import enum
 import os
+import pathlib
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,6 @@ from typing import Any
 
 from ._checkpoint import Checkpoint
 from ._data import Global, Object
-from ._native import PythonType
 
 
 class Unsupported(Exception):
@@ -32,15 +32,18 @@ class Memory:
     conjugated: bool = False
     negated: bool = False
     is_pytorch: bool = False
-    python_type: PythonType = PythonType.plain
+    python_type: str = "plain"
 
 
 @dataclasses.dataclass
 class Typed:
-    """A plain value, and the type that `torch.load` is to give it."""
+    """A built-in value, and the type that it stands for, as pickle/python_types.hpp names it."""
 
-    value: str | bytes
-    python_type: PythonType
+    value: object
+    python_type: str
+
+
+_FACTORIES = (None, int, float, bool, str, list, tuple, set, dict)
 
 
 class Describer:
@@ -50,7 +53,16 @@ class Describer:
         self._torch: Any = sys.modules.get("torch")
         self._numpy: Any = sys.modules.get("numpy")
         self._downloads: dict[tuple[Any, ...], Any] = {}
-        self.size_type = self._torch and self._torch.Size
+        self._changed: set[str] = set()
+        self._has_densified = False
+
+    def notes(self) -> list[str]:
+        """What will not come back as it was."""
+        found = ["sparse and quantized tensors are written as dense ones"] * self._has_densified
+        if self._changed:
+            classes = ", ".join(sorted(self._changed))
+            found.append(f"Python objects are written as plain data: {classes}")
+        return found
 
     def __call__(self, value: Any) -> Any:
         torch, numpy = self._torch, self._numpy
@@ -61,19 +73,41 @@ class Describer:
         if torch and isinstance(value, torch.dtype | torch.qscheme):
             return Global(str(value))
         if torch and isinstance(value, torch.device):
-            return Typed(str(value), PythonType.device)
+            return Typed(str(value), "device")
         if torch and isinstance(value, torch.layout):
-            return Typed(str(value), PythonType.layout)
+            return Typed(str(value), "layout")
+        if torch and isinstance(value, torch.Size):
+            return Typed(tuple(value), "Size")
         if numpy and isinstance(value, numpy.ndarray):
             return self._array(value)
         if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufc":
-            return value.item()
-        return _describe_plain(value)
+            if not isinstance(value, numpy.longdouble | numpy.clongdouble):
+                return Typed(value.item(), f"numpy:{value.dtype.name}")
+            return self._note(value, complex(value) if value.dtype.kind == "c" else float(value))
+        if (kept := _kept(value)) is not None:
+            return kept
+        if not isinstance(value, dict | list | tuple):
+            if callable(getattr(value, "state_dict", None)):
+                return value.state_dict()
+            if (attributes := _attributes(value)) is not None:
+                return Object(_class_name(type(value)), state=attributes)
+        return self._note(value, _nearest_built_in(value))
 
-    def _type_of(self, tensor: Any) -> PythonType:
+    def _note(self, value: Any, written: Any) -> Any:
+        self._changed.add(_class_name(type(value)))
+        return written
+
+    def _type_of(self, tensor: Any) -> str:
+        for name, attribute in vars(tensor).items():
+            if tensor.element_size() == 1 and isinstance(attribute, self._torch.Tensor):
+                raise Unsupported(
+                    f"a tensor of codes that would lose its {name}; save that beside it"
+                )
+        if type(tensor) not in (self._torch.Tensor, self._torch.nn.Parameter):
+            self._note(tensor, None)
         if isinstance(tensor, self._torch.nn.Parameter):
-            return PythonType.parameter if tensor.requires_grad else PythonType.frozen_parameter
-        return PythonType.requires_grad if tensor.requires_grad else PythonType.plain
+            return "Parameter" if tensor.requires_grad else "frozen_Parameter"
+        return "requires_grad" if tensor.requires_grad else "plain"
 
     def _tensor(self, tensor: Any) -> Memory:
         torch = self._torch
@@ -82,6 +116,7 @@ class Describer:
         if tensor.is_nested or type(tensor).__torch_dispatch__ != torch.Tensor.__torch_dispatch__:
             raise Unsupported(f"a nested or wrapped {type(tensor).__name__}; save a plain tensor")
         tensor = tensor.detach()
+        self._has_densified |= tensor.is_quantized or tensor.layout != torch.strided
         if tensor.is_quantized:
             tensor = tensor.dequantize()
         elif tensor.layout != torch.strided:
@@ -109,7 +144,7 @@ class Describer:
         if hasattr(array, "mask"):
             raise Unsupported("a masked array; save its data and its mask")
         if array.dtype.kind in "USO":
-            return array.tolist()
+            return self._note(array, array.tolist())
         if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat", "complex")):
             raise Unsupported(f"an array of {array.dtype}, which is no tensor")
         size, address = array.itemsize, array.__array_interface__["data"][0]
@@ -117,7 +152,7 @@ class Describer:
             array = array.astype(array.dtype.newbyteorder("="), order="C")
             address = array.__array_interface__["data"][0]
         strides = [step // size for step in array.strides]
-        return Memory(array, address, array.dtype.name, array.shape, strides)
+        return Memory(array, address, array.dtype.name, array.shape, strides, python_type="ndarray")
 
 
 def check_storage(tensor: Any, error: Callable[[str], Exception]) -> None:
@@ -131,32 +166,60 @@ def check_storage(tensor: Any, error: Callable[[str], Exception]) -> None:
         raise error("a tensor whose storage was freed or shrunk")
 
 
-def _describe_plain(value: Any) -> Any:
-    name = f"{type(value).__module__}.{type(value).__qualname__}"
+def _class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _kept(value: Any) -> Any:
+    """None for a value that `load` could not give back with its type."""
+    kind = type(value)
     if isinstance(value, Object | Global):
         return value
     if isinstance(value, Checkpoint):
         return value._native
     if isinstance(value, type):
-        return Global(f"{value.__module__}.{value.__qualname__}")
-    if callable(getattr(value, "state_dict", None)):
-        return value.state_dict()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, collections.deque | range):
-        return list(value)
-    if isinstance(value, bytearray):
-        return Typed(bytes(value), PythonType.bytearray)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return Global(_class_name(value))
+    if kind is complex:
+        return Object(_class_name(kind), [value.real, value.imag])
+    if kind is collections.Counter:
+        return Typed(dict(value), "Counter")
+    if kind is collections.defaultdict and value.default_factory in _FACTORIES:
+        factory = getattr(value.default_factory, "__name__", None)
+        return Typed(dict(value), f"defaultdict:{factory}")
+    if kind is collections.deque:
+        return Typed(list(value), "deque" if value.maxlen is None else f"deque:{value.maxlen}")
+    if kind is frozenset:
+        return Typed(set(value), "frozenset")
+    if kind is bytearray:
+        return Typed(bytes(value), "bytearray")
+    return Typed(str(value), "Path") if isinstance(value, pathlib.Path) else None
+
+
+def _attributes(value: Any) -> dict[str, Any] | None:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    is_namespace = _class_name(type(value)) == "argparse.Namespace"
+    return vars(value) if is_namespace or isinstance(value, types.SimpleNamespace) else None
+
+
+def _nearest_built_in(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
-    if isinstance(value, complex):
-        return Object(name, [value.real, value.imag])
-    if dataclasses.is_dataclass(value):
-        return Object(
-            name, state={f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-        )
-    if isinstance(value, types.SimpleNamespace) or name == "argparse.Namespace":
-        return Object(name, state=vars(value))
+    if isinstance(value, collections.OrderedDict):
+        ordered: Any = collections.OrderedDict(value.items())
+        ordered._metadata = getattr(value, "_metadata", None)
+        return ordered
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, collections.deque | range):
+        return list(value)
+    kind: Any
+    for kind in (list, tuple, set, frozenset, bytes, bytearray, int, float, complex):
+        if isinstance(value, kind):
+            return kind(value)
+    name = _class_name(type(value))
     raise Unsupported(f"a {name}, and only tensors and plain data are saved; turn it into a dict")

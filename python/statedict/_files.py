@@ -2,71 +2,43 @@
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import IO, TYPE_CHECKING, Any
 
 from . import _native, _streams
-from ._checkpoint import Checkpoint, entry_of
-from ._data import Entry, NoteWarning, Strings, as_strings, make_error, missing_file_error
-from ._frameworks import Framework, framework_named, installed_framework
-from .transform import Transform
+from ._checkpoint import Checkpoint
+from ._data import NoteWarning, make_error
+from ._frameworks import Framework, framework_named
+from ._keywords import LoadKeywords, OpenKeywords, SaveKeywords
+from ._options import checked
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Target = str | os.PathLike[str] | IO[bytes]
-Format = Literal["pytorch", "safetensors", "npz", "npy", "gguf", "pytorch-distributed"]
-Transforms = Transform | Iterable[Transform]
-Remap = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
-def open(
-    source: Source,
-    *,
-    verify_checksums: bool = True,
-    limits: Mapping[str, int] | None = None,
-    dequantize: bool = False,
-    recover_names: bool = False,
-) -> Checkpoint:
+def open(source: Source, **options: Unpack[OpenKeywords]) -> Checkpoint:
     """Opens a file, a folder, the index of shards, a URL, a file object or a buffer.
 
     It reads no tensor. Raises `Error`. Any thread may use the result.
     """
-    held = _streams.readable(_plain(source))
-    options = {"source": held, "verify_checksums": verify_checksums, "limits": dict(limits or {})}
-    options.update(dequantize=dequantize, recover_names=recover_names)
-    try:
-        return Checkpoint(_native.open(options), held)
-    except OSError as error:
-        is_local = isinstance(source, str | os.PathLike) and "://" not in str(source)
-        if is_local and str(error).endswith(os.strerror(errno.ENOENT)):
-            raise missing_file_error(str(error)) from None
-        raise
+    return opened(source, checked(options, OpenKeywords))
 
 
 def load(
     source: Source | Checkpoint | None = None,
     framework: Framework = "torch",
     *,
-    top_level_key: str | None = None,
-    include: Strings = (),
-    names: Strings = (),
-    where: Callable[[Entry], bool] | None = None,
-    exclude: Strings = (),
-    remap: Remap = (),
-    compact_indices: bool = False,
-    transforms: Transforms = (),
-    precision: object = None,
-    verify_checksums: bool = True,
-    threads: int = 0,
-    dequantize: bool = False,
-    recover_names: bool = False,
     map_location: object = None,
     mmap: bool | None = None,
     weights_only: bool | None = None,
     f: Source | None = None,
+    **options: Unpack[LoadKeywords],
 ) -> Any:
     """The tree that `torch.load` would give, with its tensors in new, writable host memory.
 
@@ -81,14 +53,11 @@ def load(
     if framework not in ("torch", "numpy") and map_location is None and _names_device(framework):
         framework, map_location = "torch", framework  # It is the second argument of torch.load.
     tensors = framework_named(framework, map_location)
-    source = _opened(given, verify_checksums, dequantize, recover_names)
-    options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
-    options.update(precision=_dtype_name(precision), threads=threads)
-    options.update(
-        verify_checksums=verify_checksums, transforms=_rules(transforms, lambda: tensors)
-    )
-    tree, said = _native.load(source._native, tensors, options)
-    _warn(*said)
+    keywords = checked(options, LoadKeywords, lambda: tensors)
+    native = _native.LoadOptions(keywords)
+    file = opened(given, keywords)
+    tree, said = _native.load(file._native, tensors, native)
+    warn(*said)
     return tree
 
 
@@ -96,26 +65,10 @@ def save(
     obj: object,
     path: Target | None = None,
     *,
-    top_level_key: str | None = None,
-    include: Strings = (),
-    names: Strings = (),
-    where: Callable[[Entry], bool] | None = None,
-    exclude: Strings = (),
-    remap: Remap = (),
-    compact_indices: bool = False,
-    transforms: Transforms = (),
-    precision: object = None,
-    keep_precision: Strings = (),
-    format: Format | None = None,
-    metadata: Mapping[str, str] | None = None,
-    max_shard_size: int = 0,
-    overwrite: bool = True,
-    durable: bool = True,
-    threads: int = 0,
-    sequential: bool = False,
     f: Target | None = None,
     pickle_protocol: int | None = None,
     _use_new_zipfile_serialization: bool | None = None,
+    **options: Unpack[SaveKeywords],
 ) -> list[Any]:
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
@@ -128,31 +81,14 @@ def save(
     `f` is `torch.save`'s name for `path`. Its two options that follow change nothing.
     """
     target: Target = one_of("path", path, f)
-    formats = _native.Format.__members__
-    if format is not None and format not in formats:
-        raise make_error("invalid_argument", f"{format!r} is none of {', '.join(formats)}")
-    options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
-    options.update(
-        **_place(target),
-        sequential=sequential,
-        transforms=_rules(transforms, installed_framework),
-        precision=_dtype_name(precision),
-        keep_precision=as_strings(keep_precision),
-        format=formats[format] if format else None,
-        metadata=dict(metadata or {}),
-        max_shard_size=max_shard_size,
-        overwrite=overwrite,
-        durable=durable,
-        threads=threads,
-    )
-    files, said = _native.save(obj, options)
+    files, said = _native.save(obj, *_place(target), save_options(options))
     if callable(flush := getattr(target, "flush", None)):
         flush()
-    _warn(*said)
+    warn(*said)
     return files
 
 
-def to_bytes(obj: object, **options: Any) -> bytes:
+def to_bytes(obj: object, **options: Unpack[SaveKeywords]) -> bytes:
     """The bytes of the file that `save` would write with these options; `load` reads them."""
     save(obj, file := io.BytesIO(), **options)
     return file.getvalue()
@@ -185,13 +121,14 @@ def _plain(path: Any) -> Any:
     return os.fsdecode(path) if isinstance(path, os.PathLike) else path
 
 
-def _place(path: Any) -> dict[str, Any]:
+def _place(path: Any) -> tuple[Any, Any]:
+    """The path, or what messages call the target; and the target, unless it is that path."""
     if isinstance(path, tuple):  # A CheckpointFolder and a step.
-        return {"path": f"step {path[1]}", "target": path}
+        return f"step {path[1]}", path
     if isinstance(path, os.PathLike) or not hasattr(path, "write"):
-        return {"path": _plain(path), "target": None}
+        return _plain(path), None
     name = getattr(path, "name", None) or getattr(path, "path", None)
-    return {"path": name if isinstance(name, str) else "", "target": _streams.writer(path)}
+    return name if isinstance(name, str) else "", _streams.writer(path)
 
 
 def _names_device(value: object) -> bool:
@@ -199,60 +136,22 @@ def _names_device(value: object) -> bool:
     return value.partition(":")[0] in devices if isinstance(value, str) else True
 
 
-def _opened(
-    source: Source | Checkpoint, verify_checksums: bool, dequantize: bool, recover_names: bool
-) -> Checkpoint:
-    if not isinstance(source, Checkpoint):
-        return open(
-            source,
-            verify_checksums=verify_checksums,
-            dequantize=dequantize,
-            recover_names=recover_names,
-        )
-    if dequantize or recover_names:
-        raise make_error("invalid_argument", "give dequantize and recover_names to open")
-    return source
+def opened(source: Source | Checkpoint, keywords: dict[str, Any]) -> Checkpoint:
+    if isinstance(source, Checkpoint):
+        for name in OpenKeywords.__annotations__.keys() - {"verify_checksums"}:
+            if keywords.get(name):
+                raise make_error("invalid_argument", f"the file is open; give {name} to open")
+        return source
+    options = _native.OpenOptions(keywords)
+    held = _streams.readable(_plain(source))
+    return Checkpoint(_native.open(held, options), held)
 
 
-def _rules(transforms: Transforms, framework: Callable[[], object]) -> list[_native.Transform]:
-    rules = [transforms] if isinstance(transforms, Transform) else list(transforms)
-    if not all(isinstance(rule, Transform) for rule in rules):
-        raise TypeError("transforms are made by the functions of statedict.transform")
-    return [rule._native(framework) for rule in rules]
+def save_options(keywords: Mapping[str, Any]) -> _native.SaveOptions:
+    return _native.SaveOptions(checked(keywords, SaveKeywords))
 
 
-def _selection(
-    top_level_key: str | None,
-    include: Strings,
-    names: Strings,
-    where: Callable[[Entry], bool] | None,
-    exclude: Strings,
-    remap: Remap,
-    compact_indices: bool,
-) -> dict[str, Any]:
-    rules = list(remap.items() if isinstance(remap, Mapping) else remap)
-    if any(isinstance(rule, str) for rule in rules):
-        raise TypeError("remap is a dict, or pairs of a pattern and its replacement")
-    return {
-        "top_level_key": top_level_key,
-        "include": as_strings(include),
-        "names": as_strings(names),
-        "where": None if where is None else lambda entry: where(entry_of(entry)),
-        "exclude": as_strings(exclude),
-        "remap": rules,
-        "compact_indices": compact_indices,
-    }
-
-
-def _dtype_name(dtype: object) -> str | None:
-    if dtype is None:
-        return None
-    if dtype is float:
-        return "float64"  # As in PyTorch and NumPy, where the name "float" differs.
-    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-
-
-def _warn(out_of_range: list[str], notes: list[str]) -> None:
+def warn(out_of_range: list[str], notes: list[str]) -> None:
     for text in out_of_range:
         warnings.warn(text, stacklevel=3)
     for note in notes:

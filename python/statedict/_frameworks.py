@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
+import collections
+import contextlib
 import importlib.util
+import pathlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -12,7 +16,35 @@ Framework = Literal["torch", "numpy"]
 Shape = tuple[int, ...]
 
 
-class Torch:
+class Plain:
+    """Makes the values that need no framework."""
+
+    def reference(self, name: str) -> Any:
+        return Global(name)
+
+    def typed(self, value: Any, name: str) -> Any:
+        """`value` as the type that src/pickle/python_types.hpp calls `name`.
+
+        It stays as it is if that type's library is missing, or if the file gave it a wrong type.
+        """
+        kind, _, detail = name.partition(":")
+        with contextlib.suppress(ImportError, OverflowError, RuntimeError, TypeError, ValueError):
+            return self._typed(value, kind, detail)
+        return value
+
+    def _typed(self, value: Any, kind: str, detail: str) -> Any:
+        if kind == "deque":
+            return collections.deque(value, int(detail) if detail else None)
+        if kind == "defaultdict":
+            return collections.defaultdict(getattr(builtins, detail), value)
+        if kind == "numpy":
+            return importlib.import_module("numpy").dtype(detail).type(value)
+        if kind == "Path":
+            return pathlib.Path(value)
+        return getattr(builtins, kind)(value) if kind in ("bytearray", "frozenset") else value
+
+
+class Torch(Plain):
     def __init__(self, map_location: Any = None) -> None:
         import torch
 
@@ -27,7 +59,32 @@ class Torch:
     def reference(self, name: str) -> Any:
         # Not `getattr`, by which a file could make PyTorch import one of its lazy submodules.
         found = vars(self._torch).get(name[len("torch.") :]) if name[:6] == "torch." else None
-        return found if isinstance(found, self._torch.dtype) else Global(name)
+        is_tensor_class = isinstance(found, type) and name.endswith("Tensor")
+        is_constant = isinstance(found, self._torch.dtype | self._torch.qscheme)
+        return found if is_constant or is_tensor_class else Global(name)
+
+    def _typed(self, value: Any, kind: str, detail: str) -> Any:
+        torch = self._torch
+        if kind in ("Parameter", "frozen_Parameter"):
+            can_learn = value.is_floating_point() or value.is_complex()
+            return torch.nn.Parameter(value, can_learn and kind == "Parameter")
+        if kind == "requires_grad":
+            return value.requires_grad_()
+        if kind == "ndarray":
+            return self._array(value.cpu())
+        if kind == "layout":
+            found = vars(torch).get(value.removeprefix("torch."))
+            return found if isinstance(found, torch.layout) else value
+        if kind in ("Size", "device"):
+            return getattr(torch, kind)(value)
+        return super()._typed(value, kind, detail)
+
+    def _array(self, tensor: Any) -> Any:
+        name = str(tensor.dtype).removeprefix("torch.")
+        if not name.startswith(("bfloat", "float8")):
+            return tensor.numpy()
+        bits = tensor.view(self._torch.int16 if name == "bfloat16" else self._torch.int8)
+        return bits.numpy().view(vars(importlib.import_module("ml_dtypes")).get(name, name))
 
     def dtype(self, name: str, tensor: str) -> Any:
         if not hasattr(self._torch, name):
@@ -48,14 +105,11 @@ class Torch:
         return flat.as_strided(shape, strides, offset).detach()  # Autograd must see no view.
 
 
-class NumPy:
+class NumPy(Plain):
     def __init__(self) -> None:
         import numpy
 
         self._numpy = numpy
-
-    def reference(self, name: str) -> Any:
-        return Global(name)
 
     def dtype(self, name: str, tensor: str) -> Any:
         if not name.startswith(("bfloat", "float8", "float4", "bits", "complex32")):

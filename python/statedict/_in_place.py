@@ -3,66 +3,68 @@
 from __future__ import annotations
 
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._checkpoint import Checkpoint
-from ._data import Entry, LoadReport, NoteWarning, Strings, make_error
+from ._data import Global, LoadReport, Object, make_error
 from ._describe import check_storage
-from ._files import Remap, Source, Transforms, _dtype_name, _opened, _rules, _selection, _warn
-from ._frameworks import installed_framework
+from ._files import Source, opened, warn
+from ._frameworks import Torch
+from ._keywords import LoadIntoKeywords
+from ._options import checked
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def load_into(
-    module: Any,
-    source: Source | Checkpoint,
-    *,
-    top_level_key: str | None = None,
-    include: Strings = (),
-    names: Strings = (),
-    where: Callable[[Entry], bool] | None = None,
-    exclude: Strings = (),
-    remap: Remap = (),
-    compact_indices: bool = False,
-    transforms: Transforms = (),
-    precision: object = None,
-    allow_partial: bool = False,
-    allow_unused: bool = True,
-    validate: bool = True,
-    verify_checksums: bool = True,
-    threads: int = 0,
-    dequantize: bool = False,
-    recover_names: bool = False,
-    all_or_nothing: bool = True,
+    module: Any, source: Source | Checkpoint, **options: Unpack[LoadIntoKeywords]
 ) -> LoadReport:
     """Fills a module, or a dict of tensors, arrays and modules, in place: all of it, or none.
 
     It finds the model within a training checkpoint, as C++'s `load` does, and takes that one's
     options. A tensor on another device goes through a copy on the host.
     """
-    tensors = dict(_named_tensors(module, ""))
-    on_host = {name: _on_host(name, tensor) for name, tensor in tensors.items()}
-    options = _selection(top_level_key, include, names, where, exclude, remap, compact_indices)
-    options.update(precision=_dtype_name(precision), threads=threads, validate=validate)
-    options.update(allow_partial=allow_partial, allow_unused=allow_unused)
-    options.update(all_or_nothing=all_or_nothing)
-    options.update(
-        verify_checksums=verify_checksums, transforms=_rules(transforms, installed_framework)
-    )
-    file = _opened(source, verify_checksums, dequantize, recover_names)
-    members, said = _native.load_into(
-        file._native, [_field(*one) for one in on_host.items()], options
-    )
+    keywords = checked(options, LoadIntoKeywords)
+    native = _native.LoadOptions(keywords)
+    parts = dict(_named_tensors(module, ""))
+    on_host = {name: _on_host(name, part) for name, part in parts.items()}
+    file = opened(source, keywords)
+    fields = [_field(*one) for one in on_host.items()]
+    members, said = _native.load_into(file._native, fields, native)
     report = LoadReport(*members)
     for name in report.applied:
-        if on_host[name] is not tensors[name]:
-            tensors[name].detach().copy_(on_host[name])
-        elif _is_torch(tensors[name]):
-            sys.modules["torch"].autograd.graph.increment_version(tensors[name])
-    _warn(*said)
+        if on_host[name] is not parts[name]:
+            parts[name].detach().copy_(on_host[name])
+        elif _is_torch(parts[name]):
+            sys.modules["torch"].autograd.graph.increment_version(parts[name])
+    for name in report.applied:
+        if isinstance(parts[name], _ExtraState):
+            parts[name].module.set_extra_state(parts[name].value)
+    warn(*said)
     return report
+
+
+class _ExtraState:
+    """What a module's `set_extra_state` is to get. It is read before any tensor is written."""
+
+    def __init__(self, name: str, module: Any) -> None:
+        self.name, self.module = name, module
+        self.value: Any = None
+
+    def __call__(self, subtree: _native.Checkpoint) -> None:
+        self.value = _native.load(subtree, Torch(), _native.LoadOptions({}))[0]
+        seen, pending = set(), [self.value]
+        while pending:
+            if isinstance(value := pending.pop(), Object | Global):
+                name = value.class_name if isinstance(value, Object) else value.name
+                message = f"{self.name} holds a {name}, which only its own code can make"
+                raise make_error("unsupported", f"{message}; exclude it, or use load_state_dict")
+            if isinstance(value, dict | list | tuple) and id(value) not in seen:
+                seen.add(id(value))
+                pending.extend(value.values() if isinstance(value, dict) else value)
 
 
 def _is_torch(value: object) -> bool:
@@ -80,8 +82,13 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         for key, tensor in value.state_dict(keep_vars=True).items():
             if id(tensor) in own:
                 yield below(key), tensor
-            elif key.endswith("_extra_state"):
-                warnings.warn(f"{below(key)} is left as it is", NoteWarning, stacklevel=3)
+            elif key.rpartition(".")[2] == "_extra_state":
+                owner = value.get_submodule(key.rpartition(".")[0])
+                if (
+                    type(owner).set_extra_state
+                    is not sys.modules["torch"].nn.Module.set_extra_state
+                ):
+                    yield below(key), _ExtraState(below(key), owner)
             else:
                 message = f"{below(key)} is made by state_dict(), so it has no place to be written"
                 raise make_error("unsupported", f"{message}; use load_state_dict")
@@ -96,6 +103,8 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 def _on_host(name: str, tensor: Any) -> Any:
     """The tensor itself, if its memory can be written directly."""
+    if isinstance(tensor, _ExtraState):
+        return tensor
     if not _is_torch(tensor):
         size, (address, is_read_only) = tensor.itemsize, tensor.__array_interface__["data"]
         if (
@@ -121,7 +130,9 @@ def _on_host(name: str, tensor: Any) -> Any:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
 
 
-def _field(name: str, tensor: Any) -> tuple[str, int, str, list[int], list[int]]:
+def _field(name: str, tensor: Any) -> tuple[Any, ...]:
+    if isinstance(tensor, _ExtraState):
+        return name, tensor
     if _is_torch(tensor):
         address, strides = tensor.data_ptr(), list(tensor.stride())
     else:

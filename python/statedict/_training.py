@@ -5,14 +5,19 @@ from __future__ import annotations
 import collections
 import logging
 import os
+import threading
 import warnings
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._checkpoint import Checkpoint
 from ._data import NoteWarning
-from ._files import one_of, save
+from ._files import one_of, save, save_options, warn
+from ._keywords import SaveKeywords
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class _Background:
@@ -20,42 +25,84 @@ class _Background:
 
     def __init__(self) -> None:
         self.executor = ThreadPoolExecutor(1, "statedict")
-        self.recent: collections.deque[Future[list[Any]]] = collections.deque(maxlen=2)
+        self.lock = threading.Lock()  # Keeps the executor's queue in the native module's order.
+        self.recent: collections.deque[Future[None]] = collections.deque(maxlen=2)
 
 
 _background = _Background()
 os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]
 
 
-def _report(future: Future[list[Any]]) -> None:
-    if not future.cancelled() and (error := future.exception()):
-        logging.getLogger("statedict").error("a save in the background failed: %s", error)
+class _Saving(Future[list[Any]]):
+    """A future whose error fails the program, unless somebody has asked for it."""
+
+    def __init__(self, obj: object, path: str, options: _native.SaveOptions) -> None:
+        super().__init__()
+        self._work = [(_native.snapshot(obj), path, options)]
+        with _background.lock:
+            self._native = _native.BackgroundSave(path)
+            try:
+                _background.recent.append(_background.executor.submit(self._run))
+            except BaseException:
+                self._native.end()
+                raise
+
+    def _run(self) -> None:
+        try:
+            if self.set_running_or_notify_cancel():
+                self._native.begin()
+                self.set_result(self._save())
+        except BaseException as error:
+            logging.getLogger("statedict").error("a save in the background failed: %s", error)
+            self._native.fail(ascii(error))
+            self.set_exception(error)
+        finally:
+            self._work.clear()
+            self._native.end()
+
+    def _save(self) -> list[Any]:
+        frozen, path, options = self._work.pop()  # The snapshot is freed before the future is done.
+        files, said = _native.save(Checkpoint(frozen, None), path, None, options)
+        warn(*said)
+        return files
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self._native.acknowledge()
+        return error
+
+    def result(self, timeout: float | None = None) -> list[Any]:
+        self.exception(timeout)
+        return super().result()
 
 
 def save_async(
-    obj: object, path: str | os.PathLike[str] | None = None, **options: Any
+    obj: object,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    f: str | os.PathLike[str] | None = None,
+    pickle_protocol: int | None = None,
+    _use_new_zipfile_serialization: bool | None = None,
+    **options: Unpack[SaveKeywords],
 ) -> Future[list[Any]]:
     """Takes a snapshot, and saves it on another thread with the options of `save`.
 
     `obj` may change as soon as this returns. The future gives the files, or the error, which is
-    logged too. A third save waits for the first, so that snapshots do not pile up.
+    logged too. If nobody asks the future for its error, the program exits with status 1. A third
+    save waits for the first, so that snapshots do not pile up.
     """
-    path = one_of("path", path, options.pop("f", None))
-    if not isinstance(path, os.PathLike) and hasattr(path, "write"):
+    given = one_of("path", path, f)
+    if not isinstance(given, os.PathLike) and hasattr(given, "write"):
         raise TypeError(
             "save_async takes a path, since a file object may be closed before the save ends; "
             "give the file object to save"
         )
+    target, native = os.fsdecode(given), save_options(options)
+    if "://" not in target:
+        target = os.path.join(os.getcwd(), target)  # The working directory may change meanwhile.
     if len(_background.recent) == 2:
         wait([_background.recent[0]])
-    if isinstance(path, str | os.PathLike) and "://" not in str(path):
-        path = os.path.join(os.getcwd(), path)  # The working directory may change meanwhile.
-    frozen = [Checkpoint(_native.snapshot(obj), None)]
-    # Popping it frees the snapshot before the future is done.
-    future = _background.executor.submit(lambda: save(frozen.pop(), path, **options))
-    future.add_done_callback(_report)
-    _background.recent.append(future)
-    return future
+    return _Saving(obj, target, native)
 
 
 class CheckpointFolder:
@@ -64,7 +111,7 @@ class CheckpointFolder:
     def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
         self._native = _native.CheckpointFolder(os.fspath(path), keep)
 
-    def save(self, step: int, obj: object, **options: Any) -> list[Any]:
+    def save(self, step: int, obj: object, **options: Unpack[SaveKeywords]) -> list[Any]:
         """Saves durably, and then removes the earlier steps beyond `keep` that it wrote.
 
         It warns if the folder has later steps, and refuses to replace a checkpoint of another's.

@@ -8,6 +8,7 @@
 
 #include "base/name_index.hpp"
 #include "pickle/literals.hpp"
+#include "pickle/python_types.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -50,7 +51,19 @@ Result make_dict(Arguments arguments, PickleInput& input) {
 }
 
 Result make_defaultdict(Arguments arguments, PickleInput& input) {
-  return make_dict(arguments.subspan(arguments.empty() ? 0 : 1), input);
+  constexpr std::string_view kModule = "builtins.";
+  Result dict = make_dict(arguments.subspan(arguments.empty() ? 0 : 1), input);
+  const auto* factory = argument<Global>(arguments, 0);
+  if (dict && factory != nullptr && factory->name.starts_with(kModule)) {
+    // Protocol 2 has the names of Python 2.
+    const std::string name = factory->name.substr(kModule.size(), 16);
+    dict->python_type = parse_python_type("defaultdict:" + (name == "long"      ? "int"
+                                                            : name == "unicode" ? "str"
+                                                                                : name));
+  } else if (dict && arguments.empty()) {
+    dict->python_type = parse_python_type("defaultdict:None");
+  }
+  return dict;
 }
 
 template <Sequence::Type kType>
@@ -63,8 +76,11 @@ Result make_sequence(Arguments arguments, PickleInput& input) {
 
 // The second argument is the greatest length.
 Result make_deque(Arguments arguments, PickleInput& input) {
-  return make_sequence<Sequence::Type::list>(
+  Result list = make_sequence<Sequence::Type::list>(
       arguments.first(arguments.size() == 2 ? 1 : arguments.size()), input);
+  const auto* most = argument<std::int64_t>(arguments, 1);
+  if (list) list->python_type = parse_python_type("deque:" + (most ? std::to_string(*most) : ""));
+  return list;
 }
 
 Result make_bytes(Arguments arguments, PickleInput& input) {
@@ -165,7 +181,7 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"builtins.list", make_sequence<Sequence::Type::list>},
     {"builtins.tuple", make_sequence<Sequence::Type::tuple>},
     {"builtins.set", make_sequence<Sequence::Type::set>},
-    {"builtins.frozenset", make_sequence<Sequence::Type::set>},
+    {"builtins.frozenset", typed<make_sequence<Sequence::Type::set>, PythonType::frozenset>},
     {"builtins.bytes", make_bytes},
     {"builtins.bytearray", typed<make_bytes, PythonType::bytearray>},
     {"builtins.getattr", make_attribute},

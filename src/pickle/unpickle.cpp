@@ -109,7 +109,7 @@ class Machine {
       case Opcode::empty_list: return gather(list, last(0));
       case Opcode::list: return gather(list, pop_mark());
       case Opcode::empty_set: return gather(set, last(0));
-      case Opcode::frozenset: return gather(set, pop_mark());
+      case Opcode::frozenset: return gather(set, pop_mark(), PythonType::frozenset);
       case Opcode::empty_dict: return push(tree_.add(Dict{}));
       case Opcode::dict: return gather_dict(pop_mark());
       case Opcode::append: return append(last(1));
@@ -226,9 +226,10 @@ class Machine {
     return *index;
   }
 
-  void gather(Sequence::Type type, std::size_t first) {
+  void gather(Sequence::Type type, std::size_t first, PythonType python_type = PythonType::plain) {
     const Arguments items = from(first);
-    const Value* const sequence = tree_.add(Sequence{type, {items.begin(), items.end()}});
+    Value* const sequence = tree_.add(Sequence{type, {items.begin(), items.end()}});
+    sequence->python_type = python_type;
     stack_.resize(first);
     push(sequence);
   }

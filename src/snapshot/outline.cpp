@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "io/sources.hpp"
 #include "pickle/pickler.hpp"
+#include "pickle/python_types.hpp"
 #include "pickle/unpickle.hpp"
 #include "save/prepare.hpp"
 #include "tree/plain.hpp"
@@ -61,7 +62,8 @@ std::string write_outline(const Packing& packing) {
     });
     out.opcode(Opcode::binpersid);
   });
-  return std::move(pickler).dump(*Internal::subtree(packing.source()).root);
+  const Value& root = *Internal::subtree(packing.source()).root;
+  return std::move(pickler).dump(root) + encode_types(root);
 }
 
 Checkpoint read_outline(std::string_view outline, std::string name, const Locator& locate) {
@@ -71,7 +73,9 @@ Checkpoint read_outline(std::string_view outline, std::string name, const Locato
   const SourcePtr source = memory_source(borrowed(outline.data()), outline.size(), {});
   const PickleHooks hooks{[&](const Value& id) { return tree->add(tensor_of(id, locate)); }};
   try {
-    return Internal::checkpoint(tree, unpickle(*source, 0, *tree, hooks).root);
+    const Unpickled pickle = unpickle(*source, 0, *tree, hooks);
+    return Internal::checkpoint(tree,
+                                restore_types(pickle.root, outline.substr(pickle.end), *tree));
   } catch (const Error& error) {
     rethrow_in(tree->name, error);
   }

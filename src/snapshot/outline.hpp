@@ -1,5 +1,5 @@
 // All of a packed checkpoint but its tensors' bytes, for another process: a pickle in which each
-// tensor is the persistent id (dtype, offset, extent...).
+// tensor is the persistent id (dtype, offset, extent...), and then its `encode_types`.
 #pragma once
 
 #include <cstdint>

@@ -78,7 +78,7 @@ struct TensorValue {
 
 /// The type that a value has in Python, where its data does not tell. Only writers and Python's own
 /// `load` mind it, so that a `Counter` is a dict to everything else.
-enum class PythonType : std::uint8_t {
+enum class PythonType : std::uint32_t {
   plain,
   ordered_dict,  ///< Of a dict, as is the next.
   counter,
@@ -89,6 +89,14 @@ enum class PythonType : std::uint8_t {
   requires_grad,     ///< Of a tensor, as are the next two.
   parameter,         ///< It requires grad.
   frozen_parameter,  ///< It does not.
+  ndarray,           ///< Of a tensor.
+  path,              ///< Of text.
+  frozenset,
+  deque,  ///< Of a list.
+  // The rest are the first of a range each; see pickle/python_types.hpp.
+  default_dict = 32,    ///< Of a dict, plus which factory it has.
+  numpy_scalar = 64,    ///< Of a number, plus its `DType`.
+  bounded_deque = 128,  ///< Of a list, plus its greatest length.
 };
 
 struct Value {

@@ -18,17 +18,11 @@ def assert_same(ours, theirs, name="root"):
     """Allows only the differences that docs/python.md lists."""
     if isinstance(theirs, torch.storage.TypedStorage):
         theirs = torch.empty(0, dtype=theirs.dtype).set_(theirs)
-    elif isinstance(theirs, torch.device):
-        theirs = str(theirs)
-    elif isinstance(theirs, torch.Size):
-        theirs = tuple(theirs)
-    elif isinstance(theirs, collections.deque):
-        theirs = list(theirs)
-    elif isinstance(theirs, collections.defaultdict):
-        theirs = dict(theirs)
 
     if isinstance(theirs, torch.Tensor):
-        assert type(ours) is torch.Tensor, name
+        is_parameter = isinstance(theirs, torch.nn.Parameter)
+        assert type(ours) is (torch.nn.Parameter if is_parameter else torch.Tensor), name
+        assert ours.requires_grad == theirs.requires_grad, name
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
         assert theirs.numel() == 0 or bits(ours).equal(bits(theirs)), name
     elif isinstance(theirs, argparse.Namespace):
@@ -40,7 +34,7 @@ def assert_same(ours, theirs, name="root"):
         assert getattr(ours, "_metadata", None) == getattr(theirs, "_metadata", None), name
         for key in theirs:
             assert_same(ours[key], theirs[key], f"{name}.{key}")
-    elif isinstance(theirs, list | tuple):
+    elif isinstance(theirs, list | tuple | collections.deque):
         assert type(ours) is type(theirs), name
         for i, pair in enumerate(zip(ours, theirs, strict=True)):
             assert_same(*pair, f"{name}.{i}")

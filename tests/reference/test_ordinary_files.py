@@ -45,7 +45,7 @@ def test_an_optimizer_object_opens(statedict, saved, tmp_path):
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
     path = saved({"model": model.state_dict(), "scheduler": scheduler})
     file = sd.open(path)
-    assert_same(sd.load(file["model"])["1.bias"], model[1].bias)
+    assert_same(sd.load(file["model"])["1.bias"], model[1].bias.detach())
     names = [entry.name for entry in file.entries() if entry.name.endswith("exp_avg")]
     for name, state in zip(names, optimizer.state.values(), strict=True):
         assert sd.load(file[name]).equal(state["exp_avg"])

@@ -126,7 +126,7 @@ def test_a_thousand_random_tensors_load_as_in_pytorch(tmp_path, protocol):
     loaded = sd.load(tmp_path / "many.pt")
     assert list(loaded) == list(state)
     for name, tensor in state.items():
-        assert_same(loaded[name], tensor.detach().resolve_conj())
+        assert_same(loaded[name], tensor)
 
 
 def test_tensors_are_ordinary_and_outlive_everything(saved, net):

@@ -34,7 +34,7 @@ def test_a_training_state_is_saved_with_its_ties(net, tmp_path):
     expected = state | {"model": net.state_dict(), "optimizer": optimizer.state_dict()}
     theirs = torch.load(tmp_path / "run.pt")
     assert type(theirs["w"]) is torch.nn.Parameter
-    for loaded in (theirs | {"w": theirs["w"].data}, sd.load(tmp_path / "run.pt")):
+    for loaded in (theirs, sd.load(tmp_path / "run.pt")):
         assert_same(loaded, expected)
         assert loaded["w"].data_ptr() == loaded["t"].data_ptr()
         assert loaded["w"].data_ptr() == loaded["model"]["0.weight"].data_ptr()
@@ -62,7 +62,8 @@ def test_awkward_arrays_and_tensors_are_saved(tmp_path):
         }
     eye = torch.eye(3)
     others = [np.float32(2), x.astype(ml_dtypes.bfloat16), eye.to_sparse(), eye.to_sparse_csr()]
-    sd.save(others, tmp_path / "b.pt")
+    with pytest.warns(sd.NoteWarning, match="written as dense"):
+        sd.save(others, tmp_path / "b.pt")
     assert_same(torch.load(tmp_path / "b.pt"), [2.0, torch.tensor(x).bfloat16(), eye, eye])
 
 
@@ -72,8 +73,8 @@ def test_save_takes_options_and_checkpoints(saved, net, tmp_path):
     sd.save(file["model"], tmp_path / "m", format="safetensors", metadata={"a": "b"}, **options)
     with safetensors.safe_open(tmp_path / "m", "pt") as loaded:
         assert loaded.metadata()["a"] == "b"
-        assert_same(loaded.get_tensor("0.weight"), net[0].weight.bfloat16())
-        assert_same(loaded.get_tensor("2.weight"), net[2].weight)
+        assert_same(loaded.get_tensor("0.weight"), net[0].weight.detach().bfloat16())
+        assert_same(loaded.get_tensor("2.weight"), net[2].weight.detach())
     files = sd.save(net, tmp_path / "model.safetensors", max_shard_size=64)
     assert len(files) > 2
     assert sd.load(files[-1]).keys() == net.state_dict().keys()
@@ -94,7 +95,8 @@ def test_a_failed_save_names_the_value_and_leaves_the_file(tmp_path):
     sd.save(None, path)
     freed = torch.ones(9)
     freed.untyped_storage().resize_(0)
-    for bad in (threading.Lock(), torch.empty(2, device="meta"), freed, np.ma.zeros(2)):
+    (codes := torch.ones(2, dtype=torch.int8)).scale = torch.ones(1)
+    for bad in (codes, threading.Lock(), torch.empty(2, device="meta"), freed, np.ma.zeros(2)):
         assert "x.pt: a.1 is a" in str(failure("unsupported", sd.save, {"a": [1, bad]}, path))
     failure("io", sd.save, 1, path, overwrite=False)
     assert torch.load(path) is None

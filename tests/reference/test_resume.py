@@ -20,17 +20,17 @@ DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex6
 CONSTANTS = [torch.float16, torch.qint8, torch.uint4, torch.per_channel_affine, torch.FloatTensor]
 
 
-def described(value, with_grad=True):
+def described(value):
     """All that a program could tell two values apart by, but for what they share."""
     if isinstance(value, torch.Tensor):
-        grad = (type(value), value.requires_grad) if with_grad else None
+        grad = type(value), value.requires_grad
         return grad, value.dtype, value.shape, value.stride(), value.tolist()
     if isinstance(value, dict):
-        return type(value), [(described(k), described(v, with_grad)) for k, v in value.items()]
+        return type(value), [(described(k), described(v)) for k, v in value.items()]
     if isinstance(value, set):
         return set, sorted(repr(described(item)) for item in value)
     if isinstance(value, list | tuple):
-        return type(value), [described(item, with_grad) for item in value]
+        return type(value), [described(item) for item in value]
     return type(value), repr(value)
 
 
@@ -91,9 +91,10 @@ def test_random_trees_come_out_as_from_pytorch(statedict, tmp_path, seed):
     sd.save(tree, tmp_path / "saved.safetensors")
     for source in ("theirs.pt", "saved.pt", "saved.safetensors"):
         statedict("convert", tmp_path / source, tmp_path / "out.pt", "--force")
-        with_grad = source.endswith(".pt")
         for found, wanted in zip(torch.load(tmp_path / "out.pt"), expected, strict=True):
-            assert described(found, with_grad) == described(wanted, with_grad), source
+            assert described(found) == described(wanted), source
+        for found, wanted in zip(sd.load(tmp_path / source), expected, strict=True):
+            assert described(found) == described(wanted), source
     assert described(torch.load(tmp_path / "saved.pt")) == described(expected)
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,72 @@ def test_load_into_is_all_or_nothing(tmp_path):
     assert sd.load_into(fields | {"b": torch.zeros(1)}, data, allow_partial=True).missing == ["b"]
     assert fields["a"].all() and fields["inner"][0].tolist() == [1j, 2]
     failure("unsupported", sd.load_into, torch.nn.Linear(1, 1, device="meta"), data)
+
+
+class Scaled(torch.nn.Linear):
+    state = None
+
+    def get_extra_state(self):
+        return self.state
+
+    def set_extra_state(self, state):
+        self.state = state
+
+
+@pytest.mark.parametrize("state", [{"scale": 8.0, "sizes": (1, 2)}, torch.ones(2), None, [1, 2]])
+def test_load_into_restores_extra_state(saved, state):
+    trained, model = (torch.nn.Sequential(Scaled(2, 2)) for _ in range(2))
+    trained[0].state, model[0].state = state, "old"
+    sd.load_into(model, saved({"model": trained.state_dict(), "step": 1}))
+    assert repr(model[0].state) == repr(state) and model[0].weight.equal(trained[0].weight)
+
+
+def test_load_into_refuses_extra_state_that_it_cannot_restore(saved):
+    trained, model = Scaled(2, 2), Scaled(2, 2)
+    trained.state, before = {"kind": torch.nn.ReLU}, model.weight.clone()
+    path = saved(trained.state_dict())
+    assert "ReLU" in str(failure("unsupported", sd.load_into, model, path))
+    assert "_extra_state" in str(failure("mismatch", sd.load_into, torch.nn.Linear(2, 2), path))
+    assert model.weight.equal(before)
+    assert sd.load_into(model, path, exclude="_extra_state").skipped == ["_extra_state"]
+
+
+def test_load_into_refuses_a_forgotten_bias(saved):
+    model, path = torch.nn.Linear(2, 2, bias=False), saved(torch.nn.Linear(2, 2).state_dict())
+    assert "bias" in str(failure("mismatch", sd.load_into, model, path))
+    assert sd.load_into(model, path, allow_unused=True).unused == ["bias"]
+
+
+def test_a_save_waits_only_for_background_saves_to_its_own_place(tmp_path):
+    gate = threading.Event()
+    slow = sd.save_async([np.ones(1)], tmp_path / "last.pt", where=lambda _: gate.wait(60))
+    sd.save(1, tmp_path / "other.pt")
+    assert not slow.done()
+    threading.Timer(0.2, gate.set).start()
+    sd.save(2, tmp_path / "." / "last.pt")
+    slow.result()
+    assert sd.load(tmp_path / "last.pt") == 2
+
+
+def test_a_background_failure_that_nobody_asks_for_fails_the_program(build, tmp_path):
+    script = "import statedict; statedict.save_async(1, 'absent/a.pt')"
+    run_script(build, tmp_path, script + ".exception()")
+    with pytest.raises(subprocess.CalledProcessError, match="status 1"):
+        run_script(build, tmp_path, script)
+
+
+def test_options_are_checked_at_the_call(tmp_path):
+    path = tmp_path / "a.pt"
+    for call in (sd.save, sd.save_async):
+        with pytest.raises(TypeError, match="'precison'; did you mean 'precision'"):
+            call(1, path, precison="float16")
+        with pytest.raises(TypeError, match="remap cannot be"):
+            call(1, path, remap=("ab", "cd"))
+        failure("invalid_argument", call, 1, path, format="safetensor")
+    for call in (sd.open, sd.load):
+        with pytest.raises(TypeError, match="allow_partial"):
+            call(path, allow_partial=True)
+    assert not path.exists()
 
 
 def test_save_async_saves_the_moment_of_its_call(tmp_path, caplog):

@@ -44,7 +44,8 @@ Lowering::Lowering(const Source& source, std::uint64_t offset, Tree& tree) : tre
   pickle_ = unpickle(source, offset, tree, hooks());
 }
 
-Lowering::Lowering(const SourcePtr& file, std::uint64_t offset, Tree& tree) : tree_(tree) {
+Lowering::Lowering(const SourcePtr& file, std::uint64_t offset, Tree& tree)
+    : tree_(tree), is_pytorch_file_(false) {
   std::vector<Value*> inner_objects;
   PickleHooks all = hooks();
   all.after_build = [&](Object& object, PickleInput& input) {

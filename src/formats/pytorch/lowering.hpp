@@ -58,6 +58,8 @@ class Lowering {
   // The rest is for `LowerObject` functions.
 
   [[nodiscard]] Tree& tree() const { return tree_; }
+  /// False for a bare pickle, whose NumPy arrays stand for tensors, as those of a `.npz` do.
+  [[nodiscard]] bool is_pytorch_file() const { return is_pytorch_file_; }
   /// The storage that `value` stands for, now counted as used; null if it is something else.
   const StorageId* use_storage(const Value& value);
   /// Unreadable if the storage is missing, short or of an unknown class.
@@ -98,6 +100,7 @@ class Lowering {
   Unpickled pickle_;
   FindStorage find_storage_;
   bool big_endian_ = false;
+  bool is_pytorch_file_ = true;
 };
 
 /// Returns what takes the object's place, or nullopt to leave it. What the object refers to has

@@ -8,6 +8,7 @@
 #include "formats/pytorch/objects.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/bytes.hpp"
+#include "pickle/python_types.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
@@ -80,7 +81,11 @@ std::optional<Value> scalar(const Object& call, Lowering& lowering) {
   const SourcePtr bytes = lowering.payload(*call.arguments[1]);
   if (!bytes || bytes->size() != type->size) return std::nullopt;
   charge_copy(lowering.tree(), bytes->size());
-  return numpy_scalar(*type, text_of(*bytes), lowering.tree());
+  Value value = numpy_scalar(*type, text_of(*bytes), lowering.tree());
+  if (type->dtype && lowering.is_pytorch_file()) {
+    value.python_type = parse_python_type(fmt::format("numpy:{}", to_string(*type->dtype)));
+  }
+  return value;
 }
 
 // The state is ([version,] shape, dtype, fortran_order, data). A masked array's goes on, and it
@@ -154,10 +159,15 @@ std::optional<Value> lower_numpy(const Object& object, Lowering& lowering) {
   const std::string_view name = numpy_name(object.class_name);
   if (name == "dtype") return descriptor(object);
   if (name == "multiarray.scalar") return scalar(object, lowering);
-  if (name == kReconstruct) return reconstructed(object.state, lowering);
-  if (wraps_reconstruct(object)) return reconstructed(object.arguments[2], lowering);
-  if (name == "numeric._frombuffer") return from_buffer(object, lowering);
-  return std::nullopt;
+  if (name != kReconstruct && name != "numeric._frombuffer") {
+    return wraps_reconstruct(object) ? reconstructed(object.arguments[2], lowering) : std::nullopt;
+  }
+  std::optional<Value> array =
+      name == kReconstruct ? reconstructed(object.state, lowering) : from_buffer(object, lowering);
+  if (array && array->is<TensorValue>() && lowering.is_pytorch_file()) {
+    array->python_type = PythonType::ndarray;
+  }
+  return array;
 }
 
 }  // namespace statedict::detail

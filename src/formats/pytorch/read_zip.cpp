@@ -9,6 +9,7 @@
 #include "formats/pytorch/script.hpp"
 #include "formats/safetensors/seal.hpp"
 #include "io/sources.hpp"
+#include "pickle/python_types.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -85,6 +86,13 @@ class Archive {
     return Lowering::read(*load(pickle), context_.tree, find_storage, big_endian_);
   }
 
+  const Value* with_types(const Value* root) {
+    const ZipRecord* const record = find(kTypesRecord);
+    if (record == nullptr) return root;
+    const SourcePtr bytes = load(*record);
+    return restore_types(root, read_string(*bytes, 0, bytes->size()), context_.tree);
+  }
+
  private:
   SourcePtr load(const ZipRecord& record) {
     const std::uint64_t most = context_.tree.limits.pickle_bytes;
@@ -128,7 +136,7 @@ const Value* read_pytorch_zip(const Candidate& file, OpenContext& context) {
   const ZipRecord* const pickle = file.zip == nullptr ? nullptr : find_pickle(*file.zip);
   if (pickle == nullptr) return nullptr;
   Archive archive(*file.zip, *pickle, context);
-  const Value* const root = archive.read(*pickle);
+  const Value* const root = archive.with_types(archive.read(*pickle));
   if (const ZipRecord* const id = context.in_shard ? archive.find(kShardKey) : nullptr) {
     context.tree.metadata.emplace_back(kShardKey, archive.short_text(*id));
   }
@@ -153,8 +161,13 @@ const Value* read_pytorch_folder(const Folder& folder, OpenContext& context) {
     const SourcePtr file = context.open_file(folder.folder("data"), name_within_folder(id.key));
     return storage = std::make_shared<SourceStorage>(file, 0, file->size());
   };
-  return Lowering::read(*context.open_file(folder, kPickleName), context.tree, find_storage,
-                        has("byteorder") && is_big_endian(*context.open_file(folder, "byteorder")));
+  const Value* const root =
+      Lowering::read(*context.open_file(folder, kPickleName), context.tree, find_storage,
+                     has("byteorder") && is_big_endian(*context.open_file(folder, "byteorder")));
+  if (!has(kTypesRecord)) return root;
+  const SourcePtr types = context.open_file(folder, kTypesRecord);
+  const std::uint64_t size = std::min(types->size(), context.tree.limits.pickle_bytes);
+  return restore_types(root, read_string(*types, 0, size), context.tree);
 }
 
 }  // namespace statedict::detail

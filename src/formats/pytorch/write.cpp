@@ -9,6 +9,7 @@
 #include "formats/safetensors/seal.hpp"
 #include "io/zip_writer.hpp"
 #include "pickle/pickler.hpp"
+#include "pickle/python_types.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/tie_table.hpp"
 #include "tensor/views.hpp"
@@ -139,6 +140,9 @@ FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options
   texts.push_back({"data.pkl", std::move(pickler).dump(*Internal::subtree(plain).root)});
   texts.push_back({"byteorder", "little"});
   texts.push_back({"version", "3\n"});
+  if (std::string types = encode_types(*Internal::subtree(plain).root); !types.empty()) {
+    texts.push_back({kTypesRecord, std::move(types)});
+  }
   const auto id_of = [pickle = options.shard_of ? texts[0].crc()
                                                 : 0](std::span<const std::uint32_t> storage_crcs) {
     std::vector<std::uint32_t> crcs = {pickle};

@@ -1,7 +1,5 @@
 #include "formats/safetensors/tree_json.hpp"
 
-#include <simdjson.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -9,83 +7,100 @@
 #include "base/fail.hpp"
 #include "base/name_index.hpp"
 #include "base/text.hpp"
+#include "formats/json_tree.hpp"
+#include "formats/json_writer.hpp"
 #include "formats/safetensors/seal.hpp"
+#include "pickle/python_types.hpp"
 #include "tree/names.hpp"
 #include "tree/plain.hpp"
+#include "tree/references.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
 
-namespace dom = simdjson::dom;
-
-void append_hex(std::string& out, std::string_view tag, std::string_view bytes) {
-  constexpr std::string_view kHex = "0123456789abcdef";
-  out += fmt::format(R"({{"{}":")", tag);
-  for (const char byte : bytes) out += {kHex[byte >> 4 & 15], kHex[byte & 15]};
-  out += "\"}";
-}
-
-void append_text(std::string& out, std::string_view text, PythonType type) {
-  if (!is_utf8(text)) return append_hex(out, is_python_text(text) ? "text" : "bytes", text);
-  if (type == PythonType::plain) return append_json_string(out, text);
-  append_json_string(out += type == PythonType::device ? R"({"device":)" : R"({"layout":)", text);
-  out += '}';
-}
-
-void encode(std::string& out, const Value& value);
-
-template <class Items, class Encode>
-void append_array(std::string& out, std::string_view tag, const Items& items, Encode encode_item) {
-  out += tag.empty() ? "[" : fmt::format(R"({{"{}":[)", tag);
-  for (const auto& item : items) {
-    if (out.back() != '[') out += ',';
-    encode_item(item);
+class TreeEncoder {
+ public:
+  void encode(const Value& value) {
+    if (json.str().size() > Limits{}.header_bytes) {
+      fail(ErrorKind::limit,
+           "its plain values are more than a safetensors header holds; exclude some, or write a "
+           ".pt file");
+    }
+    if (!can_be_given(value.python_type, value)) return data(value);
+    begin("typed").text(python_type_name(value.python_type));
+    data(value);
+    json.end().end();
   }
-  out += tag.empty() ? "]" : "]}";
-}
 
-void encode(std::string& out, const Value& value) {
-  if (out.size() > Limits{}.header_bytes) {
-    fail(ErrorKind::limit,
-         "its plain values are more than a safetensors header holds; exclude "
-         "some, or write a .pt file");
+  JsonWriter json{JsonWriter::Style::compact};
+
+ private:
+  void data(const Value& value) {
+    const PythonType type = value.python_type;
+    if (const auto* dict = value.get<Dict>()) {
+      begin(type == PythonType::counter        ? "counter"
+            : type == PythonType::ordered_dict ? "ordered"
+                                               : "dict");
+      for (const auto& [key, item] : dict->items) {
+        encode(*key);
+        encode(*item);
+      }
+      json.end().end();
+    } else if (const auto* list = value.get<Sequence>()) {
+      array(type == PythonType::size              ? "size"
+            : list->type == Sequence::Type::tuple ? "tuple"
+            : list->type == Sequence::Type::set   ? "set"
+                                                  : "",
+            list->items);
+    } else if (const auto* string = value.get<std::string>()) {
+      text(*string, type);
+    } else if (const auto* real = value.get<double>()) {
+      std::isfinite(*real) ? json.literal(real_text(*real))
+                           : tagged("float", fmt::format("{}", *real));
+    } else if (const auto* number = value.get<std::int64_t>()) {
+      json.integer(*number);
+    } else if (const auto* flag = value.get<bool>()) {
+      json.boolean(*flag);
+    } else if (const auto* bytes = value.get<Bytes>()) {
+      hex(type == PythonType::plain ? "bytes" : "bytearray", bytes->data);
+    } else if (const auto* big = value.get<BigInteger>()) {
+      hex("int", big->bytes);
+    } else if (const auto* dtype = value.get<Global>()) {
+      tagged("dtype", dtype->name.substr(dtype->name.find('.') + 1));
+    } else if (as_complex(value)) {
+      array("complex", value.get<Object>()->arguments);
+    } else {
+      json.literal(value.is<TensorValue>() ? "{}" : "null");
+    }
   }
-  if (const auto* dict = value.get<Dict>()) {
-    const std::string_view tag = value.python_type == PythonType::counter        ? "counter"
-                                 : value.python_type == PythonType::ordered_dict ? "ordered"
-                                                                                 : "dict";
-    append_array(out, tag, dict->items, [&](const Dict::Item& item) {
-      encode(out, *item.first);
-      encode(out += ',', *item.second);
-    });
-  } else if (const auto* list = value.get<Sequence>()) {
-    const std::string_view tag = value.python_type == PythonType::size ? "size"
-                                 : list->type == Sequence::Type::tuple ? "tuple"
-                                 : list->type == Sequence::Type::set   ? "set"
-                                                                       : "";
-    append_array(out, tag, list->items, [&](const Value* item) { encode(out, *item); });
-  } else if (const auto* text = value.get<std::string>()) {
-    append_text(out, *text, value.python_type);
-  } else if (const auto* real = value.get<double>()) {
-    out += std::isfinite(*real) ? real_text(*real) : fmt::format(R"({{"float":"{}"}})", *real);
-  } else if (const auto* number = value.get<std::int64_t>()) {
-    out += std::to_string(*number);
-  } else if (const auto* flag = value.get<bool>()) {
-    out += *flag ? "true" : "false";
-  } else if (const auto* bytes = value.get<Bytes>()) {
-    append_hex(out, value.python_type == PythonType::plain ? "bytes" : "bytearray", bytes->data);
-  } else if (const auto* big = value.get<BigInteger>()) {
-    append_hex(out, "int", big->bytes);
-  } else if (const auto* dtype = value.get<Global>()) {
-    out += fmt::format(R"({{"dtype":"{}"}})", dtype->name.substr(dtype->name.find('.') + 1));
-  } else if (as_complex(value)) {
-    append_array(out, "complex", value.get<Object>()->arguments,
-                 [&](const Value* part) { encode(out, *part); });
-  } else {
-    out += value.is<TensorValue>() ? "{}" : "null";
+
+  JsonWriter& begin(std::string_view tag) { return json.begin_object().key(tag).begin_array(); }
+
+  JsonWriter& tagged(std::string_view tag, std::string_view content) {
+    return json.begin_object().key(tag).text(content).end();
   }
-}
+
+  void array(std::string_view tag, const std::vector<const Value*>& items) {
+    tag.empty() ? json.begin_array() : begin(tag);
+    for (const Value* item : items) encode(*item);
+    tag.empty() ? json.end() : json.end().end();
+  }
+
+  void hex(std::string_view tag, std::string_view bytes) {
+    constexpr std::string_view kHex = "0123456789abcdef";
+    std::string digits;
+    for (const char byte : bytes) digits += {kHex[byte >> 4 & 15], kHex[byte & 15]};
+    tagged(tag, digits);
+  }
+
+  void text(std::string_view content, PythonType type) {
+    if (!is_utf8(content)) return hex(is_python_text(content) ? "text" : "bytes", content);
+    type == PythonType::device   ? tagged("device", content)
+    : type == PythonType::layout ? tagged("layout", content)
+                                 : json.text(content);
+  }
+};
 
 // Each function returns null for JSON that we did not write, or that does not fit the tensors.
 class Decoder {
@@ -96,42 +111,29 @@ class Decoder {
     }
   }
 
-  const Value* run(dom::element json) {
+  const Value* run(const Value& json) {
     const Value* const root = decode(json, 0);
     const bool all_used = std::ranges::count(used_, true) == std::ssize(used_);
     return all_used ? root : nullptr;
   }
 
  private:
-  const Value* decode(dom::element json, std::size_t depth) {
+  const Value* decode(const Value& json, std::size_t depth) {
     if (depth > tree_.limits.depth) fail_limit("the nesting depth", "depth", tree_.limits.depth);
-    switch (json.type()) {
-      case dom::element_type::NULL_VALUE:
-        return tree_.add(None{});
-      case dom::element_type::BOOL:
-        return tree_.add(json.get_bool().value_unsafe());
-      case dom::element_type::INT64:
-        return tree_.add(json.get_int64().value_unsafe());
-      case dom::element_type::DOUBLE:
-        return tree_.add(json.get_double().value_unsafe());
-      case dom::element_type::STRING:
-        return tree_.add(std::string(json.get_string().value_unsafe()));
-      case dom::element_type::ARRAY:
-        return container("list", json.get_array().value_unsafe(), depth);
-      case dom::element_type::OBJECT:
-        return tagged(json.get_object().value_unsafe(), depth);
-      default:
-        return nullptr;
-    }
+    if (const auto* list = json.get<Sequence>()) return container("list", *list, depth);
+    if (const auto* object = json.get<Dict>()) return tagged(*object, depth);
+    return tree_.add(shallow_copy(json));
   }
 
-  const Value* tagged(dom::object json, std::size_t depth) {
-    if (json.size() == 0) return tensor(depth == 0 ? kBareTensorName : name_);
-    const auto [tag, content] = *json.begin();
-    if (dom::array items; content.get(items) == simdjson::SUCCESS)
-      return container(tag, items, depth);
-    std::string_view text;
-    if (content.get(text) != simdjson::SUCCESS) return nullptr;
+  const Value* tagged(const Dict& json, std::size_t depth) {
+    if (json.items.empty()) return tensor(depth == 0 ? kBareTensorName : name_);
+    const std::string& tag = *json.items[0].first->get<std::string>();
+    const Value& content = *json.items[0].second;
+    if (const auto* list = content.get<Sequence>()) {
+      return tag == "typed" ? typed(*list, depth) : container(tag, *list, depth);
+    }
+    if (!content.is<std::string>()) return nullptr;
+    const std::string_view text = *content.get<std::string>();
     if (tag == "dtype") {
       const std::string name = "torch." + std::string(text);
       return is_torch_constant(name) ? tree_.add(Global{name}) : nullptr;
@@ -152,17 +154,30 @@ class Decoder {
     return tag == "bytes" ? tree_.add(Bytes{std::move(bytes)}) : nullptr;
   }
 
-  const Value* container(std::string_view tag, dom::array json, std::size_t depth) {
+  const Value* typed(const Sequence& json, std::size_t depth) {
+    if (json.items.size() != 2 || !json.items[0]->is<std::string>() ||
+        find_item(json.items[1], "typed") != nullptr) {
+      return nullptr;
+    }
+    const Value* const value = decode(*json.items[1], depth);
+    const PythonType type = parse_python_type(*json.items[0]->get<std::string>());
+    if (value == nullptr || !can_be_given(type, *value)) return value;
+    Value* const copy = tree_.add(shallow_copy(*value));
+    copy->python_type = type;
+    return copy;
+  }
+
+  const Value* container(std::string_view tag, const Sequence& json, std::size_t depth) {
     const bool is_dict = tag == "dict" || tag == "ordered" || tag == "counter";
     const std::size_t length = name_.size();
     std::vector<const Value*> items;
-    for (const dom::element item : json) {
+    for (const Value* item : json.items) {
       // A dict's keys and values take turns.
       if (!is_dict || items.size() % 2 == 1) {
         if (depth > 0) name_ += '.';
         name_ += is_dict ? key_text(*items.back()) : std::to_string(items.size());
       }
-      if (items.emplace_back(decode(item, depth + 1)) == nullptr) return nullptr;
+      if (items.emplace_back(decode(*item, depth + 1)) == nullptr) return nullptr;
       name_.resize(length);
     }
     if (!is_dict) return sequence(tag, std::move(items));
@@ -208,14 +223,15 @@ class Decoder {
 
 std::string encode_tree(const Value& root) {
   const auto is_flat = [](const Dict::Item& item) {
-    return item.first->is<std::string>() && item.second->is<TensorValue>();
+    return item.first->is<std::string>() && item.second->is<TensorValue>() &&
+           item.second->python_type == PythonType::plain;
   };
-  std::string json;
-  if (!root.is<Dict>() || root.python_type == PythonType::counter ||
+  TreeEncoder encoder;
+  if (!root.is<Dict>() || root.python_type > PythonType::ordered_dict ||
       !std::ranges::all_of(root.get<Dict>()->items, is_flat)) {
-    encode(json, root);
+    encoder.encode(root);
   }
-  return json;
+  return encoder.json.str();
 }
 
 const Value* restore_tree(const Value* flat, Tree& tree) {
@@ -223,15 +239,17 @@ const Value* restore_tree(const Value* flat, Tree& tree) {
       tree.metadata, kTreeKey, [](const auto& pair) { return std::string_view(pair.first); });
   if (item == tree.metadata.end()) return flat;
   const std::string& text = item->second;
-  // A level of the tree takes at most two of JSON.
-  const std::size_t depth = 2 * std::min<std::uint64_t>(tree.limits.depth, text.size()) + 16;
-  dom::parser parser;
-  dom::element json;
-  if (parser.allocate(text.size(), depth) != simdjson::SUCCESS ||
-      parser.parse(text).get(json) != simdjson::SUCCESS) {
+  Tree scratch;
+  // A level of the tree takes at most four of JSON.
+  scratch.limits.depth = 4 * std::min<std::uint64_t>(tree.limits.depth, text.size()) + 16;
+  scratch.limits.visits = text.size() + 1;
+  const Value* json = nullptr;
+  try {
+    json = parse_json_tree(text, scratch);
+  } catch (const Error&) {
     return flat;
   }
-  const Value* const root = Decoder(*flat->get<Dict>(), tree).run(json);
+  const Value* const root = Decoder(*flat->get<Dict>(), tree).run(*json);
   if (root == nullptr) return flat;
   tree.metadata.erase(item);
   return root;

@@ -8,8 +8,8 @@
 
 namespace statedict::detail {
 
-/// JSON for a tree without objects or cycles. Empty if it is only a dict from text to tensors.
-/// Throws `ErrorKind::limit` if no header could hold it.
+/// JSON for a tree without objects or cycles. Empty if it is only a dict from text to plain
+/// tensors. Throws `ErrorKind::limit` if no header could hold it.
 std::string encode_tree(const Value& root);
 
 /// If the tree's metadata has such JSON and it fits the tensors of `flat` exactly, takes it out and

@@ -1,0 +1,63 @@
+"""The members of C++'s option structs that Python takes as keywords.
+
+Type checkers read these classes, and so does the build, which binds the member of each name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, TypedDict
+
+from ._data import Entry, Strings
+from .transform import Transform
+
+Format = Literal["pytorch", "safetensors", "npz", "npy", "gguf", "pytorch-distributed"]
+
+
+class OpenKeywords(TypedDict, total=False):
+    """Of `OpenOptions`."""
+
+    verify_checksums: bool
+    limits: Mapping[str, int] | None
+    dequantize: bool
+    recover_names: bool
+
+
+class SharedKeywords(TypedDict, total=False):
+    """Of both `LoadOptions` and `SaveOptions`."""
+
+    top_level_key: str | None
+    include: Strings
+    names: Strings
+    where: Callable[[Entry], bool] | None
+    exclude: Strings
+    remap: Mapping[str, str] | Iterable[tuple[str, str]]
+    compact_indices: bool
+    transforms: Transform | Iterable[Transform]
+    precision: object
+    threads: int
+
+
+class LoadKeywords(OpenKeywords, SharedKeywords, total=False):
+    """What `load` takes."""
+
+
+class LoadIntoKeywords(LoadKeywords, total=False):
+    """The rest of `LoadOptions`."""
+
+    allow_partial: bool
+    allow_unused: bool | None
+    validate: bool
+    all_or_nothing: bool
+
+
+class SaveKeywords(SharedKeywords, total=False):
+    """The rest of `SaveOptions`."""
+
+    keep_precision: Strings
+    format: Format | None
+    metadata: Mapping[str, str] | None
+    max_shard_size: int
+    overwrite: bool
+    durable: bool
+    sequential: bool

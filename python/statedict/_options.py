@@ -1,0 +1,57 @@
+"""Checks keywords, and makes built-in values of them for the native option structs."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from . import _native
+from ._checkpoint import entry_of
+from ._frameworks import installed_framework
+from .transform import Transform
+
+
+def checked(
+    keywords: Mapping[str, Any], known: type, framework: Callable[[], object] = installed_framework
+) -> dict[str, Any]:
+    """`known` is a class of _keywords.py. The functions of transforms get `framework`'s tensors."""
+    for name in keywords.keys() - known.__annotations__.keys():
+        nearest = difflib.get_close_matches(name, known.__annotations__, 1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise TypeError(f"unexpected keyword argument {name!r}{hint}")
+    plain = {name: _built_in(value) for name, value in keywords.items()}
+    if (where := keywords.get("where")) is not None:
+        if not callable(where):
+            raise TypeError(f"where cannot be {where!r}")
+        plain["where"] = lambda entry: where(entry_of(entry))
+    if keywords.get("precision") is not None:
+        plain["precision"] = _dtype_name(keywords["precision"])
+    if "transforms" in plain:
+        plain["transforms"] = _rules(plain["transforms"], framework)
+    return plain
+
+
+def _built_in(value: Any) -> Any:
+    """No Python code may run while the native module reads it; see native/gil.hpp."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(value)
+    return value
+
+
+def _dtype_name(dtype: object) -> str:
+    if dtype is float:
+        return "float64"  # As in PyTorch and NumPy, where the name "float" differs.
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def _rules(transforms: Any, framework: Callable[[], object]) -> list[_native.Transform]:
+    rules = transforms if isinstance(transforms, list) else [transforms]
+    if not all(isinstance(rule, Transform) for rule in rules):
+        raise TypeError("transforms are made by the functions of statedict.transform")
+    return [rule._native(framework) for rule in rules]
