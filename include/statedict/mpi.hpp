@@ -59,8 +59,8 @@ LoadReport load(Model&& model, const Checkpoint& source, const LoadOptions& opti
 
 /// Writes a `torch.distributed.checkpoint` into a folder that all ranks share. The `shard` rules
 /// among the transforms say which of the model's tensors are this rank's parts, and each rank
-/// writes those. The others are rank 0's. The folder then holds the whole old checkpoint or the
-/// whole new one.
+/// writes those. The others must be equal on all ranks. The folder then holds the whole old
+/// checkpoint or the whole new one.
 template <class Model = Dict>
 SaveReport save(const std::filesystem::path& folder, const Model& model,
                 const SaveOptions& options = {}, MPI_Comm ranks = MPI_COMM_WORLD) {

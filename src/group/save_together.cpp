@@ -6,6 +6,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/distributed/replicas.hpp"
 #include "formats/distributed/write.hpp"
 #include "formats/write_files.hpp"
 #include "group/collective_errors.hpp"
@@ -16,6 +17,7 @@
 #include "os/paths.hpp"
 #include "save/prepare.hpp"
 #include "save/save.hpp"
+#include "tree/names.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -42,6 +44,7 @@ class CollectiveSave {
            "rules name");
     }
     const std::vector<std::uint64_t> facts = gather(facts_of(all.items));
+    expect_equal_values(all.items, facts);
     std::vector<bool> wanted;
     wanted.reserve(all.items.size());
     for (std::size_t i = 0; i < all.items.size(); ++i)
@@ -73,7 +76,7 @@ class CollectiveSave {
 
   [[nodiscard]] std::optional<std::size_t> axis_of(const Item& item) const {
     const auto found = axes_.find(item.name);
-    return found != axes_.end() ? std::optional(found->second) : std::nullopt;
+    return found != axes_.end() && item.tensor ? std::optional(found->second) : std::nullopt;
   }
 
   // What must be the same on every rank.
@@ -83,38 +86,79 @@ class CollectiveSave {
     for (const Item& item : items) {
       Shape shape = item.shape;
       if (const auto axis = axis_of(item)) shape[*axis] = -1;
-      sharded += axes_.count(item.name);
+      sharded += axis_of(item) ? 1 : 0;
       const std::string text =
           fmt::format("{} {} {}", item.name, item.tensor ? to_string(item.tensor->dtype) : "",
                       shape_text(shape));
       crc = crc32_of(std::as_bytes(std::span(text)), crc);
     }
     if (sharded != axes_.size())
-      fail(ErrorKind::unsupported, "a shard lies in a tuple, which this format saves whole");
+      fail(ErrorKind::unsupported,
+           "a shard is a NumPy array or lies in a tuple, which this format saves whole");
     return items.size() << 32 | crc;
   }
 
   // For each item, the extent of this rank's shard, or else a checksum of its value.
   [[nodiscard]] std::vector<std::uint64_t> facts_of(const std::vector<Item>& items) const {
-    std::deque<CrcCollector> crcs(items.size());
+    std::vector<std::uint64_t> facts(items.size());
+    std::deque<std::pair<std::size_t, CrcCollector>> crcs;
     Transfer transfer({options_.verify_checksums, options_.threads});
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      const TensorPtr& tensor = items[i].tensor;
-      if (!tensor)
-        crcs[i].add(0, std::as_bytes(std::span<const char>(repr(*items[i].value, 1 << 16))));
-      if (!tensor || axis_of(items[i])) continue;
+    const auto read = [&](std::size_t i, const TensorPtr& tensor) {
+      auto& [position, crc] = crcs.emplace_back();
+      position = i;
       transfer.stream(items[i].name, tensor, tensor->dtype,
-                      [&crc = crcs[i], size = element_size(tensor->dtype)](const Chunk& chunk) {
-                        crc.add(chunk.first * size, chunk.bytes);
+                      [&own = crc, size = element_size(tensor->dtype)](const Chunk& chunk) {
+                        own.add(chunk.first * size, chunk.bytes);
                       });
+    };
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (const auto axis = axis_of(items[i])) {
+        facts[i] = items[i].shape[*axis];
+      } else if (items[i].tensor) {
+        read(i, items[i].tensor);
+      } else {
+        facts[i] = text_fact(repr(*items[i].value, std::string::npos));
+        // A tuple is one item, with the tensors in it.
+        for (const Leaf& leaf : name_values(*items[i].value, {}, Leaves::tensors).leaves)
+          read(i, leaf.value->get<TensorValue>()->tensor);
+      }
     }
     transfer.run();
-    std::vector<std::uint64_t> facts(items.size());
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      const auto axis = axis_of(items[i]);
-      facts[i] = axis ? items[i].shape[*axis] : crcs[i].value();
-    }
+    constexpr std::uint64_t kOddFactor = 0x9e3779b97f4a7c15;
+    for (auto& [i, crc] : crcs) facts[i] = facts[i] * kOddFactor + crc.value();
     return facts;
+  }
+
+  static std::uint64_t text_fact(std::string_view text) {
+    return crc32_of(std::as_bytes(std::span(text)));
+  }
+
+  // Only rank 0 writes what no rule shards. A rank's own number is all that may be lost that way.
+  void expect_equal_values(const std::vector<Item>& items,
+                           const std::vector<std::uint64_t>& facts) {
+    std::vector<std::string> differing;
+    std::vector<std::string> numbers;
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (axis_of(items[i])) continue;
+      bool differs = false;
+      for (int rank = 1; rank < group_.size(); ++rank)
+        differs = differs || fact(facts, i, rank) != fact(facts, i, 0);
+      if (!differs) continue;
+      bool is_rank = !items[i].tensor && !counts_progress(items[i].name);
+      for (int rank = 0; rank < group_.size(); ++rank)
+        is_rank = is_rank && fact(facts, i, rank) == text_fact(std::to_string(rank));
+      (is_rank ? numbers : differing).push_back(items[i].name);
+    }
+    if (!differing.empty()) {
+      fail(ErrorKind::mismatch,
+           "the ranks differ in the values of {}, and only rank 0's would be saved; to keep each "
+           "rank's, name the tensor in an mpi::shard rule",
+           list_text(differing));
+    }
+    if (!numbers.empty()) {
+      report_.notes.push_back("these are saved as 0, though the ranks' numbers differ: " +
+                              list_text(numbers));
+    }
   }
 
   std::vector<std::uint64_t> gather(const std::vector<std::uint64_t>& own) {
@@ -141,27 +185,19 @@ class CollectiveSave {
 
   void add_chunks(std::vector<Item>& items, const std::vector<std::uint64_t>& facts,
                   const std::vector<std::uint64_t>& places) {
-    std::vector<std::string> differing;
     for (std::size_t i = 0; i < items.size(); ++i) {
       Item& item = items[i];
       const auto axis = axis_of(item);
       Shape origin(item.shape.size());
       Shape extents = item.shape;
-      bool differs = false;
       for (int rank = 0; rank < group_.size(); ++rank) {
         if (axis) extents[*axis] = static_cast<std::int64_t>(fact(facts, i, rank));
         if (const std::uint64_t length = fact(places, 2 * i + 1, rank))
           item.chunks.push_back(
               {static_cast<std::size_t>(rank), fact(places, 2 * i, rank), length, origin, extents});
         if (axis) item.shape[*axis] = origin[*axis] += extents[*axis];
-        differs = differs || (!axis && fact(facts, i, rank) != fact(facts, i, 0));
       }
-      if (differs) differing.push_back(item.name);
     }
-    if (!differing.empty())
-      report_.notes.push_back(
-          "no shard rule names these, so rank 0's are saved, though the ranks' values differ: " +
-          list_text(differing));
   }
 
   std::vector<std::string> rank_files() {

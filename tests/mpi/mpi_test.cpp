@@ -299,6 +299,9 @@ TEST(SaveTogether, AFailureOnOneRankLeavesTheOldCheckpoint) {
   mpi::save(folder.path, {{"w", iota({2})}});
   const Dict other = {{"w", iota({2, is_last() ? 3 : 2})}};
   EXPECT_ERROR(mpi::save(folder.path, other), mismatch, "the ranks differ");
+  EXPECT_ERROR(mpi::save(folder.path, {{"expert", iota({2}, is_last() ? 1 : 0)}}), mismatch,
+               "values of expert", "mpi::shard");
+  EXPECT_ERROR(mpi::save(folder.path, {{"step", rank}}), mismatch, "values of step");
   EXPECT_ERROR(mpi::save(folder.path, other,
                          {.transforms = {transform::transpose("w"), mpi::shard("w", 0)}}),
                invalid_argument, "layout");

@@ -1,6 +1,7 @@
 #include "formats/distributed/assemble.hpp"
 
 #include <algorithm>
+#include <map>
 #include <random>
 #include <tuple>
 
@@ -81,6 +82,20 @@ LazyTensor assemble(DType dtype, const Shape& shape, std::vector<SavedBox> boxes
     return refuse("its chunks overlap or leave a gap; are the files of all ranks there?");
   }
   return whole;
+}
+
+LazyTensor assemble(DType dtype, const Shape& shape, std::vector<SavedBox> boxes,
+                    Replicas& replicas) {
+  std::map<std::pair<Shape, Shape>, const LazyTensor*> places;
+  for (const auto& [origin, part] : boxes) {
+    if (part.pieces.empty()) continue;
+    const auto [first, is_new] =
+        places.try_emplace({origin, Shape(part.shape.begin(), part.shape.end())}, &part);
+    if (is_new || replicas.are_equal(shared(*first->second), shared(part))) continue;
+    return unreadable_tensor(dtype, shape, ErrorKind::corrupt,
+                             "the ranks' copies of it differ; are the files from different saves?");
+  }
+  return assemble(dtype, shape, std::move(boxes));
 }
 
 }  // namespace statedict::detail

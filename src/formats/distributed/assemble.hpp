@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "formats/distributed/replicas.hpp"
 #include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
@@ -12,8 +13,10 @@ struct SavedBox {
   LazyTensor tensor;
 };
 
-/// Of boxes in the same place, which are replicas, the first counts. Unreadable unless the rest
-/// cover the tensor exactly once.
+/// Unreadable unless the boxes cover the tensor exactly once. Those in one place count as one.
 LazyTensor assemble(DType dtype, const Shape& shape, std::vector<SavedBox> boxes);
+/// The same for what ranks have saved, whose boxes in one place must also be equal.
+LazyTensor assemble(DType dtype, const Shape& shape, std::vector<SavedBox> boxes,
+                    Replicas& replicas);
 
 }  // namespace statedict::detail

@@ -13,7 +13,6 @@
 #include "formats/pytorch/tensors.hpp"
 #include "formats/table.hpp"
 #include "tree/names.hpp"
-#include "tree/repr.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -115,6 +114,8 @@ std::vector<std::size_t> cutting_order(const Value* spec, const Shape& mesh) {
 
 class ShardJoiner {
  public:
+  explicit ShardJoiner(Replicas& replicas) : replicas_(replicas) {}
+
   // `parts` has the attributes of one tensor on each rank.
   LazyTensor join(const LazyTensor& whole, std::span<const Value* const> parts) {
     std::vector<SavedBox> boxes;
@@ -123,7 +124,7 @@ class ShardJoiner {
     } else {
       for (const Value* const part : parts) add_shards(part, boxes);
     }
-    return assemble(whole.dtype, whole.shape, std::move(boxes));
+    return assemble(whole.dtype, whole.shape, std::move(boxes), replicas_);
   }
 
   std::uint64_t world_size = 0;
@@ -192,6 +193,7 @@ class ShardJoiner {
   }
 
   static constexpr std::int64_t kMostRanks = 1 << 24;
+  Replicas& replicas_;
 };
 
 const Value* sharded_attributes(const Value& value) {
@@ -213,93 +215,127 @@ void expect_all_ranks(const std::string& family, const FilesByRank& files,
        world_size, list_text(missing));
 }
 
-// A step that differs among the ranks is the only sign of files from different saves.
-class PlainValues {
- public:
-  void add(const Value& root, const Limits& limits) {
-    constexpr std::size_t kMostText = 1000;
-    for (const Leaf& leaf : name_values(root, limits, Leaves::all).leaves) {
-      if (leaf.value->is<TensorValue>()) continue;
-      hashes_[std::string(leaf.name)].push_back(
-          std::hash<std::string>()(repr(*leaf.value, kMostText)));
-    }
-  }
-
-  [[nodiscard]] std::vector<std::string> differing(std::size_t ranks) const {
-    std::vector<std::string> names;
-    for (const auto& [name, all] : hashes_) {
-      if (all.size() < ranks || std::ranges::count(all, all[0]) != std::ssize(all))
-        names.push_back(name);
-    }
-    return names;
-  }
-
- private:
-  std::map<std::string, std::vector<std::size_t>> hashes_;
+// What the ranks have under one name: null where one lacks it.
+struct RankValues {
+  std::vector<const Value*> values = {};
+  const Value* parent = nullptr;  // The first rank's container of it, and its place there.
+  std::size_t index = 0;
 };
+
+// The tree is still being built, so its values may change. A plain value is replaced in its
+// container, since other names may share it.
+void put_merged(const std::string& name, const RankValues& old, const Value* merged,
+                const Value& root, Tree& tree) {
+  auto* const parent = const_cast<Value*>(old.parent);
+  if (parent != nullptr && parent->is<Dict>()) {
+    parent->get<Dict>()->items[old.index].second = merged;
+  } else if (parent != nullptr && parent->is<Sequence>()) {
+    parent->get<Sequence>()->items[old.index] = merged;
+  } else if (auto* const dict = const_cast<Value&>(root).get<Dict>()) {
+    dict->items.emplace_back(tree.add(parent == nullptr ? name : name + "_by_rank"), merged);
+  } else {
+    fail(ErrorKind::unsupported, "the ranks differ in {}; open each rank's file by its name",
+         printable(name));
+  }
+}
 
 const Value* join_ranks(const Folder& folder, const std::string& family, const FilesByRank& files,
                         OpenContext& context) {
   Tree& tree = context.tree;
-  const Value* root = nullptr;
-  std::map<std::string, std::vector<const Value*>> by_name;
-  PlainValues plain_values;
+  std::vector<const Value*> roots;
+  std::map<std::string, RankValues> tensors;
+  std::map<std::string, RankValues> plain;
   for (const auto& [rank, name] : files) {
     try {
       const Value* const own = read_source(context.open_file(folder, name), context);
-      if (root == nullptr) root = own;
-      for (const Leaf& leaf : name_values(*own, tree.limits, Leaves::tensors).leaves)
-        by_name[std::string(leaf.name)].push_back(leaf.value);
-      plain_values.add(*own, tree.limits);
+      const Names names = name_values(*own, tree.limits, Leaves::all);
+      for (const Leaf& leaf : names.leaves) {
+        RankValues& one = (leaf.value->is<TensorValue>() ? tensors : plain)[std::string(leaf.name)];
+        if (one.values.size() > roots.size()) continue;  // Keys such as 1 and "1" are one name.
+        one.values.resize(roots.size());
+        one.values.push_back(leaf.value);
+        if (!roots.empty() || leaf.parent == kNoParent) continue;
+        one.parent = names.branches[leaf.parent].value;
+        one.index = leaf.index;
+      }
+      roots.push_back(own);
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
   }
-  ShardJoiner joiner;
-  std::vector<std::string> plain;
-  std::map<const Value*, LazyTensor> joined;  // Tied names are one value.
-  for (const auto& [name, values] : by_name) {
-    if (values.size() != files.size())
+  Replicas replicas(context);
+  ShardJoiner joiner(replicas);
+  std::map<const Value*, Value> joined;  // Tied names are one value.
+  std::vector<std::string> listed;
+  for (const auto& [name, one] : tensors) {
+    const std::vector<const Value*>& values = one.values;
+    if (values.size() != files.size() || std::ranges::count(values, nullptr) > 0)
       fail(ErrorKind::unsupported,
            "only some ranks' files have {}, so they are no shards of one model", printable(name));
     std::vector<const Value*> parts(values.size());
     std::ranges::transform(values, parts.begin(),
-                           [](const Value* one) { return sharded_attributes(*one); });
-    const LazyTensor& first = *values[0]->get<TensorValue>()->tensor;
-    try {
-      if (parts[0] == nullptr) plain.push_back(name);
-      if (parts[0] != nullptr) joined.emplace(values[0], joiner.join(first, parts));
-    } catch (const Error& error) {
-      joined.emplace(values[0],
-                     unreadable_tensor(first.dtype, first.shape, error.kind(), error.what()));
+                           [](const Value* own) { return sharded_attributes(*own); });
+    if (parts[0] == nullptr) {
+      const Value* const merged = replicas.merge(name, values);
+      if (merged == values[0]) continue;
+      joined.emplace(values[0], Value{*merged->get<Sequence>()});
+      listed.push_back(name);
+      continue;
     }
+    const LazyTensor& first = *values[0]->get<TensorValue>()->tensor;
+    LazyTensor whole;
+    try {
+      whole = joiner.join(first, parts);
+    } catch (const Error& error) {
+      whole = unreadable_tensor(first.dtype, first.shape, error.kind(), error.what());
+    }
+    joined.emplace(values[0],
+                   Value{TensorValue{tree.share(std::move(whole))}, values[0]->python_type});
   }
   expect_all_ranks(family, files, joiner.world_size);
-  // The tree is still being built, so its values may change.
-  for (auto& [value, tensor] : joined)
-    const_cast<Value*>(value)->data = TensorValue{tree.share(std::move(tensor))};
-  if (!plain.empty() && files.size() > 1)
-    tree.add_note("these are not sharded, so they are taken from the first rank: " +
-                  list_text(plain));
-  if (const auto differing = plain_values.differing(files.size()); !differing.empty()) {
-    tree.add_note(
-        "are the files from one save? These differ among the ranks, and are taken from the "
-        "first: " +
-        list_text(differing));
+  for (const auto& [name, one] : plain) {
+    const Value* const merged = replicas.merge(name, one.values);
+    if (merged == one.values[0]) continue;
+    put_merged(name, one, merged, *roots[0], tree);
+    if (std::ranges::count(one.values, merged) == 0) listed.push_back(name);
   }
-  return root;
+  for (auto& [value, whole] : joined) *const_cast<Value*>(value) = std::move(whole);
+  if (!listed.empty())
+    tree.add_note("these differ among the ranks, so each is a list by rank: " + list_text(listed));
+  return roots[0];
 }
 
-bool holds_shards(const Folder& folder, const std::string& name, const OpenContext& context) {
-  Tree tree;
-  tree.limits = context.tree.limits;
-  OpenContext own{tree, context.verify_checksums};
-  try {
-    static_cast<void>(try_read_source(own.open_file(folder, name), own));
-  } catch (const Error&) {
-    return false;  // Whoever opens the folder in the usual way says what is wrong.
+// Nullopt if none of the files opens.
+std::optional<bool> holds_shards(const Folder& folder, const FilesByRank& files,
+                                 const OpenContext& context) {
+  for (const auto& [rank, name] : files) {
+    Tree tree;
+    tree.limits = context.tree.limits;
+    OpenContext own{tree, context.verify_checksums};
+    try {
+      if (try_read_source(own.open_file(folder, name), own)) return names_sharded_class(tree);
+    } catch (const Error&) {
+      // Whoever then reads the file says what is wrong with it.
+    }
   }
-  return names_sharded_class(tree);
+  return std::nullopt;
+}
+
+// The sets of files that hold shards. A set that does not open stays if it is numbered like those,
+// so that its damage is an error.
+std::map<std::string, FilesByRank> sharded_families(const Folder& folder,
+                                                    const OpenContext& context) {
+  std::map<std::string, FilesByRank> sharded;
+  std::map<std::string, FilesByRank> unreadable;
+  for (auto& [family, files] : numbered_files(folder)) {
+    const std::optional<bool> holds = holds_shards(folder, files, context);
+    if (holds.value_or(true)) (holds ? sharded : unreadable)[family] = std::move(files);
+  }
+  if (sharded.empty()) return sharded;
+  const std::size_t ranks = sharded.begin()->second.size();
+  std::erase_if(unreadable, [&](const auto& one) { return one.second.size() != ranks; });
+  sharded.merge(unreadable);
+  return sharded;
 }
 
 }  // namespace
@@ -307,10 +343,7 @@ bool holds_shards(const Folder& folder, const std::string& name, const OpenConte
 bool may_be_rank_file(const std::string& name) { return !numberings_of(name).empty(); }
 
 const Value* read_rank_files(const Folder& folder, OpenContext& context) {
-  auto families = numbered_files(folder);
-  std::erase_if(families, [&](const auto& one) {
-    return !holds_shards(folder, one.second.begin()->second, context);
-  });
+  const auto families = sharded_families(folder, context);
   if (families.size() == 1)
     return join_ranks(folder, families.begin()->first, families.begin()->second, context);
   // Such as a model's files beside its optimizer's. Each is a subtree, named as its files start.

@@ -13,6 +13,7 @@
 #include "formats/pytorch/read.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
+#include "tensor/dtype.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -46,14 +47,24 @@ std::optional<DType> dtype_in(const Value& properties) {
   return state.empty() ? std::nullopt : as_dtype(*state[0]);
 }
 
+// It is the third in that tuple.
+bool requires_grad_in(const Value* properties) {
+  const auto* object = properties != nullptr ? properties->get<Object>() : nullptr;
+  const auto state = items_of(object != nullptr ? object->state : nullptr);
+  return state.size() > 2 && state[2]->is<bool>() && *state[2]->get<bool>();
+}
+
 // One value of the checkpoint, gathered from the metadata of all ranks.
 struct SavedValue {
   std::string name;
   std::vector<Nesting::Step> path;
-  const Value* value = nullptr;  // Null for a tensor.
+  /// By metadata file. Each is a plain value or a whole tensor, or null if that rank has neither.
+  std::vector<const Value*> copies = {};
+  bool is_tensor = false;
+  PythonType python_type = PythonType::plain;
   DType dtype = DType::bits8;
   Shape shape = {};
-  std::vector<SavedBox> boxes = {};
+  std::vector<SavedBox> boxes = {};  ///< Those that are less than the whole tensor.
 };
 
 class RankFiles {
@@ -80,17 +91,16 @@ class RankFiles {
     }
     add_empty_dicts(find_field(&root, "planner_data"));
     metadata_ = nullptr;
+    ++rank_;
   }
 
   const Value* root() {
     Tree& tree = context_.tree;
     Nesting nesting(tree);
+    Replicas replicas(context_);
     for (SavedValue& saved : values_) {
-      if (saved.value == nullptr) {
-        saved.value = tree.add(assemble(saved.dtype, saved.shape, std::move(saved.boxes)));
-      }
       try {
-        nesting.insert(saved.path, saved.value);
+        nesting.insert(saved.path, joined(saved, replicas));
       } catch (const Error& error) {
         rethrow_in(printable(saved.name), error);
       }
@@ -99,6 +109,29 @@ class RankFiles {
   }
 
  private:
+  const Value* joined(SavedValue& saved, Replicas& replicas) {
+    if (saved.boxes.empty() && !saved.copies.empty())
+      return replicas.merge(saved.name, saved.copies);
+    // A whole copy beside slices overlaps them, which `assemble` refuses.
+    for (const Value* const copy : saved.copies) {
+      if (copy != nullptr)
+        saved.boxes.push_back({Shape(saved.shape.size()), *copy->get<TensorValue>()->tensor});
+    }
+    return add_tensor(saved, assemble(saved.dtype, saved.shape, std::move(saved.boxes), replicas));
+  }
+
+  const Value* add_tensor(const SavedValue& saved, LazyTensor tensor) {
+    Value* const value = context_.tree.add(std::move(tensor));
+    value->python_type = saved.python_type;
+    return value;
+  }
+
+  void add_copy(SavedValue& saved, const Value* copy) {
+    charge_copy(*metadata_, (rank_ - std::min(rank_, saved.copies.size())) * sizeof(void*));
+    saved.copies.resize(rank_ + 1);
+    saved.copies[rank_] = copy;
+  }
+
   // The `index` of a chunk is only a hint, so its name and origin identify it.
   std::string key_of(const std::string& name, const Shape& origin) {
     charge_copy(*metadata_, name.size() + std::span(origin).size_bytes() + sizeof(SavedBox));
@@ -164,11 +197,12 @@ class RankFiles {
     const auto [position, is_new] = positions_.try_emplace(name, values_.size());
     if (is_new) values_.push_back({name, path_of(name)});
     SavedValue& saved = values_[position->second];
-    if (find_field(&description, "chunks") == nullptr) {
-      // Many names could point at one large item.
-      if (is_new) saved.value = read_item(context_.metered(item(name, {})), context_);
-      return;
-    }
+    const bool is_tensor = find_field(&description, "chunks") != nullptr;
+    if (!is_new && is_tensor != saved.is_tensor)
+      fail(ErrorKind::corrupt, "the ranks disagree on whether it is a tensor");
+    saved.is_tensor = is_tensor;
+    // Many names could point at one large item.
+    if (!is_tensor) return add_copy(saved, read_item(context_.metered(item(name, {})), context_));
     const DType dtype = field(description, "properties", dtype_in);
     const Shape shape = field(description, "size", as_shape);
     if (!is_new && (dtype != saved.dtype || shape != saved.shape)) {
@@ -176,12 +210,20 @@ class RankFiles {
     }
     saved.dtype = dtype;
     saved.shape = shape;
+    if (requires_grad_in(find_field(&description, "properties")) &&
+        is_floating(component_type(dtype)))
+      saved.python_type = PythonType::requires_grad;
     for (const Value* chunk : field<Sequence>(description, "chunks").items) {
       const Shape origin = field(*chunk, "offsets", as_shape);
       const Shape extents = field(*chunk, "sizes", as_shape);
       charge_copy(*metadata_, std::span(origin).size_bytes() + std::span(extents).size_bytes());
       if (checked_numel(extents) == 0) continue;
-      saved.boxes.push_back({origin, lazy_chunk(item(name, origin), dtype, extents, context_)});
+      LazyTensor tensor = lazy_chunk(item(name, origin), dtype, extents, context_);
+      if (extents == shape && origin == Shape(shape.size())) {
+        add_copy(saved, add_tensor(saved, std::move(tensor)));
+      } else {
+        saved.boxes.push_back({origin, std::move(tensor)});
+      }
     }
   }
 
@@ -193,7 +235,7 @@ class RankFiles {
       if (name == nullptr || positions_.contains(*name) || !locations_.contains(key_of(*name, {})))
         continue;
       positions_.emplace(*name, values_.size());
-      values_.push_back({*name, path_of(*name), context_.tree.add(Dict{})});
+      values_.push_back({*name, path_of(*name), {context_.tree.add(Dict{})}});
     }
   }
 
@@ -204,6 +246,7 @@ class RankFiles {
   std::vector<SavedValue> values_;
   // Of the metadata file that is being read.
   Tree* metadata_ = nullptr;
+  std::size_t rank_ = 0;
   std::unordered_map<std::string, const Value*> locations_;
   std::unordered_map<std::string_view, const Value*> paths_;
 };
@@ -224,6 +267,15 @@ std::vector<std::string> metadata_files(const Folder& folder) {
   }
   for (std::size_t rank = 0; rank < files.size(); ++rank) {
     files[rank] = fmt::format("__{}.metadata", rank);
+  }
+  for (const std::string_view name : names) {
+    if (!name.starts_with("__") || !name.ends_with(".distcp")) continue;
+    const auto rank = parse_index(name.substr(2, name.find('_', 2) - 2));
+    if (rank.value_or(0) < files.size()) continue;
+    fail(ErrorKind::io,
+         "the folder has {} but no __{}.metadata, which is written last; that rank's save did not "
+         "finish",
+         printable(name), rank.value_or(0));
   }
   return files;
 }

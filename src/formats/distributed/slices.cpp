@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -41,7 +42,7 @@ std::optional<Origins> origins_in(const Tree& tree) {
 }
 
 // The files do not record the whole shape, so it is the one that just holds the boxes.
-LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
+LazyTensor assemble_tightly(std::vector<SavedBox> boxes, Replicas& replicas) {
   const DType dtype = boxes.front().tensor.dtype;
   Shape shape(boxes.front().tensor.shape.size());
   for (const auto& [origin, part] : boxes) {
@@ -49,7 +50,13 @@ LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
       shape[i] = std::max(shape[i], checked_add(origin[i], part.shape[i]).value_or(0));
     }
   }
-  return assemble(dtype, shape, std::move(boxes));
+  return assemble(dtype, shape, std::move(boxes), replicas);
+}
+
+// A slice that is shorter than the first ends its tensor, so its rank was the last one.
+bool has_short_end(std::span<const SavedBox> boxes) {
+  const auto [first, last] = std::ranges::minmax_element(boxes, {}, &SavedBox::origin);
+  return last->tensor.numel() < first->tensor.numel();
 }
 
 }  // namespace
@@ -57,6 +64,7 @@ LazyTensor assemble_tightly(std::vector<SavedBox> boxes) {
 const Value* read_distributed_safetensors(const Folder& folder, OpenContext& context) {
   Tree& tree = context.tree;
   std::map<std::string, std::vector<SavedBox>> boxes;
+  std::set<std::string> ranks;
   for (const std::string& file : folder.list()) {
     if (!is_rank_file(file)) continue;
     try {
@@ -65,6 +73,7 @@ const Value* read_distributed_safetensors(const Folder& folder, OpenContext& con
       tree.metadata.clear();
       if (!origins && boxes.empty()) return nullptr;
       if (!origins) fail(ErrorKind::corrupt, "it lacks the {} of the other files", kShardingKey);
+      ranks.insert(file.substr(0, file.find('-', file.find('-') + 1)));
       for (const auto& [name, value] : children(root)) {
         const auto* node = value->get<TensorValue>();
         if (node != nullptr) boxes[name].push_back({(*origins)[name], *node->tensor});
@@ -74,9 +83,15 @@ const Value* read_distributed_safetensors(const Folder& folder, OpenContext& con
     }
   }
   if (boxes.empty()) return nullptr;
+  if (std::ranges::none_of(boxes, [](const auto& one) { return has_short_end(one.second); })) {
+    tree.add_note(fmt::format(
+        "the files record no whole shapes, so the tensors are whole only if the run had just {}",
+        count_text(ranks.size(), "rank")));
+  }
+  Replicas replicas(context);
   Dict whole;
   for (auto& [name, own] : boxes) {
-    whole.items.emplace_back(tree.add(name), tree.add(assemble_tightly(std::move(own))));
+    whole.items.emplace_back(tree.add(name), tree.add(assemble_tightly(std::move(own), replicas)));
   }
   tree.format = "pytorch-distributed";
   return tree.add(std::move(whole));

@@ -68,11 +68,13 @@ class MetadataBuilder {
       chunks.items.push_back(
           instance("metadata.ChunkStorageMetadata",
                    {{"offsets", size(chunk.origin)}, {"sizes", size(chunk.extents)}}));
+    const bool requires_grad = item.value->python_type == PythonType::requires_grad ||
+                               item.value->python_type == PythonType::parameter;
     // The dtype, the layout, requires_grad, the memory format and pin_memory.
     const Sequence properties{
         Sequence::Type::tuple,
         {of(Global{fmt::format("torch.{}", to_string(item.tensor->dtype))}),
-         of(Value{std::string("torch.strided"), PythonType::layout}), of(false),
+         of(Value{std::string("torch.strided"), PythonType::layout}), of(requires_grad),
          of(Object{"torch.distributed.checkpoint.metadata._MEM_FORMAT_ENCODING",
                    {of(std::int64_t{0})}}),
          of(false)}};
@@ -125,7 +127,9 @@ void DistributedItems::add(const Value& value, std::vector<Nesting::Step>& path)
   };
   const std::vector<Child> inside = is_flattened(value) ? children(value) : std::vector<Child>();
   if (inside.empty() && !path.empty()) {
-    const auto* node = value.get<TensorValue>();
+    // PyTorch saves a NumPy array whole, as it does any object that is no tensor.
+    const auto* node =
+        value.python_type != PythonType::ndarray ? value.get<TensorValue>() : nullptr;
     items.push_back({name(), path, &value, node != nullptr ? node->tensor : nullptr});
     if (node != nullptr) items.back().shape = node->tensor->shape;
     return;

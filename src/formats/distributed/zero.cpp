@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "formats/distributed/fields.hpp"
 #include "formats/distributed/read.hpp"
+#include "formats/distributed/replicas.hpp"
 #include "formats/pytorch/tensors.hpp"
 #include "io/sources.hpp"
 #include "tensor/dtype.hpp"
@@ -130,9 +131,11 @@ class ZeroReader {
   void read_ranks() {
     const auto optimizers = files_by_rank(kOptimizerFile);
     const auto models = files_by_rank(kModelFile);
+    std::vector<const Value*> states;
     for (std::int64_t rank = 0, ranks = 1; rank < ranks; ++rank) {
       const Value* const state =
           &zero_field(read_rank(optimizers, rank, kOptimizerFile), "optimizer_state_dict");
+      states.push_back(state);
       const std::int64_t count = largest_number(zero_field(state, "partition_count"));
       if (rank == 0) {
         ranks = count;
@@ -151,6 +154,9 @@ class ZeroReader {
         fail(ErrorKind::corrupt, "rank {} has other groups of parameters", rank);
       if (rank == 0 || stage_ == 3) models_.push_back(read_rank(models, rank, kModelFile));
     }
+    Replicas replicas(context_);
+    replicas.expect_one_save(states);
+    replicas.expect_one_save(models_);
   }
 
   void put(const std::string& name, const Value* value) {
