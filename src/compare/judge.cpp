@@ -151,6 +151,57 @@ void conclude(Pair& pair) {
   }
 }
 
+void tally_pairs(std::span<Pair* const> pairs, const TransferOptions& options) {
+  // Chunks end in any order. Each waits for those before it, so that sums round the same way.
+  std::mutex mutex;
+  std::map<std::pair<const Pair*, std::int64_t>, std::pair<std::int64_t, Tally>> waiting;
+  std::vector<std::int64_t> added(pairs.size());
+
+  Transfer transfer(options);
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    Pair& pair = *pairs[i];
+    const std::string& name = pair.difference.name;
+    // Equal counts in different shapes are measured too, for the diagnosis.
+    if (pair.actual->numel() != pair.expected->numel() ||
+        !comparable(pair.actual->dtype, pair.expected->dtype)) {
+      for (const TensorPtr& side : {pair.actual, pair.expected}) {
+        if (side->failure) transfer.check(name, side);
+      }
+      continue;
+    }
+    std::int64_t& next = added[i];
+    const auto consume = [&](const Chunk& actual, const Chunk& expected) {
+      const Measure measure{pair.actual->dtype, pair.expected->dtype, pair.bounds};
+      const Tally tally = measure(actual, expected);
+      const std::lock_guard lock(mutex);
+      waiting[{&pair, actual.first}] = {actual.count, tally};
+      while (const auto ready = waiting.extract({&pair, next})) {
+        next += ready.mapped().first;
+        pair.tally += ready.mapped().second;
+      }
+    };
+    transfer.stream_pair(name, pair.actual, pair.expected, consume);
+  }
+  transfer.run();
+}
+
+// Values far below a default `atol` would be close to anything as small, so it is at most a share
+// of their root mean square. Returns whether the pair's mismatches must be counted again.
+bool shrink_atol(Pair& pair) {
+  constexpr double kShare = 1e-2;
+  constexpr double kSmallestHalf = 0x1p-24;
+  const Tally& tally = pair.tally;
+  if (!pair.bounds.atol_may_shrink || tally.absolute.error == 0 || tally.finite == 0) return false;
+  const double typical = std::sqrt(tally.sums.ee / static_cast<double>(tally.finite));
+  double atol = kShare * typical;
+  // Small float16 values lie that far apart, which is rounding as long as a digit is left.
+  if (pair.actual->dtype == DType::float16 || pair.expected->dtype == DType::float16)
+    atol = std::max(atol, std::min(kSmallestHalf, typical / 10));
+  if (!(atol < pair.bounds.atol)) return false;
+  pair.bounds.atol = atol;
+  return tally.absolute.error > atol && tally.relative.error > pair.bounds.rtol;
+}
+
 }  // namespace
 
 Pair::Pair(std::string name, const Value* actual_value, const Value* expected_value) {
@@ -202,7 +253,8 @@ void Pair::broadcast() {
 Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults) {
   const Bounds bounds{tolerance.rtol.value_or(defaults.rtol),
                       tolerance.atol.value_or(defaults.atol), tolerance.equal_nan,
-                      tolerance.norm.value_or(-1)};
+                      tolerance.norm.value_or(-1),
+                      defaults.atol_may_shrink && !tolerance.atol && !tolerance.norm};
   for (const auto& [name, bound] : {std::pair("rtol", bounds.rtol),
                                     {"atol", bounds.atol},
                                     {"norm", tolerance.norm.value_or(0)}}) {
@@ -215,7 +267,8 @@ Bounds bounds_of(const Tolerance& tolerance, const Bounds& defaults) {
 Bounds default_bounds(DType actual, DType expected) {
   const Bounds a = default_bounds(actual);
   const Bounds b = default_bounds(expected);
-  return {std::max(a.rtol, b.rtol), std::max(a.atol, b.atol)};
+  return {
+      .rtol = std::max(a.rtol, b.rtol), .atol = std::max(a.atol, b.atol), .atol_may_shrink = true};
 }
 
 bool all_close(std::string_view name, TensorPtr a, TensorPtr b, const Bounds& bounds,
@@ -236,37 +289,16 @@ bool all_close(std::string_view name, TensorPtr a, TensorPtr b, const Bounds& bo
 }
 
 void judge(std::span<Pair> pairs, const TransferOptions& options) {
-  // Chunks end in any order. Each waits for those before it, so that sums round the same way.
-  std::mutex mutex;
-  std::map<std::pair<const Pair*, std::int64_t>, std::pair<std::int64_t, Tally>> waiting;
-  std::vector<std::int64_t> added(pairs.size());
-
-  Transfer transfer(options);
+  std::vector<Pair*> pending;
   for (Pair& pair : pairs) {
-    if (!pair.actual) continue;
-    const std::string& name = pair.difference.name;
-    // Equal counts in different shapes are measured too, for the diagnosis.
-    if (pair.actual->numel() != pair.expected->numel() ||
-        !comparable(pair.actual->dtype, pair.expected->dtype)) {
-      for (const TensorPtr& side : {pair.actual, pair.expected}) {
-        if (side->failure) transfer.check(name, side);
-      }
-      continue;
-    }
-    std::int64_t& next = added[&pair - pairs.data()];
-    const auto consume = [&](const Chunk& actual, const Chunk& expected) {
-      const Measure measure{pair.actual->dtype, pair.expected->dtype, pair.bounds};
-      const Tally tally = measure(actual, expected);
-      const std::lock_guard lock(mutex);
-      waiting[{&pair, actual.first}] = {actual.count, tally};
-      while (const auto ready = waiting.extract({&pair, next})) {
-        next += ready.mapped().first;
-        pair.tally += ready.mapped().second;
-      }
-    };
-    transfer.stream_pair(name, pair.actual, pair.expected, consume);
+    if (pair.actual) pending.push_back(&pair);
   }
-  transfer.run();
+  tally_pairs(pending, options);
+  // The size of a tensor's values is known only now, so the few that it matters to are read again.
+  std::erase_if(pending, [](Pair* pair) { return !shrink_atol(*pair); });
+  for (Pair* const pair : pending) pair->tally = {};
+  if (!pending.empty())
+    tally_pairs(pending, {.verify_checksums = false, .threads = options.threads});
   for (Pair& pair : pairs) {
     if (pair.actual) conclude(pair);
   }

@@ -13,6 +13,7 @@ struct Bounds {
   bool equal_nan = false;
   double norm =
       -1;  ///< Unless it is negative, it decides, and the others only serve the diagnosis.
+  bool atol_may_shrink = false;  ///< It is a default, which is too wide for small values.
 };
 
 /// Sums over elements, where `d` is actual minus expected and `e` is expected.

@@ -248,7 +248,7 @@ void Trace::read(std::string_view layer, std::string_view side, std::string_view
   if (type.kind == FieldKind::tensor && !type.dynamic) {
     value = with_rank(value, type.buffer(into.object).shape.size());
   }
-  detail::load(into, value, {.top_level_key = ""});
+  detail::load(into, value, {.top_level_key = "", .allow_unused = true});
 }
 
 bool Trace::check_field(std::string_view layer, const Field& actual,

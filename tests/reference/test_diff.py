@@ -33,6 +33,25 @@ def is_close(actual, expected):
     return True
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [1e-6, 1e-20])
+def test_small_values_are_judged_by_their_own_size(diff, dtype, size):
+    values = (torch.rand(3000) * size).to(dtype)
+    others = {"zeros": values * 0, "flipped": values.flip(0), "doubled": values * 2}
+    others |= {"rounded": (values.double() * (1 + 1e-8)).float()}
+    for sides in ((others, dict.fromkeys(others, values)), (dict.fromkeys(others, values), others)):
+        found = diff(*sides)[1]
+        assert [name for name in others if found[name]["mismatches"] == 0] == ["rounded"]
+    assert diff(others, dict.fromkeys(others, values), "--atol", 1e-5)[0] == 0
+
+
+def test_small_numbers_differ_and_small_halves_are_rounded(diff):
+    assert diff({"eps": 1e-8}, {"eps": 1e-9})[0] == 1
+    values = torch.rand(64) * 2e-6
+    assert diff({"w": values.half()}, {"w": values})[0] == 0
+    assert diff({"w": (values / 1000).half()}, {"w": values / 1000})[0] == 1
+
+
 def test_default_tolerances_are_those_of_assert_close(diff):
     dtypes = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64]
     actual, expected = {}, {}
