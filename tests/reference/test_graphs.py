@@ -136,6 +136,29 @@ def test_recover_names_gives_the_state_dict(tmp_path):
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, 2 * self.weight, self.bias)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_recovered_name_has_its_own_values(tmp_path):
+    net = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), nn.ReLU())
+    net.extend([nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), Doubled(8, 8)]).eval()
+    nn.init.normal_(net[1].weight)
+    for layer in (net[3], net[5]):
+        nn.init.zeros_(layer.bias)  # This exporter merges equal tensors without a trace.
+    torch.onnx.export(net, torch.ones(1, 2, 8), tmp_path / "m.onnx", dynamo=True, verbose=False)
+    found, state = sd.load(tmp_path / "m.onnx", recover_names=True), net.state_dict()
+    assert {"3.weight", "5.weight", "0.weight_folded"} <= set(found)
+    assert [name for name in state if name in found and not found[name].equal(state[name])] == []
+
+    stripped = onnx.load(tmp_path / "m.onnx")
+    for node in stripped.graph.node:
+        del node.metadata_props[:]
+    assert "3.weight" not in sd.open(stripped.SerializeToString(), recover_names=True)
+
+
 @pytest.mark.parametrize("release", ["2.7", "2.8", "present"])
 def test_each_layout_of_torch_export(tmp_path, release):
     path = Path(make.__file__).with_name(f"torch-{release}.pt2")

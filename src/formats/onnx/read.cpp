@@ -116,16 +116,15 @@ class ModelReader {
       if (wants_all && field.number == kInput && node.inputs.size() <= 2)
         node.inputs.push_back(file_.text(field));
       if (wants_all && field.number == kName) node.name = file_.text(field);
-      if (wants_all && field.number == kMetadata && node.operation == "MatMul") {
+      if (wants_all && field.number == kMetadata && tells_names(node.operation)) {
         auto [key, value] = file_.key_and_value(field);
-        if (key == "pkg.torch.onnx.name_scopes") node.scopes = std::move(value);
+        if (key == "pkg.torch.onnx.name_scopes") node.scopes = value;
+        if (key == "pkg.torch.onnx.class_hierarchy") node.classes = value;
+        if (key == "pkg.onnxscript.rewriter.rule_name") node.rewrites = value;
       }
     });
     for (const ByteRange attribute : attributes) read_attribute(attribute, node, depth);
-    if (wants_all &&
-        (node.operation == "MatMul" || node.operation == "Add" || node.operation == "Identity")) {
-      nodes_.push_back(std::move(node));
-    }
+    if (wants_all && tells_names(node.operation)) nodes_.push_back(std::move(node));
   }
 
   // A Constant's tensor is named by its output. Any other node's is named below that.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/text.hpp"
 #include "tensor/views.hpp"
@@ -60,6 +61,23 @@ std::optional<std::string> name_of_first_call(std::string_view name) {
   return std::string(name.substr(0, mark)).append(name.substr(dot));
 }
 
+bool mentions(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos;
+}
+
+// Any other module may have computed the matrix that it multiplies by.
+bool is_in_plain_linear(const Node& node) {
+  return node.classes.empty() || mentions(node.classes, "modules.linear.Linear', 'aten.linear") ||
+         mentions(node.classes, "modules.linear.NonDynamicallyQuantizableLinear', 'aten.linear");
+}
+
+// The newer exporter leaves what it has folded under the name of the first layer's weight.
+bool has_folded_inputs(const Node& node) {
+  return (node.operation.starts_with("Conv") || node.operation == "Gemm") &&
+         (mentions(node.rewrites, "BatchNorm") || mentions(node.rewrites, "Affine") ||
+          mentions(node.classes, "batch_norm"));
+}
+
 class Recovery {
  public:
   Recovery(std::vector<NamedValue>& values, const std::vector<Node>& nodes, Tree& tree)
@@ -73,12 +91,16 @@ class Recovery {
       if (node.operation == "Identity") restore_equal(node);
       if (node.operation == "Add" && node.inputs.size() == 2) find_bias(node);
     }
-    // A bias has its module's own name, so it is surer than a node's. A weight that several modules
-    // share gets each one's name only from those.
-    for (const bool by_bias : {true, false}) {
+    forget_shared_biases();
+    // A scope or a bias has its module's own name, so it is surer than a node's. A weight that
+    // several modules share gets each one's name only from those.
+    for (const bool is_sure : {true, false}) {
       for (const Node& node : nodes_) {
-        if (node.operation == "MatMul" && node.inputs.size() == 2) rename(node, by_bias);
+        if (node.operation == "MatMul" && node.inputs.size() == 2) rename(node, is_sure);
       }
+    }
+    for (const Node& node : nodes_) {
+      if (has_folded_inputs(node)) mark_folded(node);
     }
     values_.erase(std::remove_if(values_.begin() + stored, values_.end(),
                                  [](const NamedValue& copy) { return is_anonymous(copy.name); }),
@@ -86,17 +108,42 @@ class Recovery {
     std::vector<std::string> left;
     for (const NamedValue& one : values_) {
       const auto* node = one.value->get<TensorValue>();
-      if (is_anonymous(one.name) && node != nullptr && node->tensor->shape.size() >= 2)
+      if ((is_anonymous(one.name) || one.name.ends_with(kFolded)) && node != nullptr &&
+          node->tensor->shape.size() >= 2)
         left.push_back(one.name);
     }
     if (!left.empty()) {
       tree_.add_note(
-          "the graph does not show which modules these belong to, so they stay as they are: " +
+          "the graph does not show these to be a module's own weights, so they stay as they are: " +
           list_text(left));
     }
   }
 
  private:
+  static constexpr std::string_view kFolded = "_folded";
+
+  void mark_folded(const Node& node) {
+    for (std::size_t i = 1; i < node.inputs.size(); ++i) {
+      const auto found = positions_.find(node.inputs[i]);
+      if (found != positions_.end() && !is_anonymous(found->first))
+        values_[found->second].name = found->first + std::string(kFolded);
+    }
+  }
+
+  // Equal biases may be stored as one, which then names none of the matrices before it.
+  void forget_shared_biases() {
+    std::map<std::string, std::set<const Value*>> matrices;
+    for (const Node& node : nodes_) {
+      if (node.operation != "MatMul" || node.inputs.size() != 2) continue;
+      const auto matrix = positions_.find(node.inputs[1]);
+      if (matrix == positions_.end()) continue;
+      if (is_anonymous(matrix->first)) matrix_nodes_.insert(node.name);
+      if (const auto bias = biases_.find(node.output); bias != biases_.end())
+        matrices[bias->second].insert(values_[matrix->second].value);
+    }
+    std::erase_if(biases_, [&](const auto& one) { return matrices[one.second].size() > 1; });
+  }
+
   // The exporter stores equal tensors once, and makes the others with Identity.
   void restore_equal(const Node& node) {
     const auto source =
@@ -115,7 +162,12 @@ class Recovery {
     }
   }
 
-  [[nodiscard]] std::optional<std::string> name_for(const Node& node, bool by_bias) const {
+  [[nodiscard]] std::optional<std::string> name_for(const Node& node, bool is_sure) const {
+    if (!node.scopes.empty()) {
+      const auto module =
+          is_sure && is_in_plain_linear(node) ? module_by_scopes(node.scopes) : std::nullopt;
+      return module ? std::optional(join_name(*module, "weight")) : std::nullopt;
+    }
     if (const auto bias = biases_.find(node.output); bias != biases_.end()) {
       // A module that adds a bias of its own after its Linear is not that Linear.
       const std::string& name = bias->second;
@@ -123,21 +175,22 @@ class Recovery {
       const std::string stem = name.substr(0, name.size() - 4);
       const bool is_outer = module && module->starts_with(stem) && module->size() > stem.size() &&
                             (stem.empty() || stem.ends_with('.'));
-      if (!is_outer) return by_bias ? std::optional(stem + "weight") : std::nullopt;
+      if (!is_outer) return is_sure ? std::optional(stem + "weight") : std::nullopt;
     }
-    const auto module =
-        node.scopes.empty() ? module_by_node_name(node.name) : module_by_scopes(node.scopes);
-    return module && !by_bias ? std::optional(join_name(*module, "weight")) : std::nullopt;
+    // A module that multiplies by several matrices does not show which is its weight.
+    if (matrix_nodes_.contains(node.name + "_1")) return std::nullopt;
+    const auto module = module_by_node_name(node.name);
+    return module && !is_sure ? std::optional(join_name(*module, "weight")) : std::nullopt;
   }
 
-  void rename(const Node& node, bool by_bias) {
+  void rename(const Node& node, bool is_sure) {
     const auto found = positions_.find(node.inputs[1]);
     if (found == positions_.end() || !is_anonymous(node.inputs[1])) return;
     NamedValue& weight = values_[found->second];
     const LazyTensor* const matrix = as_matrix(*weight.value);
-    const std::optional<std::string> name = name_for(node, by_bias);
+    const std::optional<std::string> name = name_for(node, is_sure);
     if (matrix == nullptr || !name || positions_.contains(*name)) return;
-    if (const auto first = by_bias ? std::nullopt : name_of_first_call(*name)) {
+    if (const auto first = is_sure ? std::nullopt : name_of_first_call(*name)) {
       const auto named = stored_as_.find(*first);
       if (named != stored_as_.end() && named->second == matrix) return;
     }
@@ -145,7 +198,7 @@ class Recovery {
       stored_as_.emplace(*name, matrix);
       weight = {*name, tree_.add(transpose(*matrix, 0, 1))};
       positions_.emplace(*name, found->second);
-    } else if (by_bias) {
+    } else if (is_sure) {
       positions_.emplace(*name, values_.size());
       values_.push_back({*name, weight.value});
     }
@@ -156,10 +209,16 @@ class Recovery {
   Tree& tree_;
   std::map<std::string, std::size_t> positions_;
   std::map<std::string, std::string> biases_;           // By what each is added to.
+  std::set<std::string> matrix_nodes_;                  // The MatMuls by a matrix without a name.
   std::map<std::string, const LazyTensor*> stored_as_;  // The matrix behind each recovered name.
 };
 
 }  // namespace
+
+bool tells_names(std::string_view operation) {
+  return operation == "MatMul" || operation == "Add" || operation == "Identity" ||
+         operation == "Gemm" || operation.starts_with("Conv");
+}
 
 void recover_names(std::vector<NamedValue>& values, const std::vector<Node>& nodes, Tree& tree) {
   Recovery(values, nodes, tree).run();

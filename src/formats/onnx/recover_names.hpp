@@ -3,22 +3,28 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/onnx/tensor.hpp"
 
 namespace statedict::detail::onnx {
 
-/// A MatMul, an Add or an Identity.
+/// One of the operations that `tells_names`.
 struct Node {
   std::string name;
   std::string operation;
   std::vector<std::string> inputs;
   std::string output;
-  std::string scopes;  ///< The newer exporter's list of modules, as Python prints it.
+  std::string scopes;    ///< The newer exporter's list of modules, as Python prints it.
+  std::string classes;   ///< The classes of those modules.
+  std::string rewrites;  ///< The rules by which its optimizer made the node.
 };
 
+bool tells_names(std::string_view operation);
+
 /// Gives such weights among `values` their names and orientation, and notes those that it cannot.
+/// A weight that the exporter has folded others into loses its name.
 void recover_names(std::vector<NamedValue>& values, const std::vector<Node>& nodes, Tree& tree);
 
 }  // namespace statedict::detail::onnx
