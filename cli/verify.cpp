@@ -1,6 +1,7 @@
 // A folder opens as its model, but a run also needs the optimizer's file beside it. So every
 // checkpoint in and below a folder is verified, and one that fails does not hide the others.
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "commands.hpp"
 #include "formats/foreign.hpp"
 #include "formats/shard_names.hpp"
+#include "formats/table.hpp"
 #include "io/file_source.hpp"
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
@@ -27,6 +29,23 @@ namespace fs = std::filesystem;
 bool is_folder(const fs::path& path) {
   const std::optional<FileStatus> status = status_of(path);
   return status && status->kind == FileStatus::Kind::folder;
+}
+
+// Whether a file of no known format still shows that it was a checkpoint.
+bool has_damaged_start(const Source& file, std::string_view head) {
+  using namespace std::string_view_literals;
+  if (has_known_start(head)) return false;
+  // A zip archive's directory comes last. A script or a program may carry an archive along.
+  constexpr std::uint64_t kZipEndBytes = 22;
+  if (file.size() > kZipEndBytes && !head.starts_with("#!") && !head.starts_with("MZ") &&
+      read_string(file, file.size() - kZipEndBytes, 4) == "PK\5\6")
+    return true;
+  if (head.find('\0') == std::string_view::npos) return false;
+  // What follows the first bytes of PyTorch's legacy format, of safetensors and of GGUF.
+  return std::ranges::any_of(
+      std::array{"little_endian"sv, "\"data_offsets\""sv, "statedict.crc32"sv,
+                 "general.architecture"sv},
+      [&](std::string_view sign) { return head.find(sign) != std::string_view::npos; });
 }
 
 // Prints what each check finds, or gathers it as JSON.
@@ -110,6 +129,8 @@ class FolderCheck {
       print_error("note: these are not checked, as statedict does not read their formats: " +
                   list_text(unread_, unread_.size()));
     }
+    if (!links_.empty())
+      print_error("note: these links to folders are not followed: " + list_text(links_));
   }
 
  private:
@@ -125,7 +146,14 @@ class FolderCheck {
         files.push_back(path);
       } else if (!is_link(path)) {
         folders.push_back(path);
+      } else {
+        links_.push_back(path_text(path));
       }
+    }
+    if (problem) {
+      report(folder,
+             Error(ErrorKind::io, fmt::format("cannot list {}: {}", shown_path(path_text(folder)),
+                                              problem.message())));
     }
     // An index comes before its shards.
     std::ranges::sort(files, {}, [](const fs::path& file) {
@@ -156,14 +184,18 @@ class FolderCheck {
       const SourcePtr source = file_source(file);
       const std::string head = read_string(*source, 0, std::min(source->size(), kHeadBytes));
       if (!looks_like_index(name)) promise = promise_of(name, head);
+      if (has_damaged_start(*source, head)) promise = Promise::checkpoint;
     } catch (const Error&) {
       // Opening it says why, if its name promises anything.
     }
     const std::optional<Error> error = promise == Promise::nothing ? std::nullopt : check(file);
     if (!error) return;
+    // Of the names that checkpoints have, only .bin is given to other things too.
+    const bool names_model =
+        has_extension(name, &Extension::names_model) && !name.ends_with(".bin");
     const bool is_foreign =
         promise == Promise::other_format ||
-        (promise == Promise::perhaps && error->kind() == ErrorKind::unsupported);
+        (promise == Promise::perhaps && !names_model && error->kind() == ErrorKind::unsupported);
     is_foreign ? unread_.push_back(path_text(file)) : report(file, *error);
   }
 
@@ -200,6 +232,7 @@ class FolderCheck {
   CheckLog& log_;
   std::set<fs::path> done_;
   std::vector<std::string> unread_;
+  std::vector<std::string> links_;
   std::size_t count_ = 0;
   std::size_t failures_ = 0;
 };

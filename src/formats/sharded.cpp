@@ -23,7 +23,10 @@ struct Placement {
 // Its text lies in the tree of the JSON.
 struct Index {
   std::vector<Placement> placements;
-  std::string_view shard_ids;  // Only in an index that we wrote.
+  // Only in an index that we wrote.
+  std::string_view shard_ids;
+  std::string_view tree;
+  std::string_view tree_crc;
 };
 
 Index parse_index_file(const Source& file, Tree& json) {
@@ -42,8 +45,14 @@ Index parse_index_file(const Source& file, Tree& json) {
     }
     index.placements.push_back({name, *shard->get<std::string>()});
   }
-  const Value* const ids = find_item(find_item(root, "metadata"), kShardsKey);
-  if (ids != nullptr && ids->is<std::string>()) index.shard_ids = *ids->get<std::string>();
+  const auto own_text = [&](std::string_view key) {
+    const Value* const text = find_item(find_item(root, "metadata"), key);
+    return text != nullptr && text->is<std::string>() ? std::string_view(*text->get<std::string>())
+                                                      : std::string_view();
+  };
+  index.shard_ids = own_text(kShardsKey);
+  index.tree = own_text(kTreeKey);
+  index.tree_crc = own_text(kTreeChecksumKey);
   return index;
 }
 
@@ -101,6 +110,22 @@ const Value& read_shard(const Folder& folder, std::string_view shard, std::strin
   }
 }
 
+// PyTorch's shards have their plain values under flat names too, for other readers. If the tree
+// does not fit the tensors, another tool has changed the shards, and those names are all there is.
+const Value* restore_from_index(const Value& flat, std::string_view nesting, Tree& tree) {
+  const Dict& all = *flat.get<Dict>();
+  Dict tensors;
+  std::ranges::copy_if(all.items, std::back_inserter(tensors.items),
+                       [](const Dict::Item& item) { return item.second->is<TensorValue>(); });
+  const Value* const only_tensors = tree.add(std::move(tensors));
+  tree.metadata.emplace(tree.metadata.begin(), kTreeKey, nesting);
+  const Value* const root = restore_tree(only_tensors, tree);
+  std::erase_if(tree.metadata, [](const auto& item) { return item.first == kTreeKey; });
+  if (root == only_tensors) return &flat;
+  if (all.metadata == nullptr || !root->is<Dict>()) return root;
+  return tree.add(Value{Dict{root->get<Dict>()->items, all.metadata}, root->python_type});
+}
+
 }  // namespace
 
 const Value* read_sharded(const Source& index, const Folder& folder, OpenContext& context) {
@@ -108,7 +133,10 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
   Tree& tree = context.tree;
   Tree json;
   json.limits = tree.limits;
-  const auto [placements, ids] = parse_index_file(index, json);
+  const auto [placements, ids, nesting, nesting_crc] = parse_index_file(index, json);
+  if (context.verify_checksums && !nesting_crc.empty() && tree_checksum(nesting) != nesting_crc) {
+    fail(ErrorKind::checksum, "its {} has a wrong checksum: the index is damaged", kTreeKey);
+  }
   context.in_shard = true;
   if (placements.empty()) fail(ErrorKind::corrupt, "the index's weight_map is empty");
   NameIndex positions(placements.size());
@@ -153,7 +181,8 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
     whole.items[i] = {tree.add(std::string(placements[i].name)),
                       tree.add(unreadable_tensor(DType::bits8, {}, ErrorKind::corrupt, reason))};
   }
-  return restore_tree(tree.add(Value{std::move(whole), type}), tree);
+  const Value* const flat = tree.add(Value{std::move(whole), type});
+  return nesting.empty() ? restore_tree(flat, tree) : restore_from_index(*flat, nesting, tree);
 }
 
 std::vector<std::string> shards_named_by(const Source& index) {

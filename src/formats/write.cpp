@@ -3,6 +3,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/gguf/read.hpp"
 #include "formats/table.hpp"
 #include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
@@ -11,6 +12,7 @@
 namespace statedict::detail {
 
 FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& options) {
+  refuse_later_gguf_part(*Internal::subtree(plain).tree);
   // Sizes add up without overflow from here on.
   ReadBudget budget;
   for (const Entry& entry : plain.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
@@ -43,14 +45,25 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
   return written;
 }
 
-std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format) {
-  std::vector<std::string> names;
+std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format,
+                                           bool (*is_kept)(const Value& value)) {
+  std::vector<std::string> empty;
+  std::vector<std::string> lost;
   for (const Leaf& leaf : Internal::subtree(plain).names().leaves) {
-    if (!leaf.value->is<TensorValue>() && !leaf.name.empty()) names.emplace_back(leaf.name);
+    const Value& value = *leaf.value;
+    if (value.is<TensorValue>() || (is_kept != nullptr && is_kept(value))) continue;
+    const auto* list = value.get<Sequence>();
+    const bool is_empty = value.is<None>() || value.is<Dict>() || (list && list->items.empty());
+    if (!is_empty || !leaf.name.empty()) (is_empty ? empty : lost).emplace_back(leaf.name);
   }
-  if (names.empty()) return {};
-  return {
-      fmt::format("{} holds only tensors, so these are left out: {}", format, list_text(names))};
+  if (!lost.empty()) {
+    fail(ErrorKind::unsupported,
+         "{} cannot hold these plain values: {}; leave them out with exclude (--exclude)", format,
+         list_text(lost));
+  }
+  if (empty.empty()) return {};
+  return {fmt::format("{} has no None and no empty container, so these are left out: {}", format,
+                      list_text(empty))};
 }
 
 void note_lost_blocks(const Entry& entry, std::string_view why, std::vector<std::string>& names) {

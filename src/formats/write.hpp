@@ -18,6 +18,8 @@
 
 namespace statedict::detail {
 
+struct Value;
+
 struct FileLayout {
   struct Slot {
     std::string name;
@@ -63,8 +65,10 @@ FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_gguf(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& options);
 
-/// The note of a format that holds only tensors, if there are other values.
-std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format);
+/// For a format that holds only tensors, and the plain values that `is_kept`. Throws if another
+/// value would be lost, and returns the note for those that are None or empty.
+std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_view format,
+                                           bool (*is_kept)(const Value& value) = nullptr);
 
 /// Adds a quantized tensor that is written as its values to `names`. If a transform made its
 /// blocks, it throws instead, saying `why` they are lost.

@@ -1,5 +1,7 @@
 #include "formats/write_shards.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/json_writer.hpp"
@@ -40,12 +42,13 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
   }
   if (parts.size() == 1) return {{plain, lay_out(format, plain, options)}};
 
-  options.shard_of = format == Format::safetensors ? encode_tree(*whole.root) : "";
+  std::string nesting = encode_tree(*whole.root);
+  options.shard_of = format == Format::safetensors ? std::exchange(nesting, "") : "";
   if (const auto* root = whole.root->get<Dict>()) parts[0].metadata = root->metadata;
   std::vector<Shard> shards;
   for (Dict& part : parts) {
     const Checkpoint content = Internal::checkpoint(tree, tree->add(std::move(part)));
-    shards.push_back({content, lay_out(format, content, options)});
+    shards.push_back({content, lay_out(format, content, options), std::exchange(nesting, "")});
     options.shard_of = "";
   }
   return shards;
@@ -59,12 +62,19 @@ std::string index_text(std::span<const Shard> shards, std::span<const std::strin
   }
   JsonWriter json(JsonWriter::Style::indented);
   json.begin_object().key("metadata").begin_object();
-  json.key("total_size").integer(total).key(kShardsKey).text(ids).end();
+  json.key("total_size").integer(total).key(kShardsKey).text(ids);
+  if (const std::string& tree = shards[0].tree; !tree.empty())
+    json.key(kTreeKey).text(tree).key(kTreeChecksumKey).text(tree_checksum(tree));
+  json.end();
   json.key("weight_map").begin_object();
   for (std::size_t i = 0; i < shards.size(); ++i) {
     for (const Entry& entry : shards[i].content.entries()) json.key(entry.name()).text(names[i]);
   }
-  return json.end().end().str();
+  if (json.end().end().str().size() > Limits{}.header_bytes) {
+    fail(ErrorKind::limit,
+         "its names and plain values are more than an index holds; write one file");
+  }
+  return json.str();
 }
 
 }  // namespace statedict::detail

@@ -12,6 +12,8 @@ namespace statedict::detail {
 struct Shard {
   Checkpoint content;
   FileLayout layout;
+  /// In the first of PyTorch's shards: the whole checkpoint's `encode_tree`, for the index.
+  std::string tree = {};
 };
 
 /// The tensors go in order into shards of at most `most` bytes; a larger one gets its own. If one

@@ -137,10 +137,9 @@ def test_safetensors_are_aligned_and_carry_metadata(convert):
 
 def test_numpy_reads_npz(convert):
     tensors = random_tensors([*NUMPY_DTYPES, "complex128"])
-    with np.load(convert({"größe": tensors, "epoch": 3}, "out.npz")) as arrays:
+    with np.load(convert({"größe": tensors}, "out.npz")) as arrays:
         found = {name.removeprefix("größe."): torch.from_numpy(a) for name, a in arrays.items()}
     assert_same(found, tensors)
-    assert "left out: epoch" in convert.said
 
 
 def training_run():

@@ -193,7 +193,9 @@ class RandomTree {
 
   detail::Field value(int depth) {
     using detail::hold;
-    switch (random_() % (depth < 3 ? 11 : 8)) {
+    const unsigned kind = random_() % (depth < 3 ? 11 : 8);
+    // A .npz gives plain values back as arrays.
+    switch (format_ == Format::npz && kind < 4 ? 4 : kind) {
       case 0:
         return hold(static_cast<std::int64_t>(std::uint64_t{random_()} << 32 | random_()) >>
                     random_() % 64);
@@ -221,11 +223,11 @@ class RandomTree {
 TEST(Save, BytesComeWithAReport) {
   SaveReport report;
   const std::vector<std::byte> bytes =
-      to_bytes({{"w", std::vector{1e6F, 1.0F}}, {"epoch", 3}},
+      to_bytes({{"w", std::vector{1e6F, 1.0F}}, {"best", std::nullopt}},
                {.precision = DType::float16, .format = Format::npz}, &report);
   EXPECT_THAT(open(bytes).keys(), ElementsAre("w"));
   EXPECT_THAT(report.overflowed, ElementsAre(testing::Pair("w", 1)));
-  EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("left out: epoch")));
+  EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("left out: best")));
 }
 
 TEST(Save, AFolderNeverOpensAsOlderWeights) {
@@ -254,7 +256,7 @@ TEST(Save, RandomTreesSurviveEveryFormat) {
       const fs::path path = folder / (format == Format::pytorch ? "net.bin" : "net.safetensors");
       save(path, original, {.max_shard_size = 40, .durable = false});
       ASSERT_TRUE(tensors_of(open(path)) == tensors_of(original));
-      ASSERT_TRUE(format == Format::pytorch || text_of(open(path)) == text_of(original));
+      ASSERT_TRUE(text_of(open(path)) == text_of(original));
     });
   }
 }
@@ -311,8 +313,11 @@ TEST(Stored, FilesOfVersion1) {
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(now.path())) {
     if (!file.is_regular_file()) continue;
     const fs::path name = fs::relative(file, now.path());
-    const fs::path changed = STATEDICT_STORED "/v2" / name;
-    EXPECT_EQ(read_file(file), read_file(fs::exists(changed) ? changed : stored / name)) << file;
+    fs::path newest = stored / name;
+    for (const char* later : {STATEDICT_STORED "/v2", STATEDICT_STORED "/v3"}) {
+      if (fs::exists(later / name)) newest = later / name;
+    }
+    EXPECT_EQ(read_file(file), read_file(newest)) << file;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -34,11 +35,41 @@ class Reader {
       tensors.items.emplace_back(context_.tree.add(info.name),
                                  context_.tree.add(tensor(info, file, data, header.big_endian)));
     }
+    check_layout(header, alignment, file->size() - std::min(data, file->size()));
   }
 
   Dict tensors;
 
  private:
+  // GGUF has no checksums, so tensors that do not tile the data are the one sign of a damaged
+  // shape, type or offset.
+  void check_layout(const Header& header, std::uint64_t alignment, std::uint64_t data_bytes) {
+    std::vector<std::tuple<std::uint64_t, std::uint64_t, const TensorInfo*>> places;
+    places.reserve(header.tensors.size());
+    for (const TensorInfo& info : header.tensors) {
+      const auto size = sizes_.find(&info);
+      places.emplace_back(info.offset, size != sizes_.end() ? size->second : kUnknownSize, &info);
+    }
+    sizes_.clear();
+    std::ranges::sort(places);
+    std::uint64_t end = 0;
+    bool is_exact = true;  // The tensor before has a type that we know.
+    for (const auto& [offset, bytes, info] : places) {
+      if (offset < end || (is_exact && offset > end)) {
+        fail(ErrorKind::corrupt, "its GGUF header is damaged: {} {} the data before it",
+             printable(info->name), offset < end ? "overlaps" : "leaves a gap after");
+      }
+      is_exact = bytes != kUnknownSize;
+      end = offset + (is_exact ? (bytes + alignment - 1) / alignment * alignment : 0);
+    }
+    if (is_exact && end < data_bytes) {
+      fail(ErrorKind::corrupt,
+           "the file has {} after its last tensor; its GGUF header is damaged, or a download was "
+           "resumed at the wrong place",
+           count_text(data_bytes - end, "byte"));
+    }
+  }
+
   LazyTensor tensor(const TensorInfo& info, const SourcePtr& file, std::uint64_t data,
                     bool big_endian) {
     const auto refuse = [&](const std::string& reason) {
@@ -60,6 +91,7 @@ class Reader {
         type != nullptr ? *count / type->values * type->bytes
                         : *count * static_cast<std::int64_t>(element_size(plain->second));
     const StoragePtr storage = storage_at(info, file, data, bytes);
+    sizes_[&info] = bytes;
     Dims shape = true_shape(info);
     if (type == nullptr) {
       return dense_tensor(storage, plain->second, std::move(shape), 0,
@@ -96,7 +128,10 @@ class Reader {
     return shape && checked_numel(*shape) == numel(info.shape) ? *shape : info.shape;
   }
 
+  static constexpr std::uint64_t kUnknownSize = -1;
+
   OpenContext& context_;
+  std::map<const TensorInfo*, std::uint64_t> sizes_;  // Of the present file's tensors.
   std::map<std::string, const TypedItem*> true_shapes_;
 };
 
@@ -158,6 +193,15 @@ const Value* read_gguf(const Candidate& file, OpenContext& context) {
         std::make_shared<TypedMetadata>(TypedMetadata{std::move(header.metadata), decode});
   }
   return tree.add(std::move(reader.tensors));
+}
+
+void refuse_later_gguf_part(const Tree& tree) {
+  if (!tree.typed_metadata ||
+      gguf::integer_at(tree.typed_metadata->items, "split.no").value_or(0) == 0)
+    return;
+  fail(ErrorKind::unsupported,
+       "the source is a later part of a split model, and has only some of its tensors; convert the "
+       "first part, which opens as the whole model");
 }
 
 std::optional<std::string> first_gguf_part(std::string_view name) {

@@ -71,4 +71,8 @@ std::string shard_id(std::span<const std::uint32_t> crcs) {
   return hex(crc32_of(std::as_bytes(crcs)));
 }
 
+std::string tree_checksum(std::string_view tree) {
+  return hex(crc32_of(std::as_bytes(std::span(tree))));
+}
+
 }  // namespace statedict::detail

@@ -21,6 +21,8 @@ inline constexpr std::string_view kStridesKey = "statedict.strides";
 inline constexpr std::string_view kShardKey = "statedict.shard";
 /// In the metadata of an index: the shards' `kShardKey` values.
 inline constexpr std::string_view kShardsKey = "statedict.shards";
+/// In the metadata of an index that has `kTreeKey`, as that of PyTorch's shards does.
+inline constexpr std::string_view kTreeChecksumKey = "statedict.tree_crc32";
 
 /// The start of a header, up to the metadata that does not depend on `crcs`. Those are the tensors'
 /// checksums, in the header's order.
@@ -36,5 +38,7 @@ std::vector<std::uint32_t> open_seal(std::string_view header);
 
 /// What tells a shard from its namesake in another save.
 std::string shard_id(std::span<const std::uint32_t> crcs);
+/// The text for `kTreeChecksumKey`.
+std::string tree_checksum(std::string_view tree);
 
 }  // namespace statedict::detail
