@@ -44,6 +44,6 @@ status=0
 ctest --test-dir "$build" -L core --output-on-failure --no-tests=error --timeout 600 || status=1
 printf '#!/bin/sh\nexec %s "$@"\n' "${run[*]@Q}" >"$build/run"
 chmod +x "$build/run"
-STATEDICT_FOREIGN=$PWD/$build/run "$python" -m pytest -q tests/reference/foreign || status=1
+STATEDICT_FOREIGN=$PWD/$build/run "$python" -m pytest -q --timeout 1800 tests/reference/foreign || status=1
 scripts/corpus.sh "$build/run" || status=1
 exit "$status"

@@ -26,6 +26,7 @@ else()
 endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX /skips.cpp$)
 add_library(statedict_test_support STATIC ${support_sources})
 statedict_configure_target(statedict_test_support)
 statedict_compile_as_one(statedict_test_support)
@@ -40,6 +41,19 @@ if(STATEDICT_SANITIZE MATCHES undefined)
 endif()
 target_link_libraries(
   statedict_test_support PUBLIC statedict_internal Eigen3::Eigen GTest::gmock GTest::gtest_main)
+
+# Nothing refers to this object, so a linker would leave it out of an archive. Without PyTorch,
+# skips are expected.
+if(STATEDICT_PYTHON)
+  add_library(statedict_test_skips OBJECT support/skips.cpp)
+  statedict_configure_target(statedict_test_skips)
+  target_compile_options(statedict_test_skips PRIVATE -O0)
+  target_compile_definitions(
+    statedict_test_skips PRIVATE "STATEDICT_ALLOWED_SKIPS=\"${CMAKE_CURRENT_SOURCE_DIR}/allowed_skips.txt\"")
+  target_link_libraries(statedict_test_skips PRIVATE GTest::gtest)
+  target_sources(statedict_test_support INTERFACE $<TARGET_OBJECTS:statedict_test_skips>)
+  add_dependencies(statedict_test_support statedict_test_skips)
+endif()
 
 # The programs that also run under the sanitizers.
 add_custom_target(core_tests)

@@ -1,6 +1,7 @@
 """Shared fixtures. They use what was built in $STATEDICT_BUILD, by default build/release."""
 
 import importlib.util
+import inspect
 import json
 import os
 import shutil
@@ -18,6 +19,40 @@ sys.path.insert(0, str(BUILD / "python"))  # The package that was built there.
 pytest.register_assert_rewrite("package_checks")
 # A shell's background job starts with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+SANITIZED = os.environ.get("STATEDICT_SANITIZED")  # A command to test in place of the build's.
+SKIPS = (ROOT / "tests/allowed_skips.txt").read_text().splitlines()
+
+
+def failed_if_skipped(report):
+    listed = any(line.split()[0] in report.nodeid for line in SKIPS if not line.startswith("#"))
+    if report.skipped and not listed:
+        report.outcome = "failed"
+        report.longrepr = f"tests/allowed_skips.txt does not list this skip: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return failed_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return failed_if_skipped((yield))
+
+
+def pytest_collection_modifyitems(items):
+    """A sanitized run has the command's tests, less those that compile or that bound memory."""
+
+    def suits_sanitizers(item):
+        source = inspect.getsource(item.function)
+        bounds_memory = any(word in source for word in (".peak(", "RLIMIT_AS", "RLIMIT_DATA"))
+        uses = item.fixturenames
+        return "statedict" in uses and "run_cpp" not in uses and not bounds_memory
+
+    if SANITIZED:
+        items[:] = filter(suits_sanitizers, items)
 
 
 class Command:
@@ -69,7 +104,7 @@ def build():
 
 @pytest.fixture(scope="session")
 def statedict(build):
-    path = build / "statedict"
+    path = Path(SANITIZED) if SANITIZED else build / "statedict"
     if not path.exists():
         pytest.fail(f"{path} is missing; build it, or set STATEDICT_BUILD", pytrace=False)
     return Command(path)
