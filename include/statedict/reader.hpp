@@ -11,6 +11,9 @@
 
 namespace statedict {
 
+/// What a name in a store leads to.
+enum class FileKind { absent, file, folder };
+
 /// The bytes of one file. They must not change while a checkpoint uses them.
 class STATEDICT_API Reader {
  public:

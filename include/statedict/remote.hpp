@@ -7,7 +7,7 @@
 
 #include "statedict/detail/http.hpp"
 #include "statedict/open.hpp"
-#include "statedict/save.hpp"
+#include "statedict/store.hpp"
 
 namespace statedict {
 namespace remote {
@@ -34,6 +34,8 @@ struct Options {
 }  // namespace remote
 
 namespace detail {
+STATEDICT_API std::shared_ptr<Store> url_store(std::shared_ptr<Http> http, const std::string& url,
+                                               const remote::Options& access);
 STATEDICT_API Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url,
                                   const OpenOptions& options, const remote::Options& access);
 STATEDICT_API SaveReport save_url(std::shared_ptr<Http> http, const std::string& url,
@@ -42,6 +44,11 @@ STATEDICT_API SaveReport save_url(std::shared_ptr<Http> http, const std::string&
 }  // namespace detail
 
 namespace remote {
+
+/// The file or folder at a URL or a local path, for whatever takes a store. It sends nothing yet.
+inline std::shared_ptr<Store> store(const std::string& url, const Options& access = {}) {
+  return detail::url_store(detail::curl_client(), url, access);
+}
 
 /// Opens `hf://ORG/NAME[@REVISION][/PATH]`, `http(s)://...`, `s3://BUCKET/KEY` or a local path.
 /// Tensors are fetched when they are read, once, into a temporary file. Throws `Error`.

@@ -7,13 +7,12 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
-#include "formats/folder.hpp"
 #include "formats/foreign.hpp"
+#include "formats/gguf/read.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
 #include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
-#include "formats/sharded.hpp"
 #include "formats/table.hpp"
 #include "io/archive_store.hpp"
 #include "io/sources.hpp"
@@ -42,7 +41,7 @@ struct Member {
   bool is_taken = false;  // As a part of a checkpoint of several files.
 };
 
-class Bundle {
+class Bundle final : private ArchiveFolders {
  public:
   Bundle(std::vector<Member> members, const Candidate& file, OpenContext& context)
       : members_(std::move(members)),
@@ -52,12 +51,9 @@ class Bundle {
         tree_(context.tree) {}
 
   const Value* read(std::string_view format) {
-    const bool may_be_newer = !std::exchange(context_.older_formats_only, true);
     if (format != "npz") open_store();
-    if (store_) read_folders();
+    if (store_ && context_.read_folders != nullptr) context_.read_folders(*this, context_);
     read_members();
-    context_.older_formats_only = !may_be_newer;
-    if (found_.empty() && may_be_newer) read_newer_formats();
     if (store_) store_->open_with(lasting_opener());
     if (found_.empty()) return nullptr;
     std::vector<std::string> left;
@@ -149,49 +145,42 @@ class Bundle {
     };
   }
 
+  // Those that may take other members along, as their parts or their data, are read first.
   void read_members() {
-    for (Member& member : members_) {
-      if (!member.is_taken) add(member.name, [&] { return read_member(member); });
-    }
-  }
-
-  // These may take other members along, as their parts or their data.
-  void read_newer_formats() {
-    std::vector<Member*> candidates = std::exchange(passed_over_, {});
-    std::ranges::sort(candidates, {}, &Member::name);
-    for (Member* member : candidates) member->was_opened = false;
-    for (Member* member : candidates) {
-      opened_.clear();
-      if (member->is_taken || !add(member->name, [&] { return read_member(*member); })) continue;
-      for (Member* part : opened_) part->is_taken = true;
-    }
-  }
-
-  // Finds the checkpoints that have several files. Their folders open as they would if unpacked.
-  void read_folders() {
-    const auto take = [&](const std::string& name, const auto& read) {
-      opened_.clear();
-      if (!add(name, read)) return false;
-      found_.back().is_folder = true;
-      for (Member* member : opened_) {
-        member->is_taken = true;
-        whole_folders_.insert(folder_of(*member));
-      }
-      return true;
+    const auto leads = [](const Member& member) {
+      return member.name.ends_with(".onnx") || first_gguf_part(member.name) == member.name;
     };
-    for (const std::string& path : store_->folders()) {
-      const Folder folder(store_, path);
-      if (whole_folders_.contains(path)) continue;
-      if (take(path, [&] { return try_read_whole_folder(folder, context_); })) continue;
-      // A folder of several models gives each index a subtree, as it does each file.
-      for (const std::string& index : folder.list()) {
-        const std::optional<std::string> file = file_of_index(index);
-        if (!file || folder.has(*file) || shards_named_by(*folder.open(index)).empty()) continue;
-        take(Folder::joined(path, *file), [&] { return read_named(folder, index, context_); });
-        found_.back().is_folder = false;
-        whole_folders_.erase(path);
+    for (const bool first : {true, false}) {
+      for (Member& member : members_) {
+        if (member.is_taken || leads(member) != first) continue;
+        opened_.clear();
+        if (!add(member.name, [&] { return read_member(member); })) continue;
+        for (Member* part : opened_) part->is_taken = true;
       }
     }
+  }
+
+  [[nodiscard]] std::vector<Folder> folders() const override {
+    std::vector<Folder> all;
+    for (std::string& path : store_->folders()) all.emplace_back(store_, std::move(path));
+    return all;
+  }
+
+  bool take(const Folder& folder, std::string_view file,
+            const std::function<const Value*()>& read) override {
+    opened_.clear();
+    if (!add(folder.path_of(file), read)) return false;
+    found_.back().is_folder = file.empty();
+    for (Member* member : opened_) {
+      member->is_taken = true;
+      if (file.empty()) whole_folders_.insert(folder_of(*member));
+    }
+    return true;
+  }
+
+  void pass_over(const Folder& folder) override { whole_folders_.insert(folder.path_of({})); }
+  [[nodiscard]] bool is_settled(const Folder& folder) const override {
+    return whole_folders_.contains(folder.path_of({}));
   }
 
   static std::string folder_of(const Member& member) {
@@ -233,14 +222,16 @@ class Bundle {
     return root;
   }
 
-  // A pickle of settings or of a tokenizer is no checkpoint, whether or not it can be read.
+  // A pickle of settings or of a tokenizer is no checkpoint, whether or not it can be read. Nor is
+  // another program's protobuf, which may start as an ONNX model does.
   const Value* read_if_checkpoint(Member& member, const SourcePtr& source, std::string_view head,
                                   FilePlace place) {
     const Value* root = nullptr;
     try {
       root = try_read_source(source, context_, place);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::limit || !is_pickle(head) || tree_.format != "pickle") throw;
+      const bool is_guess = tree_.format == "onnx" || (is_pickle(head) && tree_.format == "pickle");
+      if (error.kind() == ErrorKind::limit || error.kind() == ErrorKind::io || !is_guess) throw;
     }
     if (root == nullptr) return pass_over(member, head);
     if (tree_.format != "pickle") return root;
@@ -256,7 +247,8 @@ class Bundle {
   const Value* subtrees(std::string_view format) {
     const auto is_folder = [](const Found& one) { return one.is_folder; };
     if (std::ranges::any_of(found_, is_folder)) name_folders();
-    const auto stem = [](const Found& one) {
+    const auto stem = [format](const Found& one) {
+      if (format == "npz") return one.name.substr(0, one.name.size() - 4);
       return one.is_folder ? one.name : std::string(without_extension(one.name));
     };
     const std::size_t shared = format == "npz" ? 0 : shared_folder_length();
@@ -331,7 +323,11 @@ const Value* read_zip(const Candidate& file, OpenContext& context) {
   std::vector<Member> members;
   bool all_arrays = true;
   for (const ZipRecord& record : zip.records()) {
-    if (is_clutter(record.name)) {
+    // An array may have any name, and a twin does not start as one does.
+    const auto is_array = [&] {
+      return record.name.ends_with(".npy") && is_npy(head_of(*zip.source(record), 128));
+    };
+    if (is_clutter(record.name) && !is_array()) {
       zip.check_name(record);
       continue;
     }

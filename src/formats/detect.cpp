@@ -43,7 +43,6 @@ const Value* detect(const SourcePtr& source, OpenContext& context, FilePlace pla
   const Candidate file{source, head, zip ? &*zip : nullptr, place};
   for (const FormatRow& format : format_table()) {
     if (format.detect == nullptr || !format.detect(head)) continue;
-    if (format.is_newer && context.older_formats_only) continue;
     context.tree.format = format.name;  // A reader may be more precise.
     if (const Value* const root = format.read(file, context)) return root;
   }

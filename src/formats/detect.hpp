@@ -27,6 +27,8 @@ struct Home {
   bool is_model_folder;
 };
 
+class ArchiveFolders;
+
 /// What all the files of one `open` share.
 struct OpenContext {
   Tree& tree;
@@ -37,8 +39,8 @@ struct OpenContext {
   bool dequantize = options.dequantize;
   bool recover_names = options.recover_names;
   std::vector<Home> homes = {};
-  /// Passes over the formats that count only where no older one is present; see `FormatRow`.
-  bool older_formats_only = false;
+  /// Reads the checkpoints that are several files of an archive. Without it each file is its own.
+  void (*read_folders)(ArchiveFolders& archive, OpenContext& context) = nullptr;
 
   /// Opens a file, and counts its size unless it lies in an archive, which was counted whole.
   SourcePtr open_file(const Folder& folder, std::string_view name);

@@ -7,7 +7,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
 #include "formats/table.hpp"
 #include "io/gzip.hpp"
 #include "io/tar.hpp"
@@ -83,6 +82,12 @@ std::string describe_zip(const ZipArchive& zip) {
          (names.empty() ? "nothing" : list_text(names, 5));
 }
 
+// `text` without a UTF-8 byte order mark and white space in front.
+std::string_view skip_text_padding(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
 // Empty if it is no text.
 std::string describe_text(std::string_view head) {
   const std::string_view text = skip_text_padding(head);
@@ -137,8 +142,7 @@ Promise promise_of(std::string_view name, std::string_view head) {
       std::to_array<std::string_view>({".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".pb",
                                        ".t7", ".pte", ".ot", ".pkl", ".joblib"});
   if (!identify(head, kOtherFormats).empty()) return Promise::other_format;
-  if (has_extension(name, &Extension::is_exclusive) ||
-      has_extension(name, &Extension::names_fallback)) {
+  if (has_extension(name, &Extension::is_exclusive)) {
     return Promise::checkpoint;
   }
   if (has_extension(name, &Extension::names_model)) {

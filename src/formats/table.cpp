@@ -30,12 +30,12 @@ constexpr auto kPytorchExtensions = std::to_array<Extension>({
 constexpr auto kNpzExtensions = std::to_array<Extension>({{".npz", false, true}});
 constexpr auto kNpyExtensions = std::to_array<Extension>({{".npy", false, true}});
 
-constexpr auto kGgufExtensions =
-    std::to_array<Extension>({{.text = ".gguf", .names_fallback = true}});
-constexpr auto kOnnxExtensions =
-    std::to_array<Extension>({{.text = ".onnx", .names_fallback = true}});
-constexpr auto kExportExtensions =
-    std::to_array<Extension>({{.text = ".pt2", .names_fallback = true}});
+constexpr auto kGgufExtensions = std::to_array<Extension>(
+    {{.text = ".gguf", .names_model = true, .is_exclusive = true, .is_export = true}});
+constexpr auto kOnnxExtensions = std::to_array<Extension>(
+    {{.text = ".onnx", .names_model = true, .is_exclusive = true, .is_export = true}});
+constexpr auto kExportExtensions = std::to_array<Extension>(
+    {{.text = ".pt2", .names_model = true, .is_exclusive = true, .is_export = true}});
 
 constexpr auto kFormatTable = std::to_array<FormatRow>({
     {.name = "pytorch-distributed",
@@ -63,8 +63,7 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
     {.name = "pytorch-export",
      .detect = is_zip,
      .read = read_exported,
-     .extensions = kExportExtensions,
-     .is_newer = true},
+     .extensions = kExportExtensions},
     // Any other zip archive is read like an .npz file, member by member.
     {.name = "npz",
      .detect = is_zip,
@@ -83,16 +82,11 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
      .read = read_gguf,
      .written_as = Format::gguf,
      .lay_out = lay_out_gguf,
-     .extensions = kGgufExtensions,
-     .is_newer = true},
+     .extensions = kGgufExtensions},
     {.name = "tar", .detect = is_tar, .read = read_bundle},
     {.name = "gzip", .detect = is_compressed, .read = read_compressed},
     {.name = "pickle", .detect = is_pickle, .read = read_pickle},
-    {.name = "onnx",
-     .detect = is_onnx,
-     .read = read_onnx,
-     .extensions = kOnnxExtensions,
-     .is_newer = true},
+    {.name = "onnx", .detect = is_onnx, .read = read_onnx, .extensions = kOnnxExtensions},
 });
 
 }  // namespace

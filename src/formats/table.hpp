@@ -17,7 +17,8 @@ struct Extension {
   bool names_model = false;
   /// Nothing else has it, so a file with it that is no checkpoint is damaged.
   bool is_exclusive = false;
-  /// A file with it is the model only if no file's extension `names_model`.
+  /// Such a file is made from a model, and may lie beside it under the same stem.
+  bool is_export = false;
   bool names_fallback = false;
 };
 
@@ -36,10 +37,6 @@ struct FormatRow {
   FileLayout (*lay_out)(const Checkpoint& plain, const LayoutOptions& options) = nullptr;
   std::span<const Extension> extensions = {};
   bool can_be_sharded = false;
-
-  /// In an archive, it counts only if there is no older format. What opened in format version 1
-  /// thus opens the same.
-  bool is_newer = false;
 };
 
 /// In the order in which a file is tried.

@@ -30,7 +30,7 @@ ArchiveStore::ArchiveStore(std::string location, const std::vector<std::string_v
   }
 }
 
-Store::Kind ArchiveStore::kind_of(const std::string& name) {
+FileKind ArchiveStore::kind_of(const std::string& name) {
   const std::string normal = normal_member_name(name).value_or("..");
   if (positions_.contains(normal)) return Kind::file;
   const auto below = positions_.lower_bound(normal + '/');

@@ -95,7 +95,7 @@ std::string stamp_of(const Source& file) {
 }
 
 std::string stamp_of(const Folder& folder, const std::string& name) {
-  if (folder.kind_of(name) != Store::Kind::file) return {};
+  if (folder.kind_of(name) != FileKind::file) return {};
   try {
     return stamp_of(*folder.open(name));
   } catch (const Error& error) {

@@ -94,4 +94,20 @@ void remove_leftovers(const fs::path& folder, const CheckpointNames& names) {
   }
 }
 
+void remove_lone_leftovers(const fs::path& folder, std::vector<std::string> listing) {
+  const std::string any_stem = hidden_stem({}) + '-';
+  std::erase_if(listing, [&](const std::string& name) {
+    return !name.starts_with(".statedict-") || !name.ends_with(kHiddenEnd) ||
+           name.size() <= any_stem.size() + kHiddenEnd.size();
+  });
+  std::ranges::sort(listing);
+  for (const std::string& name : listing) {
+    if (!parse_index(without_extension(name).substr(any_stem.size()))) continue;
+    const std::string under = std::string(without_extension(name)) + '-';
+    if (std::ranges::lower_bound(listing, under)->starts_with(under)) continue;
+    const File claim = open_if_abandoned(folder / path_from(name));
+    if (claim.is_open() && journal_in(claim).empty()) remove_file(folder / path_from(name));
+  }
+}
+
 }  // namespace statedict::detail

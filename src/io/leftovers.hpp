@@ -26,4 +26,8 @@ bool may_have_leftovers(const std::filesystem::path& file);
 /// that no index names. The caller holds the commit lock.
 void remove_leftovers(const std::filesystem::path& folder, const CheckpointNames& names);
 
+/// Removes what killed saves of lone files have left, whatever their names were. `listing` has the
+/// folder's hidden names too.
+void remove_lone_leftovers(const std::filesystem::path& folder, std::vector<std::string> listing);
+
 }  // namespace statedict::detail

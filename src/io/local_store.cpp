@@ -45,7 +45,7 @@ bool has_stray_user(std::string_view url) {
 
 }  // namespace
 
-Store::Kind LocalStore::kind_of(const std::string& name) {
+FileKind LocalStore::kind_of(const std::string& name) {
   const std::optional<FileStatus> status = look_at(path_of(name));
   if (status) return status->kind == FileStatus::Kind::folder ? Kind::folder : Kind::file;
   // If the system won't say, opening the file will tell why.
@@ -69,6 +69,7 @@ std::vector<std::string> LocalStore::list(const std::string& folder) {
   if (const auto known = listings_.find(path); known != listings_.end()) return known->second;
   std::error_code error;
   std::vector<std::string> names = sorted_names_in(path, error);
+  if (error && is_absent(path)) throw Error::no_such_file("there is no such folder");
   if (error) fail(ErrorKind::io, "cannot list the folder: {}", error.message());
   if (watches_) listings_[path] = names;
   return names;
@@ -156,6 +157,13 @@ std::string shown_path(std::string_view path) {
   if (scheme == 0 || is_bucket_or_hub(path)) return printable(path);
   std::string_view rest = path.substr(0, path.find_first_of("?#")).substr(scheme + 3);
   rest.remove_prefix(rest.substr(0, rest.find('/')).rfind('@') + 1);
+  // What reads as a port and a path may as well be a password that starts with digits and a slash.
+  const std::string_view host = rest.substr(0, rest.find('/'));
+  const bool has_port = host.find(':', host.rfind(']') + 1) != std::string_view::npos;
+  const bool has_user = rest.data() != path.data() + scheme + 3;
+  if (const std::size_t at = rest.rfind('@');
+      (has_port || has_user) && at != std::string_view::npos)
+    return printable(fmt::format("{}://.../{}", path.substr(0, scheme), rest.substr(at + 1)));
   return printable(std::string(path.substr(0, scheme + 3)).append(rest));
 }
 
@@ -171,7 +179,7 @@ void expect_no_stray_user(std::string_view url) {
 void expect_local(std::string_view path) {
   if (url_scheme(path).empty()) return;
   fail(ErrorKind::unsupported,
-       "it is a URL, and {}:// is no local folder; statedict::remote::open and save, in "
+       "it is a URL, and {}:// is no local folder; statedict::remote::open, save and store, in "
        "statedict/remote.hpp, take hf://, http(s):// and s3://",
        url_scheme(path));
 }

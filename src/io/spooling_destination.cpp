@@ -75,7 +75,7 @@ void SpoolingDestination::expect_free_names() {
   if (options_.overwrite) return;
   const Folder folder = look();
   for (const std::string& name : {names_.file, names_.indexes[0]}) {
-    if (folder.kind_of(name) == Store::Kind::file) fail_exists(path_from(name));
+    if (folder.kind_of(name) == FileKind::file) fail_exists(path_from(name));
   }
 }
 

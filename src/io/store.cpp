@@ -8,16 +8,14 @@
 
 namespace statedict::detail {
 
-Store::Kind Folder::kind_of(std::string_view name) const {
+FileKind Folder::kind_of(std::string_view name) const {
   const std::lock_guard lock(store_->mutex_);
   return store_->kind_of(name_in_store(name));
 }
 
-bool Folder::has(std::string_view name) const { return kind_of(name) != Store::Kind::absent; }
+bool Folder::has(std::string_view name) const { return kind_of(name) != FileKind::absent; }
 
-bool Folder::has_folder(std::string_view name) const {
-  return kind_of(name) == Store::Kind::folder;
-}
+bool Folder::has_folder(std::string_view name) const { return kind_of(name) == FileKind::folder; }
 
 bool Folder::is_being_replaced(std::string_view name) const {
   const std::lock_guard lock(store_->mutex_);
@@ -116,15 +114,3 @@ std::string_view without_extension(std::string_view path) {
 }
 
 }  // namespace statedict::detail
-
-namespace statedict {
-
-void Store::write(const std::string& /*name*/, const Reader& /*bytes*/) {
-  throw Error(ErrorKind::unsupported, "the store can only be read");
-}
-
-void Store::remove(const std::string& /*name*/) {
-  throw Error(ErrorKind::unsupported, "the store can only be read");
-}
-
-}  // namespace statedict

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/source.hpp"
-#include "statedict/store.hpp"
+#include "statedict/reader.hpp"
 
 namespace statedict::detail {
 
@@ -17,7 +17,7 @@ namespace statedict::detail {
 /// costs one request. `Folder` lets one thread at a time use it, and its sources do not need it.
 class StoreView {
  public:
-  using Kind = Store::Kind;
+  using Kind = FileKind;
 
   virtual ~StoreView() = default;
 
@@ -41,6 +41,9 @@ class StoreView {
   /// False where no save goes, so that nobody need ask for a `CommitJournal`.
   [[nodiscard]] virtual bool may_have_journal() const { return true; }
 
+  /// Called once a checkpoint has been opened. It returns what the user should be told.
+  virtual std::vector<std::string> finish_opening() { return {}; }
+
   /// The path or URL by which users know a name.
   [[nodiscard]] virtual std::string location(const std::string& name) const = 0;
   /// Equal for two names of any stores if they lead to one file or folder. It may be empty for one
@@ -58,7 +61,7 @@ class Folder {
   explicit Folder(std::shared_ptr<StoreView> store, std::string path = {})
       : store_(std::move(store)), path_(std::move(path)) {}
 
-  [[nodiscard]] Store::Kind kind_of(std::string_view name) const;
+  [[nodiscard]] FileKind kind_of(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] bool has_folder(std::string_view name) const;
   [[nodiscard]] bool is_being_replaced(std::string_view name) const;

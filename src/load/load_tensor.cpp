@@ -3,7 +3,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "load/suggest.hpp"
-#include "statedict/open.hpp"
+#include "statedict/store.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict {
@@ -30,17 +30,13 @@ std::string tensors_text(const Checkpoint& file) {
   return count_text(names.size(), "tensor") + (names.empty() ? "" : ": " + list_text(names));
 }
 
-}  // namespace
-
-Tensor load_tensor(const std::filesystem::path& path) {
-  const Checkpoint file = open(path);
+Tensor only_tensor(const Checkpoint& file) {
   if (file.entries().size() == 1) return read_entry(file, file.entries()[0]);
   fail(ErrorKind::not_found, "{} holds {}; name the one to load",
        Internal::subtree(file).description(), tensors_text(file));
 }
 
-Tensor load_tensor(const std::filesystem::path& path, std::string_view name) {
-  const Checkpoint file = open(path);
+Tensor named_tensor(const Checkpoint& file, std::string_view name) {
   for (const Entry& entry : file.entries()) {
     if (entry.name() == name) return read_entry(file, entry);
   }
@@ -54,6 +50,19 @@ Tensor load_tensor(const std::filesystem::path& path, std::string_view name) {
   fail(ErrorKind::not_found, "{} has no tensor {}{} It holds {}",
        Internal::subtree(file).description(), printable(name),
        nearest ? "; did you mean " + printable(*nearest) + "?" : ".", tensors_text(file));
+}
+
+}  // namespace
+
+Tensor load_tensor(const std::filesystem::path& path) { return only_tensor(open(path)); }
+Tensor load_tensor(const StorePath& place) { return only_tensor(open(place)); }
+
+Tensor load_tensor(const std::filesystem::path& path, std::string_view name) {
+  return named_tensor(open(path), name);
+}
+
+Tensor load_tensor(const StorePath& place, std::string_view name) {
+  return named_tensor(open(place), name);
 }
 
 }  // namespace statedict

@@ -9,13 +9,14 @@
 #include "base/text.hpp"
 #include "formats/detect.hpp"
 #include "formats/distributed/read.hpp"
-#include "formats/folder.hpp"
 #include "formats/notes.hpp"
 #include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "hf/open_model.hpp"
+#include "hf/resolve_read.hpp"
 #include "io/commit_journal.hpp"
 #include "io/local_store.hpp"
+#include "io/own_store.hpp"
 #include "io/sources.hpp"
 #include "os/paths.hpp"
 #include "statedict/reader.hpp"
@@ -29,8 +30,10 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
   const auto tree = std::make_shared<Tree>();
   tree->name = std::move(name);
   tree->limits = options.limits;
-  OpenContext context{
-      .tree = *tree, .verify_checksums = options.verify_checksums, .options = options};
+  OpenContext context{.tree = *tree,
+                      .verify_checksums = options.verify_checksums,
+                      .options = options,
+                      .read_folders = read_folders_in_archive};
   const Value* root = nullptr;
   try {
     root = read(context);
@@ -118,24 +121,6 @@ Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
   return open_source(memory_source(std::move(data), size, "the checkpoint in memory"), options);
 }
 
-class ReaderSource final : public Source {
- public:
-  explicit ReaderSource(std::shared_ptr<const Reader> reader)
-      : reader_(std::move(reader)), size_(reader_->size()) {}
-
-  [[nodiscard]] const std::string& name() const override { return name_; }
-  [[nodiscard]] std::uint64_t size() const override { return size_; }
-  void read(std::uint64_t offset, std::span<std::byte> out) const override {
-    check_range(*this, offset, out.size());
-    if (!out.empty()) reader_->read(offset, out);
-  }
-
- private:
-  std::shared_ptr<const Reader> reader_;
-  std::uint64_t size_;
-  std::string name_ = "the stream";
-};
-
 }  // namespace
 }  // namespace detail
 
@@ -143,9 +128,26 @@ Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
   return detail::open_local(path, options);
 }
 
+Checkpoint open(const StorePath& place, const OpenOptions& options) {
+  using namespace detail;
+  if (const auto path = local_path_of(place)) return open_local(*path, options);
+  return open_with(printable(place.location()), options, [&](OpenContext& context) {
+    Located located = locate_in_store(place, options.limits);
+    std::string& name = located.name;
+    name.erase(name.find_last_not_of('/') + 1);
+    const Value* const root = read_named(Folder(located.view, std::string(folder_name(name))),
+                                         std::string(file_name(name)), context);
+    for (std::string& note : located.view->finish_opening()) context.tree.add_note(std::move(note));
+    context.tree.visit_home = [located](const auto& visit) {
+      visit_home(located.view, located.name, visit);
+    };
+    return root;
+  });
+}
+
 Checkpoint open(std::shared_ptr<const Reader> reader, const OpenOptions& options) {
   if (!reader) throw Error(ErrorKind::invalid_argument, "the reader is null");
-  return detail::open_source(std::make_shared<detail::ReaderSource>(std::move(reader)), options);
+  return detail::open_source(detail::reader_source(std::move(reader), "the stream"), options);
 }
 
 Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options) {

@@ -1,10 +1,10 @@
 // A repository of the Hugging Face Hub as a store, at one commit.
 #include <algorithm>
+#include <atomic>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/json_tree.hpp"
-#include "formats/table.hpp"
 #include "io/file_source.hpp"
 #include "io/local_store.hpp"
 #include "remote/remote_store.hpp"
@@ -125,48 +125,59 @@ class HubStore final : public RemoteStore {
     return is_commit(commit) ? commit : "";
   }
 
-  // Whether the cache has that file, or weights in that folder.
-  [[nodiscard]] bool is_cached(const std::string& name) const {
-    LocalStore cache(fmt::format("{}/snapshots/{}", cache_, cached_commit()));
-    const Kind kind = cache.kind_of(name);
-    if (kind != Kind::folder) return kind == Kind::file;
-    return std::ranges::any_of(cache.list(name), [](const std::string& file) {
-      return format_by_extension(file).has_value();
-    });
-  }
-
   void go_offline() {
-    is_offline_ = is_pinned_ = true;
+    is_offline_ = true;
+    is_pinned_ = true;
     revision_ = cached_commit();
     if (revision_.empty()) fail(ErrorKind::io, "it is not in the cache, and the Hub is offline");
   }
 
-  // Any name's answer has the commit, even that of a file which is not there. It gives up early
-  // only if the cache has what is `wanted`.
-  void pin(const std::string& name, const std::string& wanted) {
+  // Any name's answer has the commit, even that of a file which is not there.
+  void pin(const std::string& name) {
     if (is_switched_on("HF_HUB_OFFLINE")) return go_offline();
     is_pinned_ = is_commit(revision_);
     if (is_pinned_) return;
-    const Call call{.url = resolve_url(name), .method = "HEAD", .stays_on_host = true};
-    Session::Retries retries(*session(), {});
-    for (unsigned attempts = 1;; ++attempts) {
-      const Reply reply = session()->send_once(call);
-      if (!session()->is_passing(reply)) return pin_by(reply);
-      const bool has_stalled = reply.failure == Reply::Failure::stalled;
-      const unsigned enough = has_stalled ? 2 : 3;
-      if ((has_stalled || reply.failure == Reply::Failure::passing) && !cached_commit().empty() &&
-          (retries.is_last(reply) || (attempts >= enough && is_cached(wanted))))
-        break;
-      retries.after(reply);
+    Reply reply;
+    try {
+      reply = session()->send({.url = resolve_url(name), .method = "HEAD", .stays_on_host = true});
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::io || cached_commit().empty()) throw;
+      fail(ErrorKind::io, "{}; HF_HUB_OFFLINE=1 reads the cache's copy, which may be out of date",
+           error.what());
     }
+    pin_by(reply);
+  }
+
+  // A branch may have moved, but the cache's copy of a commit that the user names is that commit.
+  template <class Request>
+  auto or_from_cache(const Request& request) {
+    try {
+      return request();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::io || !names_commit_ || !status_of(cached_path(""))) throw;
+    }
+    is_offline_ = true;
     session()->add_note(
-        "the Hub cannot be reached, so the cache's copy is read, which may be out of date");
-    go_offline();
+        "the Hub cannot be reached, so only the cache's files of the commit are read");
+    return request();
+  }
+
+  [[nodiscard]] bool may_mean_absent(const Reply& reply) const override {
+    return reply.status == 404 || reply.status == HubService::kNotCached;
   }
 
   OpenedFile request_file(const std::string& name) override {
     // Without a cache to look into, the file's own answer may as well pin the commit.
-    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name, name);
+    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name);
+    return or_from_cache([&] { return find_file(name); });
+  }
+
+  std::optional<Listing> request_listing(const std::string& folder) override {
+    if (!is_pinned_) pin("config.json");
+    return or_from_cache([&] { return find_listing(folder); });
+  }
+
+  OpenedFile find_file(const std::string& name) {
     const auto cached = is_commit(revision_) ? status_of(cached_path(name)) : std::nullopt;
     if (cached && cached->kind == FileStatus::Kind::regular)
       return {file_source(cached_path(name)), {}};
@@ -178,8 +189,7 @@ class HubStore final : public RemoteStore {
     return open_remote_file(session(), resolve_url(name), printable(url_for(name)), pinned_url);
   }
 
-  std::optional<Listing> request_listing(const std::string& folder) override {
-    if (!is_pinned_) pin("config.json", folder);
+  std::optional<Listing> find_listing(const std::string& folder) {
     Listing listing;
     if (is_offline_) {
       LocalStore cache(cached_path(""));
@@ -193,7 +203,10 @@ class HubStore final : public RemoteStore {
     std::optional<Url> next = endpoint_.below(Folder::joined(path, url_escaped(folder)));
     for (std::uint64_t pages = 0; next; check_size(listing, ++pages)) {
       const Reply reply = session()->send({*next});
-      if (!reply.is_good() && !folder.empty() && pages == 0) return std::nullopt;
+      if (reply.status == 404 && !folder.empty() && pages == 0) {
+        const bool is_absent = header_of(reply.headers, "x-error-code") == "EntryNotFound";
+        return is_absent ? std::optional(listing) : std::nullopt;  // A mirror may have no listings.
+      }
       if (!reply.is_good()) session()->refuse(reply);
       add_page(reply.body, listing);
       const std::string link = header_of(reply.headers, "link");
@@ -226,7 +239,8 @@ class HubStore final : public RemoteStore {
   std::string revision_;  // The commit, once it is pinned.
   std::string cache_;     // The repository's folder in the standard cache, which is only read.
   bool is_pinned_ = false;
-  bool is_offline_ = false;
+  bool names_commit_ = is_commit(revision_);
+  std::atomic<bool> is_offline_ = false;
 };
 
 }  // namespace

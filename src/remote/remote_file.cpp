@@ -192,6 +192,11 @@ class RemoteFile final : public RemoteSource {
       if (offer.size.value_or(size_) != size_ ||
           (!offer.version.empty() && !version_.empty() && offer.version != version_))
         fail_replaced();
+      if (offer.version.empty() && !version_.empty() && !ignores_ranges_) {
+        fail(ErrorKind::io,
+             "the server's answer lacks the ETag or date that the first one had, so it may be of "
+             "another version of the file; open it again");
+      }
       return;
     }
     has_no_size_ = !offer.size;

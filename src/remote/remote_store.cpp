@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/commit_journal.hpp"
 #include "io/local_store.hpp"
 #include "transfer/parallel.hpp"
 
@@ -13,7 +14,8 @@ namespace {
 class WebStore final : public RemoteStore {
  public:
   WebStore(std::shared_ptr<Session> session, Url folder, std::string escaped_name)
-      : RemoteStore(std::move(session), shown_path(folder.text())),
+      : RemoteStore(std::move(session),
+                    Url{folder.scheme, folder.authority, folder.path, {}}.text()),
         folder_(std::move(folder)),
         escaped_name_(std::move(escaped_name)) {}
 
@@ -31,6 +33,12 @@ class WebStore final : public RemoteStore {
     return std::nullopt;
   }
 
+  // A query that is signed for one file is refused for its neighbours in several ways.
+  [[nodiscard]] bool may_mean_absent(const Reply& reply) const override {
+    return RemoteStore::may_mean_absent(reply) ||
+           (!folder_.query.empty() && (reply.status == 400 || reply.status == 401));
+  }
+
   Url folder_;
   std::string escaped_name_;
 };
@@ -41,7 +49,7 @@ std::string without_last_slash(const std::string& name) {
 
 }  // namespace
 
-Store::Kind RemoteStore::kind_of(const std::string& name) {
+FileKind RemoteStore::kind_of(const std::string& name) {
   if (name.empty()) return Kind::folder;
   if (name.ends_with('/')) return kind_of(without_last_slash(name));
   if (const auto parent = listings_.find(std::string(folder_name(name)));
@@ -50,12 +58,36 @@ Store::Kind RemoteStore::kind_of(const std::string& name) {
     return found != parent->second->end() ? found->second : Kind::absent;
   }
   const std::string folder(folder_name(name));
-  // Whoever asks for a hidden name is looking around in a folder.
-  if (file_name(name).starts_with('.') && !listings_.contains(folder) && listing(folder))
-    return kind_of(name);
-  if (file(name).source) return Kind::file;
+  const bool is_journal = file_name(name) == kCommitJournal;
+  const auto can_ask_parent = [&] { return !listings_.contains(folder) && listing(folder); };
+  // Whoever asks for another hidden name is looking around in a folder.
+  if (!is_journal && file_name(name).starts_with('.') && can_ask_parent()) return kind_of(name);
+  const OpenedFile& opened = file(name);
+  if (opened.source) return Kind::file;
+  if (!may_mean_absent(opened.reply)) session_->refuse(opened.reply);
+  if (is_journal) return Kind::absent;
   const std::optional<Listing>& inside = listing(name);
-  return inside && !inside->empty() ? Kind::folder : Kind::absent;
+  if (inside && !inside->empty()) return Kind::folder;
+  // Only a listing tells a file that may not be read from one that is absent.
+  return opened.reply.status == 403 && can_ask_parent() ? kind_of(name) : Kind::absent;
+}
+
+bool RemoteStore::may_mean_absent(const Reply& reply) const {
+  // A bucket answers 403 for what it lacks, to whoever may not list it.
+  return reply.status == 404 || reply.status == 410 || reply.status == 403;
+}
+
+bool RemoteStore::can_list(const std::string& folder) {
+  return listing(without_last_slash(folder)).has_value();
+}
+
+void RemoteStore::fail_to_list(const std::string& /*folder*/) {
+  fail(ErrorKind::io, "the server does not list the folder; name a file or an index");
+}
+
+std::string RemoteStore::url_for(const std::string& name) const {
+  const std::string url = Folder::joined(root_, name);
+  return root_.starts_with("http") ? shown_path(url) : url;
 }
 
 SourcePtr RemoteStore::open(const std::string& name) {
@@ -66,7 +98,7 @@ SourcePtr RemoteStore::open(const std::string& name) {
 
 std::vector<std::string> RemoteStore::list(const std::string& folder) {
   const std::optional<Listing>& found = listing(without_last_slash(folder));
-  if (!found) fail(ErrorKind::io, "the server does not list the folder; name a file or an index");
+  if (!found) fail_to_list(folder);
   std::vector<std::string> names;
   for (const auto& [name, kind] : *found) names.push_back(name);
   return names;
@@ -118,9 +150,9 @@ const std::optional<RemoteStore::Listing>& RemoteStore::listing(const std::strin
   return listings_.emplace(folder, std::move(found)).first->second;
 }
 
-Located locate_on_web(std::shared_ptr<Http> http, const std::string& url,
-                      const remote::Options& options, const Limits& limits) {
-  Url folder = Url::parse(url);
+Located locate_on_web(std::shared_ptr<Http> http, Url url, const remote::Options& options,
+                      const Limits& limits) {
+  Url folder = std::move(url);
   const std::string name(file_name(folder.path));
   if (name.empty())
     fail(ErrorKind::invalid_argument, "a web server lists no folders; name a file or an index");

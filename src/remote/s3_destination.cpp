@@ -8,9 +8,11 @@
 // - A file removes the index, or an index the file, only if that was there before it was written.
 //   Of two saves at once, at most one has seen the other, so they never remove each other.
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/shard_names.hpp"
 #include "io/sources.hpp"
 #include "io/spooling_destination.hpp"
 #include "os/atomic_file.hpp"
@@ -62,9 +64,18 @@ class S3Destination final : public SpoolingDestination {
       std::vector<std::string> own;
       S3Object file;
       IndexOutcome index;
+      bool is_blind = false;
       try {
         upload_shards(shards, own);
         file = writer_.look_at(names().file);
+        // Keys that cannot read even their own shard cannot tell whether an old file is there.
+        is_blind = file.is_denied && !writer_.has_written(own[0]);
+        if (is_blind && !options().overwrite) {
+          fail(ErrorKind::io,
+               "these keys may not read, so an old {} may be there, and would hide the shards; "
+               "overwrite = true (--force) removes it",
+               printable(names().file));
+        }
         writer_.throw_if_cancelled();
         before_switch();
         index = write_index(shards.index_text(own), own);
@@ -81,9 +92,10 @@ class S3Destination final : public SpoolingDestination {
             "another save came at the same time, and has replaced this one");
         return committed;
       }
-      remove_rival(names().file, file);
+      remove_rival(names().file, file, is_blind);
       writer_.tidy(kOldShardsRemain,
                    [&] { remove_shards(shards_of(index.old), index.old.save_id, own); });
+      if (writer_.notes().empty()) name_stray_shards(own, committed.notes);
       return committed;
     });
   }
@@ -183,8 +195,9 @@ class S3Destination final : public SpoolingDestination {
 
   // Removes the old checkpoint's file or index, which readers might take for the new checkpoint.
   // False if another save has come between.
-  bool remove_rival(const std::string& name, const S3Object& old) {
+  bool remove_rival(const std::string& name, const S3Object& old, bool is_blind = false) {
     try {
+      if (is_blind) return writer_.remove(name);
       // Not every server minds the condition of a DELETE.
       return !old.etag.empty() && writer_.look_at(name).etag == old.etag &&
              writer_.remove(name, old.unchanged());
@@ -193,6 +206,24 @@ class S3Destination final : public SpoolingDestination {
                              printable(name)),
                  error);
     }
+  }
+
+  // They cannot be removed: nothing tells a killed save's shards from those of one under way.
+  void name_stray_shards(const std::vector<std::string>& own, std::vector<std::string>& notes) {
+    writer_.tidy("the folder could not be searched for a killed save's shards", [&] {
+      const auto listing =
+          bucket_.request_listing(folder_, std::string(without_extension(names().file)) + '-');
+      if (!listing) return;
+      const std::set<std::string> needed(own.begin(), own.end());
+      std::vector<std::string> strays;
+      for (const auto& [name, kind] : *listing) {
+        if (file_of_shard(name) == names().file && !needed.contains(name)) strays.push_back(name);
+      }
+      if (strays.empty()) return;
+      notes.push_back(
+          "no index names these shards, so unless another save is under way they can be removed: " +
+          list_text(strays));
+    });
   }
 
   [[nodiscard]] std::vector<std::string> shards_of(const S3Object& index) const {

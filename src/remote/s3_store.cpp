@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/archive_store.hpp"
 
 namespace statedict::detail {
 
@@ -25,16 +26,20 @@ OpenedFile S3Store::request_file(const std::string& name) {
   return service_->follow_region(opened.reply) ? attempt() : opened;
 }
 
-std::optional<RemoteStore::Listing> S3Store::request_listing(const std::string& folder) {
-  const std::string prefix = folder.empty() ? "" : folder + '/';
+std::optional<RemoteStore::Listing> S3Store::request_listing(const std::string& folder,
+                                                             const std::string& start) {
+  const std::string prefix = folder.empty() || folder.ends_with('/') ? folder : folder + '/';
   // Escaped keys are valid XML whatever they hold.
   std::map<std::string, std::string> query = {
-      {"list-type", "2"}, {"delimiter", "/"}, {"encoding-type", "url"}, {"prefix", prefix}};
+      {"list-type", "2"}, {"delimiter", "/"}, {"encoding-type", "url"}, {"prefix", prefix + start}};
   Listing listing;
   for (std::uint64_t pages = 0;; check_size(listing, ++pages)) {
     const Reply reply = send({}, query, {});
     // Keys may allow reading and not listing.
-    if (reply.status == 403 && !folder.empty()) return std::nullopt;
+    if (reply.status == 403 && pages == 0) {
+      denial_ = reply;
+      return std::nullopt;
+    }
     if (!reply.is_good()) session()->refuse(reply);
     const bool is_escaped = xml_text(reply.body, "EncodingType") == "url";
     for (const auto& [tag, kind] : {std::pair("Prefix", Kind::folder), {"Key", Kind::file}}) {
@@ -57,8 +62,12 @@ Located locate_in_s3(std::shared_ptr<Http> http, const std::string& url,
   if (bucket.empty()) fail(ErrorKind::invalid_argument, "expected s3://BUCKET/KEY");
   auto service = std::make_shared<S3Service>(bucket, options);
   auto session = std::make_shared<Session>(std::move(http), service, options, limits);
-  return {std::make_shared<S3Store>(std::move(session), std::move(service), bucket),
-          rest.substr(std::min(bucket.size() + 1, rest.size()))};
+  // As in a path, "$PREFIX/run" is one place whether or not the prefix ends in a slash.
+  std::optional<std::string> key = normal_member_name(rest.substr(bucket.size()));
+  if (!key) fail(ErrorKind::invalid_argument, "its key leads out of the bucket");
+  if (!key->empty() && rest.ends_with('/')) *key += '/';
+  const auto store = std::make_shared<S3Store>(std::move(session), std::move(service), bucket);
+  return {store, *std::move(key), store};
 }
 
 }  // namespace statedict::detail

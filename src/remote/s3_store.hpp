@@ -25,6 +25,9 @@ class S3Store final : public RemoteStore,
     return std::make_shared<S3Store>(session(), service_, bucket_);
   }
 
+  /// What in a folder has a name that starts so. Nullopt if the keys may not list it.
+  std::optional<Listing> request_listing(const std::string& folder, const std::string& start);
+
   [[nodiscard]] bool may_have_journal() const override { return true; }
   std::string identity(const std::string& name) override { return service_->url_of(name).text(); }
 
@@ -37,10 +40,16 @@ class S3Store final : public RemoteStore,
 
  private:
   OpenedFile request_file(const std::string& name) override;
-  std::optional<Listing> request_listing(const std::string& folder) override;
+  std::optional<Listing> request_listing(const std::string& folder) override {
+    return request_listing(folder, {});
+  }
+  [[noreturn]] void fail_to_list(const std::string& /*folder*/) override {
+    session()->refuse(denial_);
+  }
 
   std::shared_ptr<S3Service> service_;
   std::string bucket_;
+  Reply denial_;  // Of the last listing that was refused.
 };
 
 }  // namespace statedict::detail

@@ -55,7 +55,10 @@ bool is_switched_on(const char* name) {
 }
 
 std::string text_of_file(const std::string& path) {
-  if (!status_of(path)) return {};
+  const std::optional<FileStatus> status = status_of(path);
+  // The null device is the usual way to switch a file of settings off.
+  const std::optional<FileStatus> null = status ? status_of("/dev/null") : std::nullopt;
+  if (!status || (null && null->id == status->id)) return {};
   try {
     const SourcePtr file = file_source(path);
     return read_string(*file, 0, std::min<std::uint64_t>(file->size(), 1 << 20));
@@ -147,7 +150,11 @@ void Session::refuse(const Reply& reply, unsigned attempts) const {
     text = reply.status == 404                          ? "there is no such file"
            : reply.status == 401 || reply.status == 403 ? "access is denied"
                                                         : "the request failed";
-  text += fmt::format(" ({}{}{})", printable(reply.url.host()),
+  std::string host = reply.url.host();
+  // Before an @, a port may be the start of a password.
+  if (reply.url.path.find('@') != std::string::npos)
+    host.resize(std::min(host.rfind(':'), host.size()));
+  text += fmt::format(" ({}{}{})", printable(host),
                       reply.status >= 300 ? fmt::format(" answers {}", reply.status) : "",
                       attempts > 1 ? fmt::format(", after {} attempts", attempts) : "");
   const bool is_absent =

@@ -76,11 +76,11 @@ class Session {
     Retries(Session& session, Pulse pulse) : session_(session), pulse_(std::move(pulse)) {}
     /// Waits before the next attempt, or throws if there is to be none.
     void after(const Reply& reply);
-    /// Whether `after` would throw.
-    [[nodiscard]] bool is_last(const Reply& reply) const;
     void forgive() { failures_ = 0; }
 
    private:
+    [[nodiscard]] bool is_last(const Reply& reply) const;
+
     Session& session_;
     Pulse pulse_;
     unsigned failures_ = 0;

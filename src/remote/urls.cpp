@@ -1,57 +1,76 @@
-// Opening and saving by URL.
+// A URL as a store.
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/folder.hpp"
 #include "io/local_store.hpp"
-#include "load/open.hpp"
 #include "os/paths.hpp"
-#include "remote/s3_store.hpp"
-#include "save/save.hpp"
+#include "remote/s3_writer.hpp"
 
 namespace statedict::detail {
 namespace {
 
-Located locate(std::shared_ptr<Http> http, const std::string& url, const remote::Options& access,
-               const Limits& limits) {
-  expect_no_stray_user(url);
-  const std::string scheme = lower_case(url_scheme(url));
-  if (scheme == "hf") return locate_on_hub(std::move(http), url, access, limits);
-  if (scheme == "s3") return locate_in_s3(std::move(http), url, access, limits);
-  if (scheme == "http" || scheme == "https")
-    return locate_on_web(std::move(http), url, access, limits);
-  fail(ErrorKind::unsupported, "it is a URL, but none of hf://, http://, https:// and s3://");
-}
+class UrlStore final : public OwnStore {
+ public:
+  UrlStore(std::shared_ptr<Http> http, std::string url, remote::Options access)
+      : http_(std::move(http)),
+        url_(std::move(url)),
+        scheme_(lower_case(url_scheme(url_))),
+        access_(std::move(access)) {}
+
+  [[nodiscard]] std::string location() const override { return shown_path(url_); }
+
+  [[nodiscard]] Located locate(const std::string& name, const Limits& limits) const override {
+    expect_no_stray_user(url_);
+    const std::string url = Folder::joined(url_, name);
+    if (scheme_ == "hf") return locate_on_hub(http_, url, access_, limits);
+    if (scheme_ == "s3") return locate_in_s3(http_, url, access_, limits);
+    if (scheme_ != "http" && scheme_ != "https")
+      fail(ErrorKind::unsupported, "it is a URL, but none of hf://, http://, https:// and s3://");
+    const Url root = Url::parse(url_);
+    return locate_on_web(http_, name.empty() ? root : root.below(url_escaped(name)), access_,
+                         limits);
+  }
+
+  void write(const std::string& name, const Reader& bytes) override {
+    if (scheme_ != "s3") return Store::write(name, bytes);
+    const Located place = locate(name_in_store(name), {});
+    writer_to(place).upload(place.name, *reader_source({std::shared_ptr<void>(), &bytes}, {}), {});
+  }
+
+  void remove(const std::string& name) override {
+    if (scheme_ != "s3") return Store::remove(name);
+    const Located place = locate(name_in_store(name), {});
+    writer_to(place).remove(place.name);
+  }
+
+ private:
+  static S3Writer writer_to(const Located& place) {
+    return {static_cast<S3Store&>(*place.view), "", [](std::uint64_t) {}};
+  }
+
+  std::shared_ptr<Http> http_;
+  std::string url_;
+  std::string scheme_;
+  remote::Options access_;
+};
 
 }  // namespace
+
+std::shared_ptr<Store> url_store(std::shared_ptr<Http> http, const std::string& url,
+                                 const remote::Options& access) {
+  if (url_scheme(url).empty()) return folder_store(path_from(url));
+  return std::make_shared<UrlStore>(std::move(http), url, access);
+}
 
 Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url, const OpenOptions& options,
                     const remote::Options& access) {
   if (url_scheme(url).empty()) return open(path_from(url), options);
-  return open_with(shown_path(url), options, [&](OpenContext& context) {
-    Located place = locate(std::move(http), url, access, options.limits);
-    place.name.erase(place.name.find_last_not_of('/') + 1);
-    const Value* const root = read_named(Folder(place.store, std::string(folder_name(place.name))),
-                                         std::string(file_name(place.name)), context);
-    for (std::string& note : place.store->session()->finish_opening())
-      context.tree.add_note(std::move(note));
-    context.tree.visit_home = [place](const auto& visit) {
-      visit_home(place.store, place.name, visit);
-    };
-    return root;
-  });
+  return open(url_store(std::move(http), url, access), options);
 }
 
 SaveReport save_url(std::shared_ptr<Http> http, const std::string& url, const Field& model,
                     const SaveOptions& options, const remote::Options& access) {
   if (url_scheme(url).empty()) return save(path_from(url), model, options);
-  try {
-    if (lower_case(url_scheme(url)) != "s3")
-      fail(ErrorKind::unsupported, "it is a URL, and of those only s3:// can be saved to");
-    const Located place = locate(std::move(http), url, access, {});
-    return save_in(static_cast<S3Store&>(*place.store), place.name, model, options);
-  } catch (const Error& error) {
-    rethrow_in("cannot save " + shown_path(url), error);
-  }
+  return save(StorePath(url_store(std::move(http), url, access)), model, options);
 }
 
 }  // namespace statedict::detail

@@ -57,6 +57,17 @@ def test_folders_and_files_of_one_archive_are_subtrees(statedict, build, good, t
     assert set(found) == expected | {"step.5.w", "extra/ema.w"}
 
 
+@pytest.mark.parametrize("archive", ["a.tar", "deflated.zip"])
+def test_an_archive_of_a_trainers_folder_opens_as_the_model(statedict, tmp_path, archive):
+    (root := tmp_path / "run/checkpoint-5").mkdir(parents=True)
+    for size, folder in enumerate([root, root.parent]):
+        torch.save({"w": torch.ones(size + 1)}, folder / "pytorch_model.bin")
+        torch.save({"moment": torch.ones(1)}, folder / "optimizer.pt")
+        (folder / "config.json").write_text("{}")
+    found = tensors(statedict, pack(root.parent, tmp_path / archive, "run"))
+    assert found == tensors(statedict, root.parent / "pytorch_model.bin")
+
+
 def test_a_missing_or_damaged_shard_in_an_archive_is_named(statedict, good, tmp_path):
     folder = shutil.copytree(good / "sharded_safetensors", tmp_path / "m")
     shard = folder / "model-00002-of-00003.safetensors"

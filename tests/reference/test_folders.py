@@ -33,6 +33,20 @@ def test_a_file_beside_an_index_that_is_of_no_use(tmp_path):
         assert value_in(tmp_path) == 1
 
 
+def test_no_other_file_stands_in_for_a_model_that_is_incomplete(tmp_path):
+    files = sd.save(filled(2), tmp_path / "model.safetensors", max_shard_size=2048)
+    files[0].unlink()
+    safetensors.torch.save_file(filled(1), tmp_path / "model.safetensors")
+    assert "several" in str(failure("unsupported", sd.open, tmp_path))
+    for file in tmp_path.iterdir():
+        file.unlink()
+    torch.save(filled(1), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").symlink_to("unmounted/blob")
+    assert "model.safetensors" in str(failure("io", sd.open, tmp_path))
+    (tmp_path / "config.json").write_text('{"transformers_weights": "other.safetensors"}')
+    assert "other.safetensors" in str(failure("io", sd.open, tmp_path))
+
+
 def test_an_adapter_in_both_formats_opens_as_peft_takes_it(tmp_path):
     safetensors.torch.save_file(filled(1), tmp_path / "adapter_model.safetensors")
     torch.save(filled(2), tmp_path / "adapter_model.bin")
@@ -45,7 +59,10 @@ def test_a_pipeline_has_a_subtree_for_each_component(statedict, tmp_path):
     (tmp_path / "scheduler").mkdir()
     sd.save(filled(1), tmp_path / "unet/diffusion_pytorch_model.safetensors", max_shard_size=2048)
     sd.save(filled(2), tmp_path / "text_encoder", max_shard_size=9999)
+    sd.save(filled(3), tmp_path / "all-in-one.safetensors")
     file = sd.open(tmp_path)
+    assert "all-in-one" in file.notes[0]
+    (tmp_path / "all-in-one.safetensors").unlink()
     assert {key: value_in(file[key]) for key in file} == {"unet": 1, "text_encoder": 2}
     assert len(statedict("verify", tmp_path).splitlines()) == 1
 

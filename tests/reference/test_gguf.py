@@ -115,13 +115,16 @@ def test_a_split_file_opens_by_its_folder_first_part_or_archive(statedict, tmp_p
         assert part.name in str(failure("io", sd.open, folder))
 
 
-def test_older_formats_win_in_folders_and_archives(tmp_path):
+def test_no_format_wins_in_folders_and_archives(tmp_path):
     (folder := tmp_path / "model").mkdir()
     write(folder / "a.gguf")
     torch.save({"w": torch.ones(1)}, folder / "z.pt")
+    assert "a.gguf, z.pt" in str(failure("unsupported", sd.open, folder))
+    assert sorted(sd.open(shutil.make_archive(tmp_path / "a", "zip", folder)).keys()) == ["a", "z"]
+    (folder / "a.gguf").rename(folder / "z.gguf")
     archive = shutil.make_archive(tmp_path / "a", "zip", folder)
-    assert sd.open(folder).keys() == sd.open(archive).keys() == ["w"]
-    assert "a.gguf" in sd.open(archive).notes[0]
+    assert list(sd.open(folder).keys()) == list(sd.open(archive).keys()) == ["w"]
+    assert "z.gguf" in sd.open(archive).notes[0]
 
 
 def test_an_unknown_type_fails_only_its_own_tensor(tmp_path):

@@ -178,6 +178,22 @@ def test_a_replaced_file_is_an_error(web):
     assert "removed" in str(failure("io", sd.load, file))
 
 
+def test_an_answer_that_names_no_version_is_not_mixed_in(web):
+    def without_etag(request):
+        status, headers, body = web.answer(request)
+        return status, headers | {"ETag": None}, bytes(len(body))
+
+    file = sd.open(f"{web.url}/m.gguf")
+    web.fault = without_etag
+    assert "lacks the ETag" in str(failure("io", sd.load, file))
+
+
+def test_a_file_that_the_server_refuses_is_not_absent(web):
+    web.files["shards/model.safetensors"] = web.files["m.safetensors"]
+    web.fault = lambda r: (401, {}, b"") if r.path == "shards/model.safetensors" else None
+    assert "denied" in str(failure("io", sd.open, f"{web.url}/shards/model.safetensors"))
+
+
 def test_limits_hold_against_lies(web):
     url, head = f"{web.url}/m.pt", web.files["m.pt"][:100]
     web.fault = lambda request: (206, {"Content-Range": f"bytes 0-99/{2**62}"}, head)
@@ -232,7 +248,11 @@ def test_a_password_in_the_wrong_place_is_refused_and_not_shown(statedict, web, 
     said = str(failure("invalid_argument", sd.save, MODEL, "s3://KEY:secret@b/m.pt"))
     assert "secret" not in said and not web.log
     web.files["v@1/m.pt"] = web.files["m.pt"]
-    assert "v@1" in statedict("inspect", f"{web.url}/v@1/m.pt")
+    assert "layers" in statedict("inspect", f"{web.url}/v@1/m.pt")
+    # The user may be 127.0.0.1, with a password that starts as the port does.
+    for rest in ("secret@host/m.pt", "secret@host"):
+        said = statedict.error("inspect", f"{web.url}/{rest}")
+        assert "secret" not in said and str(web.server_port) not in said
 
 
 def test_tls_is_verified(folder, no_accounts, tmp_path):
@@ -328,11 +348,10 @@ def test_the_cache_is_read_online_and_offline(hub, no_accounts):
     assert_model(sd.load("hf://org/model"))
     assert not hub.cdn.log
     hub.log.clear()
-    no_accounts.setenv("STATEDICT_ATTEMPTS", "6")
     hub.fault = lambda request: "reset"
+    assert "HF_HUB_OFFLINE=1" in str(failure("io", sd.open, "hf://org/model"))
     with pytest.warns(sd.NoteWarning, match="cannot be reached"):
-        assert_model(sd.load("hf://org/model"))
-    assert len(hub.log) == 3
+        assert_model(sd.load(f"hf://org/model@{hub.refs['main']}"))
     hub.log.clear()
     no_accounts.setenv("HF_HUB_OFFLINE", "1")
     assert_model(sd.load("hf://org/model"))

@@ -105,6 +105,7 @@ def test_shards_and_files_replace_each_other_and_leave_nothing(s3):
         assert "exists" in str(failure("io", sd.save, LARGE, url, overwrite=False))
 
 
+@pytest.mark.filterwarnings("ignore:.*no index names these shards")
 def test_of_saves_at_once_one_wins_whole(s3):
     url = "s3://b/m.safetensors"
     with ThreadPoolExecutor(4) as pool:
@@ -289,6 +290,44 @@ def test_keys_that_only_write_cannot_replace_shards(s3):
     before = dict(s3.files)
     assert "read access" in str(failure("io", sd.save, version(2), url, max_shard_size=400))
     assert s3.files == before and sum(map(writes_index, s3.log)) == 2
+
+
+def test_keys_that_only_write_remove_a_file_that_would_hide_their_shards(s3):
+    s3.fault = lambda request: DENIED if request.method in ("GET", "HEAD") else None
+    sd.save(version(1), url := "s3://b/m.pt")
+    options = {"max_shard_size": 400, "overwrite": False}
+    assert "--force" in str(failure("io", sd.save, version(2), url, **options))
+    assert list(s3.files) == ["m.pt"]
+    sd.save(version(2), url, max_shard_size=400)
+    s3.fault = lambda request: None
+    assert version_at(url) == 2
+
+
+def test_a_file_that_may_not_be_read_is_not_absent(s3):
+    sd.save(version(1), url := "s3://b/run/m.pt", max_shard_size=400)
+    s3.files["run/m.pt"] = sd.to_bytes(version(2))
+    s3.fault = lambda request: DENIED if request.path == "b/run/m.pt" else None
+    assert "AccessDenied" in str(failure("io", sd.open, url))
+
+
+def test_keys_that_may_not_list_open_a_model_by_its_name(s3, no_accounts):
+    no_accounts.setenv("AWS_CONFIG_FILE", "/dev/null")
+    sd.save(version(1), url := "s3://b/model.safetensors")
+    s3.fault = lambda request: None if request.path[2:] in s3.files else DENIED
+    assert version_at(url) == 1
+
+
+@pytest.mark.parametrize("url", ["s3://b//a//run/", "s3://b/a/./run//model.safetensors"])
+def test_a_key_is_read_as_a_path_is(s3, url):
+    sd.save(version(1), url, max_shard_size=400)
+    assert version_at(url) == version_at("s3://b/a/run") == 1
+
+
+def test_the_shards_of_a_killed_save_are_named(s3):
+    url = "s3://b/run/m.pt"
+    s3.files |= {"run/m-00001-of-00007.pt": b"left", "run/m-notes.pt": b"mine"}
+    with pytest.warns(sd.NoteWarning, match="no index names.*: m-00001-of-00007.pt$"):
+        sd.save(version(1), url, max_shard_size=400)
 
 
 def test_a_folder_goes_from_bucket_to_bucket(statedict, s3):

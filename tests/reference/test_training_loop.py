@@ -144,15 +144,15 @@ def test_a_folder_removes_only_what_it_wrote(tmp_path):
     assert sd.load(folder.latest()[1])["w"].tolist() == [1, 2]
     for step in (5, 10**10):
         folder.save(step, {"step": step})
-    for step in (6, 7):
-        with pytest.warns(sd.NoteWarning, match="rollback.*step-10000000000.pt"):
-            folder.save(step, {"step": step})
-    assert sorted(int(name[5:-3]) for name in os.listdir(tmp_path)) == [0, 6, 7, 10**10]
+    with pytest.warns(sd.NoteWarning, match="rollback.*step-10000000000.pt"):
+        folder.save(6, {"step": 6})
+    folder.save(7, {"step": 7})
+    assert sorted(int(path.stem[5:]) for path in tmp_path.glob("step-*")) == [0, 6, 7, 10**10]
     assert torch.load(tmp_path / "step-000000007.pt") == {"step": 7}
     failure("unsupported", folder.save, 8, {"bad": object()})
-    (tmp_path / "step-10000000000.pt").write_bytes(b"")
-    with pytest.warns(sd.NoteWarning, match="step-10000000000.pt is passed over"):
-        assert folder.latest()[0] == 7
+    (tmp_path / "step-000000007.pt").write_bytes(b"")
+    with pytest.warns(sd.NoteWarning, match="step-000000007.pt is passed over"):
+        assert folder.latest()[0] == 6
 
 
 def test_a_folder_replaces_only_its_own_or_a_damaged_file(tmp_path):

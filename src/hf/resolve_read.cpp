@@ -1,26 +1,23 @@
-#include "formats/folder.hpp"
-
-#include <simdjson.h>
+#include "hf/resolve_read.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
-#include "formats/folder_choice.hpp"
-#include "formats/json.hpp"
 #include "formats/json_tree.hpp"
 #include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
+#include "hf/resolve.hpp"
 #include "io/commit_journal.hpp"
-#include "io/sources.hpp"
 
 namespace statedict::detail {
 namespace {
 
-constexpr std::string_view kPipelineIndex = "model_index.json";
+constexpr std::string_view kComponentsFile = "model_index.json";
 
 const Value* try_folder_formats(const Folder& folder, OpenContext& context) {
   for (const FormatRow& format : format_table()) {
@@ -55,10 +52,7 @@ const Value* try_read_settings(const Folder& folder, const std::string& name,
                                OpenContext& context) {
   if (!lower_case(name).ends_with(".json") || looks_like_index(name)) return nullptr;
   const SourcePtr source = folder.open(name);
-  const std::string head =
-      plain_json(read_string(*source, 0, std::min(source->size(), kHeadBytes) / 2 * 2));
-  if ((!head.starts_with('{') && !head.starts_with('[')) || head.find('\0') != std::string::npos)
-    return nullptr;
+  if (json_opener(*source) == 0) return nullptr;
   const Value* const root = read_json_tree(*source, context.tree);
   if (find_item(root, "weight_map") != nullptr) return nullptr;
   context.tree.format = "json";
@@ -67,7 +61,7 @@ const Value* try_read_settings(const Folder& folder, const std::string& name,
 }
 
 const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenContext& context) {
-  if (choice.candidates.size() != 1) fail_choice(folder, choice);
+  if (choice.candidates.size() != 1) fail_choice(folder, choice, context.tree.limits);
   for (const std::string& note : choice.notes) context.tree.add_note(note);
   try {
     return read_file(folder, choice.candidates[0], true, context);
@@ -78,43 +72,40 @@ const Value* read_choice(const Folder& folder, const FolderChoice& choice, OpenC
 
 // The keys of a pipeline's index, which name its components' folders.
 std::vector<std::string> component_names(const Folder& folder, OpenContext& context) {
-  const std::string json =
-      read_json_text(*context.open_file(folder, kPipelineIndex), context.tree.limits);
-  simdjson::dom::parser parser;
-  simdjson::dom::object components;
-  if (const auto error = parser.parse(json).get(components)) {
-    fail(ErrorKind::corrupt, "{} is damaged: {}", kPipelineIndex, simdjson::error_message(error));
-  }
+  Tree index;
+  index.limits = context.tree.limits;
   std::vector<std::string> names;
-  for (const auto component : components) names.emplace_back(component.key);
+  try {
+    const auto* components =
+        read_json_tree(*context.open_file(folder, kComponentsFile), index)->get<Dict>();
+    if (components == nullptr) fail(ErrorKind::corrupt, "it holds no JSON object");
+    for (const Dict::Item& item : components->items)
+      names.push_back(*item.first->get<std::string>());
+  } catch (const Error& error) {
+    rethrow_in(kComponentsFile, error);
+  }
   std::ranges::sort(names);
   return names;
 }
 
 // A subtree for each component that has weights. Null unless `folder` is a diffusers pipeline.
 const Value* try_pipeline(const Folder& folder, const FolderChoice& loose, OpenContext& context) {
-  if (!folder.has(kPipelineIndex)) return nullptr;
+  if (!folder.has(kComponentsFile)) return nullptr;
   Tree& tree = context.tree;
-  if (loose.candidates.size() == 1) {
-    tree.add_note(
-        "the folder's one file is read, and not the components of its pipeline; open "
-        "those by their folders");
-    return nullptr;
-  }
   const std::vector<std::string> listed = component_names(folder, context);
   std::vector<std::string> others = loose.candidates;
   Dict components;
   for (const std::string& name : folder.list()) {
     if (!folder.has_folder(name)) continue;
     try {
-      const FolderChoice choice = choose_in_folder(folder.folder(name));
-      if (choice.candidates.empty() && choice.orphans.empty()) continue;
+      const FolderChoice choice = resolve_folder(last_committed(folder.folder(name)), tree.limits);
+      if (choice.is_empty()) continue;
       if (!std::ranges::binary_search(listed, name)) {
         others.push_back(name);
         continue;
       }
-      components.items.emplace_back(tree.add(name),
-                                    read_choice(folder.folder(name), choice, context));
+      components.items.emplace_back(
+          tree.add(name), read_choice(last_committed(folder.folder(name)), choice, context));
     } catch (const Error& error) {
       rethrow_in(printable(name), error);
     }
@@ -128,13 +119,13 @@ const Value* try_pipeline(const Folder& folder, const FolderChoice& loose, OpenC
   return context.homes.emplace_back(Home{tree.add(std::move(components)), folder, {}, true}).root;
 }
 
-const Value* read_folder(const Folder& given, OpenContext& context) {
+const Value* read_folder(const Folder& given, OpenContext& context, bool may_descend = true) {
   const Folder folder = last_committed(given);
   const auto at_home = [&](const Value* root) {
     return context.homes.emplace_back(Home{root, folder, {}, true}).root;
   };
   if (const Value* const root = try_folder_formats(folder, context)) return root;
-  const FolderChoice choice = choose_in_folder(folder);
+  const FolderChoice choice = resolve_folder(folder, context.tree.limits);
   if (const Value* const root = try_pipeline(folder, choice, context)) return root;
   // A model that was gathered into one file comes before the ranks' pieces beside it.
   if (choice.candidates.size() != 1 || choice.candidates[0].find("rank") != std::string::npos) {
@@ -144,8 +135,22 @@ const Value* read_folder(const Folder& given, OpenContext& context) {
   } else if (may_be_rank_file(choice.candidates[0])) {
     if (const Value* const root = read_rank_files(folder, context)) return at_home(root);
   }
-  const bool has_nothing = choice.candidates.empty() && choice.orphans.empty();
-  return read_choice(folder, has_nothing ? choose_among_newer_formats(folder) : choice, context);
+  const std::string inner = may_descend && choice.is_empty() ? only_trainer_folder(folder) : "";
+  if (inner.empty()) return read_choice(folder, choice, context);
+  try {
+    return read_folder(folder.folder(inner), context, false);
+  } catch (const Error& error) {
+    rethrow_in(printable(inner), error);
+  }
+}
+
+// Null unless all of `folder` is one checkpoint of several files.
+const Value* try_read_whole_folder(const Folder& given, OpenContext& context) {
+  const Folder folder = last_committed(given);
+  if (const Value* const root = try_folder_formats(folder, context)) return root;
+  const FolderChoice choice = resolve_folder(folder, context.tree.limits);
+  if (const Value* const root = try_pipeline(folder, choice, context)) return root;
+  return choice.is_whole ? read_choice(folder, choice, context) : nullptr;
 }
 
 }  // namespace
@@ -153,9 +158,9 @@ const Value* read_folder(const Folder& given, OpenContext& context) {
 const Value* read_named(const Folder& given, const std::string& name, OpenContext& context) {
   const bool is_usual = has_usual_name(name);
   const Folder folder = is_usual ? last_committed(given) : given;
-  const Store::Kind kind = folder.kind_of(name);
-  if (kind == Store::Kind::folder) return read_folder(folder.folder(name), context);
-  if (kind == Store::Kind::file) {
+  const FileKind kind = folder.kind_of(name);
+  if (kind == FileKind::folder) return read_folder(folder.folder(name), context);
+  if (kind == FileKind::file) {
     const Value* const settings = try_read_settings(folder, name, context);
     return settings != nullptr ? settings : read_file(folder, name, is_usual, context);
   }
@@ -169,13 +174,26 @@ const Value* read_named(const Folder& given, const std::string& name, OpenContex
   return read_file(folder, indexes.empty() ? name : indexes.back(), is_usual, context);
 }
 
-const Value* try_read_whole_folder(const Folder& folder, OpenContext& context) {
-  if (const Value* const root = try_folder_formats(folder, context)) return root;
-  const FolderChoice choice = choose_in_folder(folder);
-  if (choice.candidates.size() != 1) return try_pipeline(folder, choice, context);
-  const std::string& chosen = choice.candidates[0];
-  const bool is_index = looks_like_index(chosen) && !shards_named_by(*folder.open(chosen)).empty();
-  return is_index ? read_choice(folder, choice, context) : nullptr;
+void read_folders_in_archive(ArchiveFolders& archive, OpenContext& context) {
+  std::set<std::string, std::less<>> models;
+  for (const Folder& folder : archive.folders()) {
+    const std::string path = folder.path_of({});
+    for (std::string_view up = path; !up.empty() && !models.empty(); up = folder_name(up)) {
+      if (is_side_folder(file_name(up)) && models.contains(folder_name(up)))
+        archive.pass_over(folder);
+    }
+    if (archive.is_settled(folder)) continue;
+    if (archive.take(folder, {}, [&] { return try_read_whole_folder(folder, context); })) {
+      models.insert(path);
+      continue;
+    }
+    // A folder of several models gives each index a subtree, as it does each file.
+    for (const std::string& index : folder.list()) {
+      const std::optional<std::string> file = file_of_index(index);
+      if (!file || folder.has(*file) || shards_named_by(*folder.open(index)).empty()) continue;
+      archive.take(folder, *file, [&] { return read_named(folder, index, context); });
+    }
+  }
 }
 
 }  // namespace statedict::detail

@@ -4,15 +4,14 @@
 
 #include <string>
 
-#include "formats/detect.hpp"
+#include "formats/bundle.hpp"
 
 namespace statedict::detail {
 
 /// What was saved under a name opens by that name, even if it went into shards.
 const Value* read_named(const Folder& folder, const std::string& name, OpenContext& context);
 
-/// Null unless all of `folder` is one checkpoint of several files: a format of folders, the shards
-/// of its one model, or the components of a diffusers pipeline.
-const Value* try_read_whole_folder(const Folder& folder, OpenContext& context);
+/// For `OpenContext::read_folders`. A model's folder opens as it would if it were unpacked.
+void read_folders_in_archive(ArchiveFolders& archive, OpenContext& context);
 
 }  // namespace statedict::detail
