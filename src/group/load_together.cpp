@@ -1,6 +1,7 @@
 // A load on every rank, each of which takes its own slices.
 #include <algorithm>
-#include <deque>
+#include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/crc32.hpp"
@@ -19,32 +20,76 @@ std::pair<std::int64_t, std::int64_t> part_of(std::int64_t extent, int index, in
   return {std::min(extent, step * index), std::min(extent, step * (index + 1))};
 }
 
-struct Sliced {
-  StoragePtr storage;
-  std::string_view name;
+// The bytes of a piece, as runs of equal length.
+struct ByteRuns {
+  std::uint64_t offset = 0;
+  std::int64_t length = 0;
+  Shape extents = {};  // Of the axes that count the runs, by falling stride.
+  Shape strides = {};
 
-  [[nodiscard]] CrcSegment share(int rank, int ranks) const {
-    const auto [begin, end] = part_of(static_cast<std::int64_t>(storage->size()), rank, ranks);
-    return {static_cast<std::uint64_t>(begin), static_cast<std::uint64_t>(end)};
+  ByteRuns(const Piece& piece, Extents shape)
+      : offset(piece.offset), length(static_cast<std::int64_t>(element_size(piece.dtype))) {
+    for (const std::int64_t axis : memory_order(piece.strides)) {
+      if (shape[axis] == 1) continue;
+      extents.push_back(shape[axis]);
+      strides.push_back(piece.strides[axis] * length);
+    }
+    for (; !strides.empty() && strides.back() == length; strides.pop_back(), extents.pop_back())
+      length *= extents.back();
+  }
+
+  bool operator==(const ByteRuns&) const = default;
+
+  // Where the `index`th of their bytes lies in the storage.
+  [[nodiscard]] std::uint64_t place_of(std::int64_t index) const {
+    std::uint64_t place = offset + index % length;
+    index /= length;
+    for (std::size_t axis = extents.size(); axis-- > 0; index /= extents[axis])
+      place += index % extents[axis] * strides[axis];
+    return place;
   }
 };
 
-// The storages with a checksum, of which a tensor needs only a part.
+// A storage with a checksum, of which this rank needs only parts.
+struct Sliced {
+  StoragePtr storage;
+  std::string_view name;
+  std::vector<ByteRuns> parts = {};  // None if this rank must check all of it.
+};
+
 std::vector<Sliced> sliced_storages(const Match& match) {
+  // Joining a run's CRC costs as much as reading some thousand bytes.
+  constexpr std::int64_t kShortestRun = 256;
+  constexpr std::size_t kMostParts = 64;
   std::vector<Sliced> sliced;
-  std::unordered_set<const Storage*> seen;
+  std::unordered_map<const Storage*, std::size_t> positions;
+  std::unordered_set<const Storage*> whole;
   for (const Assignment& assignment : match.assignments) {
     if (!assignment.tensor) continue;
-    for (const Piece& piece : assignment.tensor->pieces) {
-      const Storage& storage = *piece.storage;
-      const std::uint64_t bytes =
-          numel(assignment.tensor->extents_of(piece)) * element_size(piece.dtype);
-      if (bytes >= storage.size()) continue;
-      for_each_origin(piece.storage, [&](const StoragePtr& origin) {
-        if (origin->checksum() && seen.insert(origin.get()).second)
-          sliced.push_back({origin, assignment.name});
-      });
+    const LazyTensor& tensor = *assignment.tensor;
+    // Which bytes a kernel reads is not known here.
+    if (!tensor.is_stored())
+      any_storage(tensor, [&](const Storage& one) { return whole.insert(&one), false; });
+    for (const Piece& piece : tensor.pieces) {
+      const Storage* const storage = piece.storage.get();
+      if (!storage->checksum()) continue;
+      const ByteRuns runs(piece, tensor.extents_of(piece));
+      if (static_cast<std::uint64_t>(numel(runs.extents) * runs.length) >= storage->size()) {
+        whole.insert(storage);
+        continue;
+      }
+      const auto [position, is_new] = positions.emplace(storage, sliced.size());
+      if (is_new) sliced.push_back({piece.storage, assignment.name});
+      std::vector<ByteRuns>& parts = sliced[position->second].parts;
+      if (parts.size() == kMostParts || (runs.length < kShortestRun && !runs.extents.empty())) {
+        whole.insert(storage);
+      } else if (std::ranges::count(parts, runs) == 0) {
+        parts.push_back(runs);
+      }
     }
+  }
+  for (Sliced& one : sliced) {
+    if (whole.contains(one.storage.get())) one.parts.clear();
   }
   return sliced;
 }
@@ -58,48 +103,70 @@ std::uint64_t fingerprint(std::span<const Sliced> sliced) {
   return sliced.size() << 32 | crc;
 }
 
-std::vector<std::uint32_t> own_crcs(std::span<const Sliced> sliced, const Group& group,
-                                    unsigned threads) {
-  std::deque<CrcCollector> collectors;
+// A rank's part in a storage's CRC. The CRC of a whole is the XOR of those of the runs that tile
+// it, each shifted by the bytes after it.
+struct CrcShare {
+  std::uint64_t bytes = 0;
+  std::uint64_t crc = 0;
+};
+
+std::vector<CrcShare> own_shares(std::span<const Sliced> sliced, unsigned threads) {
+  std::vector<CrcShare> shares(sliced.size());
+  std::mutex mutex;
   Transfer transfer({.verify_checksums = false, .threads = threads});
-  for (const Sliced& one : sliced) {
-    const CrcSegment share = one.share(group.rank(), group.size());
-    const Shape shape{static_cast<std::int64_t>(share.end - share.begin)};
-    auto bytes =
-        std::make_shared<LazyTensor>(dense_tensor(one.storage, DType::uint8, shape, share.begin));
-    CrcCollector& crc = collectors.emplace_back();
-    transfer.stream(one.name, std::move(bytes), DType::uint8,
-                    [&crc](const Chunk& chunk) { crc.add(chunk.first, chunk.bytes); });
+  for (std::size_t i = 0; i < sliced.size(); ++i) {
+    for (const ByteRuns& runs : sliced[i].parts) {
+      const auto add = [&, i](const Chunk& chunk) {
+        std::uint32_t crc = 0;
+        for (std::int64_t at = 0, count = 0; at < chunk.count; at += count) {
+          count = std::min(chunk.count - at, runs.length - (chunk.first + at) % runs.length);
+          const std::uint64_t place = runs.place_of(chunk.first + at);
+          CrcSegment run{place, place + count, crc32_of(chunk.bytes.subspan(at, count))};
+          run.append({run.end, sliced[i].storage->size(), 0});
+          crc ^= run.crc;
+        }
+        const std::lock_guard lock(mutex);
+        shares[i] = {shares[i].bytes + chunk.count, shares[i].crc ^ crc};
+      };
+      Shape extents = runs.extents;
+      Shape strides = runs.strides;
+      extents.push_back(runs.length);
+      strides.push_back(1);
+      transfer.stream(
+          sliced[i].name,
+          shared(strided_tensor(sliced[i].storage, DType::uint8, extents, strides, runs.offset)),
+          DType::uint8, add);
+    }
   }
   transfer.run();
-  std::vector<std::uint32_t> crcs(sliced.size());
-  std::ranges::transform(collectors, crcs.begin(), &CrcCollector::value);
-  return crcs;
+  return shares;
 }
 
-// A checksum covers a whole storage, which no rank wants to read. So each reads a share, and they
-// join their CRCs. Whatever is not marked as verified here, the load checks in its usual way.
+// A checksum covers a whole storage, which no rank wants to read. So each reads the very bytes that
+// it will load, from its own copy of the file, and they join their CRCs. Whatever is not marked as
+// verified here, the load checks in its usual way.
 void verify_together(CollectiveErrors& errors, std::span<const Sliced> sliced, unsigned threads) {
   if (!errors.agree(fingerprint(sliced)) || sliced.empty()) return;
   Group& group = errors.group();
-  const std::vector<std::uint32_t> own = own_crcs(sliced, group, threads);
-  std::vector<std::uint32_t> all(own.size() * group.size());
+  const std::vector<CrcShare> own = own_shares(sliced, threads);
+  std::vector<CrcShare> all(own.size() * group.size());
   errors.agree();
-  group.all_gather(own.data(), all.data(), own.size() * sizeof own[0]);
+  group.all_gather(own.data(), all.data(), std::span(own).size_bytes());
 
   Transfer recheck({.threads = threads});
   for (std::size_t i = 0; i < sliced.size(); ++i) {
-    CrcSegment whole;
+    CrcShare whole;
+    bool has_all_ranks = true;
     for (int rank = 0; rank < group.size(); ++rank) {
-      CrcSegment share = sliced[i].share(rank, group.size());
-      share.crc = all[rank * own.size() + i];
-      whole.append(share);
+      const CrcShare& share = all[rank * own.size() + i];
+      whole = {whole.bytes + share.bytes, whole.crc ^ share.crc};
+      has_all_ranks = has_all_ranks && share.bytes > 0;
     }
     const StoragePtr& storage = sliced[i].storage;
-    if (whole.crc == storage->checksum()) {
+    if (has_all_ranks && whole.bytes == storage->size() && whole.crc == storage->checksum()) {
       storage->mark_verified();
     } else {
-      // Reading all of it shows whose copy of the file is damaged.
+      // The slices do not tile it, or a rank's copy of the file is damaged.
       recheck.check(sliced[i].name,
                     std::make_shared<LazyTensor>(dense_tensor(storage, DType::uint8, {1})));
     }

@@ -261,6 +261,16 @@ TEST_F(ShardedLoad, AnErrorOnOneRankFailsAllAndChangesNone) {
   EXPECT_TRUE(model.empty());
 }
 
+TEST_F(ShardedLoad, EachRankChecksTheBytesThatItLoadsFromItsOwnCopy) {
+  const std::filesystem::path path = folder / "net.safetensors";
+  save(path, {{"down", matrix}}, {.durable = false});
+  // The last row's first column, which only the first rank loads.
+  std::vector<std::byte> bytes = read_file(path);
+  bytes[bytes.size() - kColumns * sizeof(float)] ^= std::byte{1};
+  if (rank == 0) write_file(path, bytes);
+  EXPECT_ERROR(mpi::load(model, path, {.transforms = {mpi::shard("down", 1)}}), checksum, "down");
+}
+
 // A folder that every rank knows, and that rank 0 removes.
 struct CommonFolder {
   CommonFolder() { mpi::broadcast({{"path", path}}); }
