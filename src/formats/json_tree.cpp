@@ -1,10 +1,5 @@
 #include "formats/json_tree.hpp"
 
-#include <rapidjson/encodedstream.h>
-#include <rapidjson/error/en.h>
-#include <rapidjson/memorystream.h>
-#include <rapidjson/reader.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -16,6 +11,18 @@
 #include "pickle/literals.hpp"
 #include "tree/names.hpp"
 #include "tree/repr.hpp"
+
+// RapidJSON adds to the null pointer of its empty stack, at which Clang's sanitizer would stop.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 namespace statedict::detail {
 namespace {
