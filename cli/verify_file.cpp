@@ -40,6 +40,17 @@ std::vector<Stored> stored_tensors(const Names& names, const Limits& limits) {
   return tensors;
 }
 
+// All that the ranks' files store, whether or not the joined tensors use it.
+void add_source_tensors(const Tree& tree, std::vector<Stored>& tensors) {
+  for (const auto& [file, root] : tree.source_roots) {
+    for (Stored& one : stored_tensors(name_values(*root, tree.limits, Leaves::all), tree.limits)) {
+      // A DTensor has no values in one rank's file, and its shard is among the hidden tensors.
+      if (one.tensor->failure && one.tensor->failure->kind() == ErrorKind::unsupported) continue;
+      tensors.push_back({file.empty() ? one.name : one.name + " in " + file, one.tensor});
+    }
+  }
+}
+
 struct Coverage {
   std::uint64_t bytes = 0;
   std::uint64_t checked_bytes = 0;
@@ -75,14 +86,17 @@ std::string verdict(const Coverage& coverage, bool no_verify) {
 
 Verification verification(const Checkpoint& checkpoint, const InputArguments& input, bool finite) {
   const Subtree& subtree = Internal::subtree(checkpoint);
-  const std::vector<Stored> tensors = stored_tensors(subtree.names(), subtree.tree->limits);
+  std::vector<Stored> tensors = stored_tensors(subtree.names(), subtree.tree->limits);
+  const std::size_t own_count = tensors.size();
+  if (subtree.path.empty()) add_source_tensors(*subtree.tree, tensors);
   ProgressBar progress("verifying");
   Transfer transfer(transfer_options(input, progress));
-  std::deque<StatisticsCollector> collectors(finite ? tensors.size() : 0);
+  std::deque<StatisticsCollector> collectors(finite ? own_count : 0);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const auto& [name, tensor] = tensors[i];
     transfer.verify(name, tensor);
-    if (!finite || (!is_floating(tensor->dtype) && !is_complex(tensor->dtype))) continue;
+    if (i >= collectors.size() || (!is_floating(tensor->dtype) && !is_complex(tensor->dtype)))
+      continue;
     const DType wide = statistics_type(tensor->dtype);
     transfer.stream(name, tensor, wide,
                     [&own = collectors[i], wide](const Chunk& chunk) { own.add(chunk, wide); });

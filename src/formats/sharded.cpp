@@ -148,6 +148,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
   for (const std::string_view shard : list_shards(placements, folder)) {
     const Value& root = read_shard(folder, shard, ids, context);
     const Dict& part = *root.get<Dict>();
+    const std::size_t repeated_before = repeated.size();
     for (const Dict::Item& item : part.items) {
       const std::optional<std::size_t> position = positions.find(key_text(*item.first));
       // Where several shards have a name, the index says which one counts.
@@ -161,6 +162,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
         repeated.push_back(fmt::format("{} in {}", placements[*position].name, shard));
       }
     }
+    if (repeated.size() > repeated_before) tree.source_roots.emplace_back(shard, &root);
     if (whole.metadata == nullptr) whole.metadata = part.metadata;
     if (root.python_type == PythonType::ordered_dict) type = root.python_type;
   }

@@ -145,6 +145,9 @@ class Tree {
   std::vector<std::string> files;
   /// Calls its argument with the model's folder that it was read from. Null if it has none.
   std::function<void(const std::function<void(const Folder&)>&)> visit_home;
+  /// The roots of the files that it was joined from, by name, if it leaves some of their tensors
+  /// out.
+  std::vector<std::pair<std::string, const Value*>> source_roots;
   bool is_quantized = false;      ///< Its tensors are the codes and scales of a quantized model.
   bool was_dequantized = false;   ///< They were, and are now its weights.
   bool may_hide_tensors = false;  ///< Whether its format has places for tensors without names.

@@ -127,6 +127,14 @@ def test_a_damaged_set_of_files_is_not_passed_over(tmp_path, damaged):
     assert "optim_rank_0.pt" in str(failure("corrupt", sd.open, tmp_path))
 
 
+def test_verify_reads_the_copies_of_every_rank(statedict, tmp_path):
+    norm = torch.arange(500.0, 508.0)
+    save_halves(tmp_path, "model_rank_{}.pt", lambda *_: {"norm": norm})
+    assert "all checksums match" in statedict("verify", tmp_path)
+    flip_a_bit(tmp_path / "model_rank_1.pt", norm)
+    assert "model_rank_1.pt" in statedict.error("verify", tmp_path)
+
+
 def test_zero_is_verified_whole_and_from_one_save(statedict, tmp_path):
     def save(rank, step):
         state = {"zero_stage": 2, "partition_count": [2]}
@@ -141,6 +149,7 @@ def test_zero_is_verified_whole_and_from_one_save(statedict, tmp_path):
     save(0, 3)
     flip_a_bit(save(1, 3), moments)
     assert sd.load(tmp_path)["model"]["w"].tolist() == list(range(8))
+    assert "exp_avg" in statedict.error("verify", tmp_path)
     save(1, 2)
     assert "different saves" in str(failure("corrupt", sd.open, tmp_path))
 
@@ -160,6 +169,7 @@ def test_ranks_that_saved_without_collectives(statedict, tmp_path):
     )
     statedict("verify", run)
     flip_a_bit(run / "__1_0.distcp", norm)
+    assert "norm of rank 1" in statedict.error("verify", run)
     (run / "__1.metadata").unlink()
     assert "no __1.metadata" in str(failure("io", sd.open, run))
     assert "different saves" in str(failure("corrupt", sd.open, save(tmp_path / "mix", [3, 4])))

@@ -258,6 +258,8 @@ const Value* join_ranks(const Folder& folder, const std::string& family, const F
         one.parent = names.branches[leaf.parent].value;
         one.index = leaf.index;
       }
+      // The first rank's tree becomes the whole one.
+      if (!roots.empty()) tree.source_roots.emplace_back(name, own);
       roots.push_back(own);
     } catch (const Error& error) {
       rethrow_in(printable(name), error);

@@ -98,13 +98,20 @@ class RankFiles {
     Tree& tree = context_.tree;
     Nesting nesting(tree);
     Replicas replicas(context_);
+    Dict copies;
     for (SavedValue& saved : values_) {
+      for (std::size_t rank = 0; rank_ > 1 && rank < saved.copies.size(); ++rank) {
+        if (saved.copies[rank] == nullptr) continue;
+        copies.items.emplace_back(tree.add(fmt::format("{} of rank {}", saved.name, rank)),
+                                  saved.copies[rank]);
+      }
       try {
         nesting.insert(saved.path, joined(saved, replicas));
       } catch (const Error& error) {
         rethrow_in(printable(saved.name), error);
       }
     }
+    if (rank_ > 1) tree.source_roots.emplace_back("", tree.add(std::move(copies)));
     return nesting.finish();
   }
 

@@ -73,6 +73,7 @@ const Value* read_distributed_safetensors(const Folder& folder, OpenContext& con
       tree.metadata.clear();
       if (!origins && boxes.empty()) return nullptr;
       if (!origins) fail(ErrorKind::corrupt, "it lacks the {} of the other files", kShardingKey);
+      tree.source_roots.emplace_back(file, &root);
       ranks.insert(file.substr(0, file.find('-', file.find('-') + 1)));
       for (const auto& [name, value] : children(root)) {
         const auto* node = value->get<TensorValue>();

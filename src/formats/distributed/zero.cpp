@@ -122,6 +122,7 @@ class ZeroReader {
     try {
       const Value* const root = read_source(context_.open_file(folder_, file->second), context_);
       if (!root->is<Dict>()) fail(ErrorKind::corrupt, "it holds no dict");
+      tree_.source_roots.emplace_back(file->second, root);
       return root;
     } catch (const Error& error) {
       rethrow_in(printable(file->second), error);
