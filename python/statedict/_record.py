@@ -269,6 +269,24 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
         yield value
 
 
+def _write(values: object, path: str) -> None:
+    import torch
+
+    if "://" in path:
+        import statedict  # Only a URL needs the package, so this file also works alone.
+
+        statedict.save(values, path, format="pytorch")
+        return
+    partial = f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(partial, "wb") as file:
+            torch.save(values, file)
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(partial)
+
+
 @contextlib.contextmanager
 def record(
     model: torch.nn.Module,
@@ -305,13 +323,6 @@ def record(
         recording._closed = True
     if not recording._values:
         raise RuntimeError(f"nothing was recorded for {path}: call the model inside the block")
-    partial = f"{os.fspath(path)}.{os.getpid()}.tmp"
-    try:
-        with open(partial, "wb") as file:
-            torch.save(recording._values, file)
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(partial)
+    _write(recording._values, os.fspath(path))
     for doubt in recording._doubts():
         warnings.warn(doubt, stacklevel=3)

@@ -8,8 +8,6 @@
 #include "optimizer/layout.hpp"
 #include "statedict/optimizer_state.hpp"
 #include "statedict/snapshot.hpp"
-#include "tensor/dtype.hpp"
-#include "tensor/views.hpp"
 #include "tree/names.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"
@@ -85,14 +83,6 @@ class Reader {
   std::unordered_map<std::string, std::size_t> positions_;
 };
 
-Checkpoint rounded(const Checkpoint& value, DType precision) {
-  const Subtree& subtree = Internal::subtree(value);
-  const auto* node = subtree.root->get<TensorValue>();
-  if (node == nullptr || !is_floating(node->tensor->dtype)) return value;
-  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
-  return Internal::checkpoint(tree, tree->add(cast(*node->tensor, precision)), subtree.path);
-}
-
 }  // namespace
 
 Checkpoint find_optimizer(const Checkpoint& source, const LoadOptions& options) {
@@ -159,13 +149,8 @@ OptimizerState OptimizerCodec::read(const Checkpoint& source, const LoadOptions&
   // Messages should still name the file.
   const std::shared_ptr<Tree> tree = Tree::derived_from(Internal::subtree(copy).tree);
   tree->name = Internal::subtree(found).tree->name;
-  OptimizerState state = parse(
+  return parse(
       Internal::checkpoint(tree, Internal::subtree(copy).root, Internal::subtree(found).path));
-  if (!options.precision) return state;
-  for (auto& [position, parameter] : state.parameters_) {
-    for (auto& [slot, value] : parameter.slots) value = rounded(value, *options.precision);
-  }
-  return state;
 }
 
 }  // namespace statedict::detail

@@ -95,7 +95,7 @@ TEST(OptimizerState, CountsExactlyWhateverThePrecision) {
     EXPECT_EQ(narrow["state.0.m"].as<Tensor>().dtype(), DType::bfloat16);
     OptimizerState rounded = loaded(stored(state), {.precision = DType::float16});
     EXPECT_EQ(rounded.steps, steps);
-    EXPECT_EQ(rounded.take("m", 1)[0].value().dtype(), DType::float16);
+    EXPECT_EQ(rounded.take("m", 1)[0].value().dtype(), DType::float32);
   }
 }
 
