@@ -4,13 +4,15 @@
 #include <filesystem>
 #include <future>
 
-#include "statedict/save.hpp"
+#include "statedict/store.hpp"
 
 namespace statedict {
 
 namespace detail {
 STATEDICT_API std::future<SaveReport> save_async(const std::filesystem::path& path,
                                                  const Field& model, const SaveOptions& options);
+STATEDICT_API std::future<SaveReport> save_async(const StorePath& place, const Field& model,
+                                                 const SaveOptions& options);
 }  // namespace detail
 
 /// Takes a snapshot, and saves it on another thread, where the callbacks of `options` run too. The
@@ -23,6 +25,12 @@ template <class Model = Dict>
                                                  const Model& model,
                                                  const SaveOptions& options = {}) {
   return detail::save_async(path, detail::hold(model), options);
+}
+
+template <class Model = Dict>
+[[nodiscard]] std::future<SaveReport> save_async(const StorePath& place, const Model& model,
+                                                 const SaveOptions& options = {}) {
+  return detail::save_async(place, detail::hold(model), options);
 }
 
 }  // namespace statedict

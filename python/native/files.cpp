@@ -188,7 +188,7 @@ nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::han
   }
   const SaveReport report = save_to(target, path, tree, options);
   // A `Path` would drop one of a URL's two slashes.
-  const nb::object files = url_scheme(path.native()).empty()
+  const nb::object files = report.files.empty() || url_scheme(report.files[0].native()).empty()
                                ? nb::cast(report.files)
                                : nb::cast(Words(report.files.begin(), report.files.end()));
   return nb::make_tuple(files, warnings_of(report, report.notes, options.precision));
@@ -225,8 +225,10 @@ void bind_files(nb::module_& module) {
       .def("fail", &BackgroundSave::fail)
       .def("acknowledge", &BackgroundSave::acknowledge);
   nb::class_<CheckpointFolder>(module, "CheckpointFolder")
-      .def("__init__", [](CheckpointFolder* self, const std::filesystem::path& path,
-                          std::size_t keep) { new (self) CheckpointFolder(path, {keep}); })
+      .def("__init__",
+           [](CheckpointFolder* self, const std::filesystem::path& path, std::size_t keep) {
+             new (self) CheckpointFolder(remote::store(path), {keep});
+           })
       .def(
           "latest",
           [](const CheckpointFolder& self) {

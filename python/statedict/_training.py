@@ -106,7 +106,10 @@ def save_async(
 
 
 class CheckpointFolder:
-    """The checkpoints of one run, as `step-000000100.pt`. A `keep` of 0 keeps them all."""
+    """The checkpoints of one run, as `step-000000100.pt` in a folder or at an s3:// URL.
+
+    A `keep` of 0 keeps them all.
+    """
 
     def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
         self._native = _native.CheckpointFolder(os.fspath(path), keep)
@@ -114,7 +117,8 @@ class CheckpointFolder:
     def save(self, step: int, obj: object, **options: Unpack[SaveKeywords]) -> list[Any]:
         """Saves durably, and then removes the earlier steps beyond `keep` that it wrote.
 
-        It warns if the folder has later steps, and refuses to replace a checkpoint of another's.
+        A step below the latest is a rollback: `latest` then passes over the later ones. It refuses
+        to replace a checkpoint of another's.
         """
         if step < 0:
             raise ValueError(f"a step cannot be {step}")
@@ -122,7 +126,10 @@ class CheckpointFolder:
         return save(obj, target, **options)
 
     def latest(self) -> tuple[int, Checkpoint] | None:
-        """The newest step whose file verifies. It warns of each that it passes over."""
+        """The last step saved whose file verifies, or None for a new run.
+
+        It warns of each damaged one that it passes over, and raises if none is intact.
+        """
         found, notes = self._native.latest()
         for note in notes:
             warnings.warn(note, NoteWarning, stacklevel=2)

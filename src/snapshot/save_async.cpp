@@ -7,7 +7,7 @@
 #include "io/local_store.hpp"
 #include "os/paths.hpp"
 #include "save/background.hpp"
-#include "save/save.hpp"
+#include "save/save_to_store.hpp"
 #include "statedict/snapshot.hpp"
 
 namespace statedict::detail {
@@ -31,8 +31,8 @@ class WatchedError final : public Error {
 
 class WatchedTask {
  public:
-  explicit WatchedTask(const std::filesystem::path& path)
-      : save_(std::make_shared<BackgroundSave>(path_text(path))) {}
+  explicit WatchedTask(const std::string& location)
+      : save_(std::make_shared<BackgroundSave>(location)) {}
   WatchedTask(WatchedTask&&) noexcept = default;
   ~WatchedTask() {
     if (save_ && std::uncaught_exceptions() > 0) save_->acknowledge();
@@ -62,14 +62,21 @@ std::function<SaveReport()> throwing(const Error& error) {
   return [error]() -> SaveReport { throw error; };
 }
 
-std::function<SaveReport()> frozen_save(const std::filesystem::path& path, const Field& model,
+// The working directory may change before the thread runs.
+std::filesystem::path pinned(const std::filesystem::path& path) {
+  expect_local(path_text(path));
+  return std::filesystem::absolute(path);
+}
+
+StorePath pinned(const StorePath& place) { return place; }
+
+template <class Target>
+std::function<SaveReport()> frozen_save(const Target& target, const Field& model,
                                         const SaveOptions& options) {
   try {
-    expect_local(path_text(path));
-    // The working directory may change before the thread runs.
-    return [path = std::filesystem::absolute(path), options, frozen = snapshot(model),
+    return [target = pinned(target), options, frozen = snapshot(model),
             owners = owners_for(model, options)] {
-      return save(path, hold(frozen), options, {owners});
+      return save(target, hold(frozen), options, {owners});
     };
   } catch (const Error& error) {
     return throwing(error);
@@ -78,17 +85,25 @@ std::function<SaveReport()> frozen_save(const std::filesystem::path& path, const
   }
 }
 
+std::future<SaveReport> start_saving(const std::string& location,
+                                     std::function<SaveReport()> work) {
+  try {
+    return std::async(std::launch::async, WatchedTask(location), std::move(work));
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::io, "cannot start to save: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::future<SaveReport> save_async(const std::filesystem::path& path, const Field& model,
                                    const SaveOptions& options) {
-  WatchedTask task(path);
-  std::function<SaveReport()> work = frozen_save(path, model, options);
-  try {
-    return std::async(std::launch::async, std::move(task), std::move(work));
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::io, "cannot start to save: {}", error.what());
-  }
+  return start_saving(path_text(path), frozen_save(path, model, options));
+}
+
+std::future<SaveReport> save_async(const StorePath& place, const Field& model,
+                                   const SaveOptions& options) {
+  return start_saving(place.location(), frozen_save(place, model, options));
 }
 
 }  // namespace statedict::detail

@@ -107,6 +107,10 @@ TEST(SaveAsync, TheLastSaveCalledWins) {
   save(folder / "a.pt", iota({1}, 4));
   first.get();
   EXPECT_THAT(floats(load_tensor(folder / "a.pt")), ElementsAre(4));
+  first = save_async({folder_store(folder / ""), "a.pt"}, iota({1}, 5), slow);
+  save(folder / "a.pt", iota({1}, 6));
+  first.get();
+  EXPECT_THAT(floats(load_tensor(folder / "a.pt")), ElementsAre(6));
 }
 
 #if GTEST_HAS_DEATH_TEST
