@@ -14,6 +14,7 @@
 #include "io/local_store.hpp"
 #include "io/sources.hpp"
 #include "os/paths.hpp"
+#include "save/background.hpp"
 #include "save/model_folder.hpp"
 #include "tree/subtree.hpp"
 
@@ -148,6 +149,7 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
 
 SaveReport save_in(Output& output, const std::string& name, const Field& model,
                    const SaveOptions& options, const SaveExtras& extras) {
+  wait_for_background_saves(output.location(name), options.progress);
   OutputName target(name);
   // A sharded checkpoint may also be named by its index.
   target.file = file_of_index(target.file).value_or(target.file);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "pickle/python_types.hpp"
 #include "steps/levels.hpp"
 #include "tree/plain.hpp"
 #include "tree/references.hpp"
@@ -153,6 +154,7 @@ class Builder {
         copy = shallow_copy(original);
       } else {
         copy.data = std::move(restored);
+        if (can_be_given(original.python_type, copy)) copy.python_type = original.python_type;
       }
     }
   }
