@@ -53,7 +53,9 @@ WrittenFiles write_files(Destination& destination, const std::string& file,
                          const std::optional<ShardSet>& set, const SideFiles& side) {
   for (const SideFiles::File& one : side.files) name_within_folder(one.name);
   for (const std::string& name : side.removed) name_within_folder(name);
-  if (!side.empty()) destination.stage_beside(side);
+  // Readers look for a journal only beside a model's weights, and one file alone needs none.
+  const bool is_alone = side.files.empty() && side.removed.empty() && !has_usual_name(file);
+  if (!side.empty() && !is_alone) destination.stage_beside(side);
 
   std::uint64_t total = 0;
   std::uint64_t before = 0;

@@ -60,9 +60,9 @@ def test_a_pipeline_has_a_subtree_for_each_component(statedict, tmp_path):
     sd.save(filled(1), tmp_path / "unet/diffusion_pytorch_model.safetensors", max_shard_size=2048)
     sd.save(filled(2), tmp_path / "text_encoder", max_shard_size=9999)
     sd.save(filled(3), tmp_path / "all-in-one.safetensors")
-    file = sd.open(tmp_path)
-    assert "all-in-one" in file.notes[0]
+    assert "all-in-one" in sd.open(tmp_path).notes[0]
     (tmp_path / "all-in-one.safetensors").unlink()
+    file = sd.open(tmp_path)
     assert {key: value_in(file[key]) for key in file} == {"unet": 1, "text_encoder": 2}
     assert len(statedict("verify", tmp_path).splitlines()) == 1
 

@@ -153,6 +153,7 @@ def test_an_index_whose_answer_is_lost_is_still_committed(s3):
 
 @pytest.mark.parametrize("reply", [(500, {}, b""), "reset"])
 @pytest.mark.parametrize("others", [[400], [0], [400, 400]])
+@pytest.mark.filterwarnings("ignore:no index names these shards")
 def test_an_index_that_landed_and_was_replaced_is_not_written_again(s3, reply, others):
     sd.save(version(1), url := "s3://b/m.pt", max_shard_size=400)
     saved = []
@@ -183,6 +184,7 @@ def test_an_index_is_not_written_again_while_its_shards_are_still_to_be_removed(
 
 @pytest.mark.filterwarnings("ignore:.*has replaced this one")
 @pytest.mark.parametrize(("lands", "winner"), [(False, 2), (True, 3)])
+@pytest.mark.filterwarnings("ignore:no index names these shards")
 def test_an_index_is_written_again_only_if_its_shards_are_there(s3, lands, winner):
     def save_another():
         sd.save(version(3), url, max_shard_size=400)

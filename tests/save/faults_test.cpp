@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "formats/write_files.hpp"
 #include "io/local_destination.hpp"
@@ -176,12 +177,13 @@ struct Conversion {
 
 void save_model(const fs::path& folder, int number, std::uint64_t shard_size, bool sequential,
                 const std::string& in_place = {}) {
-  const auto text = std::make_shared<std::string>(std::to_string(number));
+  const auto text = std::make_shared<std::string>(R"({"v": )" + std::to_string(number) + '}');
   const detail::SourcePtr side = detail::memory_source({text, text->data()}, text->size(), "");
-  const detail::SideFiles files{
-      {{"config.json", side}, {"tokenizer/vocab.txt", side}, {"only" + *text + ".txt", side}},
-      {"only" + std::to_string(number - 1) + ".txt"},
-      in_place};
+  const detail::SideFiles files{{{"config.json", side},
+                                 {"tokenizer/vocab.txt", side},
+                                 {"only" + std::to_string(number) + ".txt", side}},
+                                {"only" + std::to_string(number - 1) + ".txt"},
+                                in_place};
   const Checkpoint weights = open(to_bytes(version(static_cast<float>(number))));
   const std::string file = "model.safetensors";
   const std::vector<detail::Shard> shards =
@@ -196,7 +198,7 @@ void save_model(const fs::path& folder, int number, std::uint64_t shard_size, bo
 std::multiset<int> side_versions(const detail::Folder& folder) {
   std::multiset<int> versions;
   for (const char* name : {"config.json", "tokenizer/vocab.txt", "only1.txt", "only2.txt"}) {
-    if (folder.has(name)) versions.insert(std::stoi(detail::read_string(*folder.open(name), 0, 1)));
+    if (folder.has(name)) versions.insert(std::stoi(detail::read_string(*folder.open(name), 6, 1)));
   }
   return versions;
 }
@@ -280,6 +282,21 @@ void strike_each_call_of_a_joint_commit(Fault kind) {
 
 TEST(Faults, AKillAtAnyCallOfAJointCommit) { strike_each_call_of_a_joint_commit(Fault::kill); }
 TEST(Faults, NoRoomAtAnyCallOfAJointCommit) { strike_each_call_of_a_joint_commit(Fault::no_room); }
+
+TEST(Faults, AReaderBesideJointCommitsGetsOneVersion) {
+  const TempFolder folder;
+  save_model(folder.path(), 1, 32, false);
+  std::atomic<bool> is_done = false;
+  std::thread saver([&] {
+    for (int number = 2; number < 40; ++number)
+      save_model(folder.path(), number, number % 3 == 0 ? 0 : 32, false);
+    is_done = true;
+  });
+  for (int turn = 0; !is_done; ++turn)
+    EXPECT_NO_THROW(
+        EXPECT_GT(version_at(turn % 2 == 0 ? folder.path() : folder / "model.safetensors"), 0));
+  saver.join();
+}
 
 TEST(Faults, AJournalNeverHidesALaterSave) {
   for (const bool is_ours : {true, false}) {

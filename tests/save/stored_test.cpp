@@ -17,6 +17,16 @@ TEST(Stored, ARecordingOfVersion1) {
   EXPECT_TRUE(trace.report());
 }
 
+// The save of version 2 was killed once it had moved the weights of version 1 aside.
+TEST(Stored, AnInterruptedCommitOfVersion3) {
+  const Tensor a = load_tensor(fs::path(STATEDICT_STORED "/v3/interrupted"), "a");
+  EXPECT_THAT(floats(a), testing::ElementsAre(100, 101, 102, 103));
+}
+
+TEST(Stored, ARolledBackRunOfVersion3) {
+  EXPECT_EQ(CheckpointFolder(STATEDICT_STORED "/v3/rolled_back").latest().value().step, 1);
+}
+
 #ifdef __linux__
 TEST(Stored, ASharedChannelOfVersion1) {
   const std::string name = "stored-" + std::to_string(getpid());
