@@ -37,7 +37,7 @@ struct OutputArguments {
   std::string format = {};
   std::string dtype = {};
   std::vector<std::string> keep_dtype = {};
-  std::vector<std::string> metadata = {};  ///< Each is "KEY=TEXT".
+  std::string config_from = {};
   std::uint64_t max_shard_size = 0;
   bool force = false;
   bool no_sync = false;
@@ -63,7 +63,7 @@ struct DiffArguments {
   std::string actual = {};
   std::string expected = {};
   InputArguments input = {};
-  std::optional<std::string> expected_key = {};
+  InputArguments for_expected = {};  ///< Its key and its steps.
   std::optional<double> rtol = {};
   std::optional<double> atol = {};
   std::optional<double> norm = {};

@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
@@ -10,6 +8,7 @@
 #include "pipes.hpp"
 #include "statedict/average.hpp"
 #include "statedict/remote.hpp"
+#include "steps/driver.hpp"
 
 namespace statedict::cli {
 namespace {
@@ -46,11 +45,12 @@ int write_output(const Checkpoint& checkpoint, const SaveOptions& options,
 std::vector<double> parse_weights(const std::string& text) {
   std::vector<double> weights;
   for (const std::string& word : split_at(text, ',')) {
-    char* end = nullptr;
-    weights.push_back(std::strtod(word.c_str(), &end));
-    if (word.empty() || *end != '\0')
+    try {
+      weights.push_back(real_number(word));
+    } catch (const Error&) {
       fail(ErrorKind::invalid_argument, "--weights {}: expected numbers with commas, such as 1,3",
            printable(text));
+    }
   }
   return weights;
 }
@@ -58,22 +58,23 @@ std::vector<double> parse_weights(const std::string& text) {
 }  // namespace
 
 int convert(const ConvertArguments& arguments) {
-  const SaveOptions options = save_options(arguments.input, arguments.output);
   // The save selects, so that it can say which objects become plain data.
-  return write_output(open_input(arguments.file, arguments.input.for_opening()), options,
+  const Checkpoint file = open_input(arguments.file, arguments.input.for_opening());
+  return write_output(file, save_options(request_for(file, arguments.input), arguments.output),
                       arguments.output);
 }
 
 int average(const AverageArguments& arguments) {
-  // Filters come before the average, so that they can leave out what differs, and transforms after.
-  InputArguments before = arguments.input;
-  InputArguments after = before.for_opening();
-  std::swap(before.transforms, after.transforms);
+  // Filters and the first remaps come before the mean, so that they can leave out what differs.
   std::vector<Checkpoint> checkpoints;
   checkpoints.reserve(arguments.files.size());
-  for (const std::string& file : arguments.files) checkpoints.push_back(open_input(file, before));
+  for (const std::string& file : arguments.files)
+    checkpoints.push_back(open_input(file, arguments.input.for_opening()));
+  Request request = request_for(checkpoints.front(), arguments.input);
+  for (Checkpoint& checkpoint : checkpoints) checkpoint = select(checkpoint, request.selection);
+  request.selection = {};
   return write_output(statedict::average(checkpoints, parse_weights(arguments.weights)),
-                      save_options(after, arguments.output), arguments.output);
+                      save_options(request, arguments.output), arguments.output);
 }
 
 }  // namespace statedict::cli

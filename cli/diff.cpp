@@ -70,19 +70,23 @@ std::string json_text(const Comparison& result, std::span<const std::string> not
 detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expected,
                                 const DiffArguments& arguments) {
   const InputArguments& input = arguments.input;
+  // The filters are for both sides, and the steps for the first.
+  std::vector<GivenStep> steps = input.steps;
+  std::erase_if(steps, is_filter);
+  const Request request = request_for(actual, {.steps = steps});
   ProgressBar progress("comparing");
   return detail::find_differences(
       detail::hold(actual), detail::hold(expected),
       {.rtol = arguments.rtol,
        .atol = arguments.atol,
        .equal_nan = !arguments.no_equal_nan,
-       .top_level_key = arguments.expected_key ? std::nullopt : input.key,
+       .top_level_key = arguments.for_expected.key ? std::nullopt : input.key,
        .include = input.include,
        .exclude = input.exclude,
-       .remap = input.remap,
-       .verify_checksums = !input.no_verify,
+       .remap = request.selection.remap,
+       .verify_checksums = input.open.verify_checksums,
        .progress = progress.callback(),
-       .transforms = make_transforms(input.transforms),
+       .transforms = request.transforms,
        .norm = arguments.norm},
       arguments.json);
 }
@@ -95,16 +99,18 @@ void write_page(const std::string& path, const std::string& page) {
 }  // namespace
 
 int diff(const DiffArguments& arguments) {
-  // Filters and remaps need both sides' names, so they are left to the comparison.
   const InputArguments& input = arguments.input;
-  const auto open_side = [&](const std::string& path, const std::optional<std::string>& key) {
-    InputArguments own = input.for_opening();
-    own.key = key;
-    return open_input(path, own);
-  };
-  const Checkpoint actual =
-      open_side(arguments.actual, arguments.expected_key ? input.key : std::nullopt);
-  const Checkpoint expected = open_side(arguments.expected, arguments.expected_key);
+  InputArguments first = input.for_opening();
+  InputArguments second = input.for_opening();
+  if (arguments.for_expected.key) first.key = input.key;
+  second.key = arguments.for_expected.key;
+  second.open.dequantize = input.open.dequantize || arguments.for_expected.open.dequantize;
+  const Checkpoint actual = open_input(arguments.actual, first);
+  Checkpoint expected = open_input(arguments.expected, second);
+  if (const std::vector<GivenStep>& steps = arguments.for_expected.steps; !steps.empty()) {
+    if (!second.key && input.key && expected.contains(*input.key)) expected = expected[*input.key];
+    expected = transformed(expected, make_steps(steps));
+  }
   const std::string actual_name = detail::Internal::subtree(actual).description();
   const std::string expected_name = detail::Internal::subtree(expected).description();
 

@@ -10,6 +10,8 @@
 #include "commands.hpp"
 #include "formats/write_files.hpp"
 #include "io/local_destination.hpp"
+#include "io/sources.hpp"
+#include "os/paths.hpp"
 #include "output.hpp"
 #include "statedict/save.hpp"
 #include "tensor/internal.hpp"
@@ -188,8 +190,11 @@ class Embedding {
   }
 
   // Both are whole before either replaces an old one.
-  void write(const std::string& folder) {
+  void write(const std::string& folder, bool replaces_any) {
     header_ += kHeaderEnd;
+    for (const char* extension : {".h", ".c"}) {
+      if (!replaces_any) expect_generated(local_folder(path_from(folder)), name_ + extension);
+    }
     LocalOutput output;
     std::vector<std::unique_ptr<Destination>> files;
     for (const std::string* text : {&header_, &source_}) {
@@ -202,6 +207,18 @@ class Embedding {
   }
 
  private:
+  static void expect_generated(const Folder& folder, const std::string& name) {
+    if (!folder.has(name)) return;
+    const std::string_view mark = kSourceStart.substr(0, kSourceStart.find('\n'));
+    const SourcePtr file = folder.open(name);
+    if (file->size() == 0 ||
+        (file->size() >= mark.size() && read_string(*file, 0, mark.size()) == mark))
+      return;
+    fail(ErrorKind::io,
+         "{} was not written by embed; choose another --name, or replace it with --force",
+         printable(folder.location(name)));
+  }
+
   void add_array(const std::string& name, DType dtype, std::span<const std::byte> bytes) {
     const CArray array(name, dtype, bytes, lists_left_);
     if (!array.is_listed() && !std::exchange(has_strings_, true)) source_ += kBeforeStrings;
@@ -235,7 +252,7 @@ int embed(const EmbedArguments& arguments) {
   Embedding embedding(arguments.name);
   // A save selects, transforms and rounds, and tells what that lost.
   const Checkpoint input = open_input(arguments.file, arguments.input.for_opening());
-  SaveOptions options = save_options(arguments.input, arguments.output);
+  SaveOptions options = save_options(request_for(input, arguments.input), arguments.output);
   if (!options.format) options.format = arguments.whole ? own_format(input) : Format::pytorch;
   SaveReport report;
   const std::vector<std::byte> bytes = to_bytes(input, options, &report);
@@ -247,7 +264,7 @@ int embed(const EmbedArguments& arguments) {
       return std::string();
     });
   }
-  embedding.write(arguments.output.path);
+  embedding.write(arguments.output.path, arguments.output.force);
   print_remarks(report, arguments.output);
   print(fmt::format("wrote {0}.h and {0}.c\n",
                     printable(Folder::joined(arguments.output.path, arguments.name))));

@@ -7,7 +7,8 @@
 #include "base/text.hpp"
 #include "pipes.hpp"
 #include "statedict/remote.hpp"
-#include "steps/select.hpp"
+#include "steps/catalog.hpp"
+#include "steps/driver.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
@@ -28,30 +29,68 @@ void set_limit(Limits& limits, std::string_view setting) {
   limits.*limit->member = *value;
 }
 
+bool is_step(const GivenStep& given, std::string_view name) {
+  return given.flag->row != nullptr && given.flag->row->name == name;
+}
+
+bool matches_a_name(const Checkpoint& root, const std::string& text) {
+  const Pattern pattern(text);
+  return std::ranges::any_of(names_for(root, {.include = {text}}).leaves,
+                             [&](const Leaf& leaf) { return pattern.matches(leaf.name); });
+}
+
 }  // namespace
 
+bool is_filter(const GivenStep& given) {
+  return is_step(given, "include") || is_step(given, "exclude");
+}
+
+void InputArguments::add_step(const StepFlag& flag, const Words& words) {
+  const GivenStep given{&flag, words};
+  // The file's own codes become weights before anything else, since most steps need those.
+  if (is_step(given, "dequantize")) open.dequantize = true;
+  if (is_filter(given)) (is_step(given, "include") ? include : exclude).push_back(words[0]);
+  if (!steps.empty() || (!is_filter(given) && !is_step(given, "dequantize")))
+    steps.push_back(given);
+}
+
+Request request_for(const Checkpoint& file, const InputArguments& arguments) {
+  Selection selection{
+      .top_level_key = arguments.key, .include = arguments.include, .exclude = arguments.exclude};
+  std::vector<GivenStep> steps;
+  for (const GivenStep& given : arguments.steps) {
+    if (is_step(given, "remap") && steps.empty()) {
+      selection.remap.emplace_back(given.words[0], given.words[1]);
+    } else if (!is_filter(given)) {
+      steps.push_back(given);
+    } else if (!matches_a_name(file[arguments.key.value_or("")], given.words[0])) {
+      std::erase(is_step(given, "include") ? selection.include : selection.exclude, given.words[0]);
+      if (is_step(given, "include") && !steps.empty() && is_step(steps.back(), "include")) {
+        steps.back().words[0] += '|' + given.words[0];
+      } else {
+        steps.push_back(given);
+      }
+    }
+  }
+  return {std::move(selection), make_steps(steps)};
+}
+
 Checkpoint open_input(const std::string& path, const InputArguments& arguments) {
-  OpenOptions options{.verify_checksums = !arguments.no_verify,
-                      .dequantize = arguments.dequantize,
-                      .recover_names = arguments.recover_names};
+  OpenOptions options = arguments.open;
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
   const Checkpoint file = [&] {
     if (is_pipe(path)) return open_pipe(path, options);
     ProgressBar progress("opening");
     return remote::open(path, options, {.progress = progress.callback()});
   }();
-  return select(file,
-                {.top_level_key = arguments.key,
-                 .include = arguments.include,
-                 .exclude = arguments.exclude,
-                 .remap = arguments.remap},
-                make_transforms(arguments.transforms), {},
-                {.verify_checksums = !arguments.no_verify});
+  const Request request = request_for(file, arguments);
+  return select(file, request.selection, request.transforms, {},
+                {.verify_checksums = options.verify_checksums}, Purpose::unknown);
 }
 
 void print_notes(std::span<const std::string> notes) {
   for (const std::string& note : notes) {
-    print_error((note.ends_with(kMatchesNothing) ? "warning: " : "note: ") + note);
+    print_error((note.ends_with(IdlePattern::kEnd) ? "warning: " : "note: ") + note);
   }
 }
 
@@ -66,7 +105,7 @@ std::string naming_input(const Checkpoint& checkpoint, const std::function<std::
 }
 
 TransferOptions transfer_options(const InputArguments& arguments, ProgressBar& progress) {
-  return {.verify_checksums = !arguments.no_verify, .progress = progress.callback()};
+  return {.verify_checksums = arguments.open.verify_checksums, .progress = progress.callback()};
 }
 
 }  // namespace statedict::cli

@@ -8,10 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "statedict/checkpoint.hpp"
+#include "statedict/open.hpp"
+#include "steps.hpp"
+#include "steps/select.hpp"
 #include "terminal.hpp"
 #include "transfer/transfer.hpp"
-#include "transforms.hpp"
 
 namespace statedict::cli {
 
@@ -19,23 +20,30 @@ struct InputArguments {
   std::optional<std::string> key = {};
   std::vector<std::string> include = {};
   std::vector<std::string> exclude = {};
-  std::vector<std::pair<std::string, std::string>> remap = {};
+  /// In the order given, with the filters that follow a step among them.
+  std::vector<GivenStep> steps = {};
   std::vector<std::string> limits = {};  ///< Each is "NAME=N".
-  bool no_verify = false;
-  bool dequantize = false;
-  bool recover_names = false;
-  TransformArguments transforms = {};
+  OpenOptions open = {};
 
   /// The same arguments without those that select, rename or transform.
-  [[nodiscard]] InputArguments for_opening() const {
-    return {.limits = limits,
-            .no_verify = no_verify,
-            .dequantize = dequantize,
-            .recover_names = recover_names};
-  }
+  [[nodiscard]] InputArguments for_opening() const { return {.limits = limits, .open = open}; }
+
+  void add_step(const StepFlag& flag, const Words& words);
 };
 
-/// What the arguments select from `path`, under the new names.
+bool is_filter(const GivenStep& given);
+
+/// What the arguments ask of one checkpoint.
+struct Request {
+  detail::Selection selection;
+  std::vector<Transform> transforms;
+};
+
+/// A filter chooses among the file's names, wherever it is given. Only one that matches none of
+/// those runs at its place among the steps.
+Request request_for(const Checkpoint& file, const InputArguments& arguments);
+
+/// What the arguments select from `path`, after the steps.
 Checkpoint open_input(const std::string& path, const InputArguments& arguments);
 
 /// On standard error, each on a line of its own.

@@ -71,7 +71,9 @@ void write_value(Json& json, const Value& value) {
     for (const Value* number : numbers->items) write_value(json, *number);
     json.end();
   } else if (value.is<detail::Dict>()) {
-    json.begin_object().end();
+    json.begin_object();
+    for (const auto& [key, item] : children(value)) write_value(json.key(key), *item);
+    json.end();
   } else {
     json.text(repr(value));
   }
@@ -110,8 +112,11 @@ std::string inventory_json(const Inventory& inventory) {
   const Checkpoint metadata = inventory.checkpoint.metadata();
   for (const auto& [key, value] : children(*Internal::subtree(metadata).root))
     write_value(json.key(key), *value);
+  write_value(json.end().key("config"), *Internal::subtree(inventory.config).root);
+  json.key("files").begin_array();
+  for (const std::string& name : inventory.files) json.text(name);
   json.end().key("notes").begin_array();
-  for (const std::string& note : tree.notes) json.text(note);
+  for (const std::string& note : inventory.notes) json.text(note);
   json.end().key("foreign_callables").begin_array();
   for (const std::string& name : foreign_callables(tree)) json.text(name);
   write_totals(json.end().key("totals").begin_object(), inventory.totals);

@@ -130,9 +130,9 @@ std::string metadata_value_text(const Value& value, bool all) {
              : start;
 }
 
-std::string metadata_text(const Checkpoint& metadata, bool all) {
+std::string settings_text(const std::string& title, const Checkpoint& metadata, bool all) {
   const std::vector<Child> items = children(*Internal::subtree(metadata).root);
-  std::vector<Row> rows = {{{"metadata", Style::strong}}};
+  std::vector<Row> rows = {{{title, Style::strong}}};
   for (const auto& [key, value] : items) {
     if (!all && rows.size() > kMostValues) {
       rows.push_back(
@@ -197,7 +197,11 @@ std::string inventory_text(const Inventory& inventory, const TextOptions& option
                   paint(Style::strong, Internal::subtree(inventory.checkpoint).description()),
                   tree.format, class_name.empty() ? "" : ", ", class_name);
   if (!inventory.items.empty()) out += table_text(TreeRows(inventory, options).rows()) + "\n";
-  out += metadata_text(inventory.checkpoint.metadata(), options.all_values);
+  out += settings_text("metadata", inventory.checkpoint.metadata(), options.all_values);
+  out += settings_text("config", inventory.config, options.all_values);
+  if (!inventory.files.empty())
+    out += fmt::format("{}  {}\n\n", paint(Style::strong, "files"),
+                       list_text(inventory.files, inventory.files.size()));
   return out + callables_text(tree) + totals_text(inventory);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
+#include "hf/model_info.hpp"
 #include "tensor/blocks.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/tie_table.hpp"
@@ -81,6 +82,16 @@ Inventory::Inventory(Checkpoint source) : checkpoint(std::move(source)) {
 }
 
 const Tree& Inventory::tree() const { return *Internal::subtree(checkpoint).tree; }
+
+void Inventory::find_model() {
+  try {
+    if (!tree().model) return;
+    config = checkpoint.config();
+    for (const auto& [name, folder] : tree().model->file_places()) files.push_back(name);
+  } catch (const Error& error) {
+    notes.emplace_back(error.what());
+  }
+}
 
 void Inventory::compute_checksums(const TransferOptions& options) {
   const auto queue = [](Transfer& transfer, const Item& item, CrcCollector& crc) {

@@ -50,9 +50,16 @@ class Inventory {
   [[nodiscard]] std::optional<std::string> checksum(std::size_t index) const;
   [[nodiscard]] const Statistics* statistics(std::size_t index) const;
 
+  /// Finds the model's config and files. What cannot be read becomes a note, since the tensors can
+  /// be listed all the same.
+  void find_model();
+
   [[nodiscard]] const detail::Tree& tree() const;
 
   Checkpoint checkpoint;
+  Checkpoint config;
+  std::vector<std::string> files;
+  std::vector<std::string> notes;
   std::vector<Item> items;
   std::vector<detail::Branch> branches;
   Totals totals;

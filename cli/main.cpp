@@ -14,7 +14,6 @@
 namespace statedict::cli {
 namespace {
 
-constexpr const char* kTransformGroup = "Transforms, in the order given";
 constexpr const char* kOutputHelp =
     "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz, .npy, or / for a model's folder";
 
@@ -36,60 +35,54 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, Words& list,
       command, name, 1, [&list](const Words& words) { list = words; }, help);
 }
 
-void add_input_options(CLI::App& command, InputArguments& input) {
-  const auto take_rules = [&input](const Words& words) {
-    for (std::size_t i = 0; i + 1 < words.size(); i += 2) {
-      input.remap.emplace_back(words[i], words[i + 1]);
-    }
-  };
+CLI::Option* add_step_flag(CLI::App& command, const StepFlag& flag, InputArguments& input,
+                           const std::string& suffix = {}) {
+  const auto take = [&input, &flag](const Words& words) { input.add_step(flag, words); };
+  if (flag.operands.empty())
+    return command
+        .add_flag_callback(
+            flag.name + suffix, [take] { take({}); }, flag.help)
+        ->trigger_on_parse();
+  std::string operands;
+  for (const std::string& operand : flag.operands)
+    operands += (operands.empty() ? "" : " ") + operand;
+  return add_repeatable(command, flag.name + suffix, static_cast<int>(flag.operands.size()), take,
+                        flag.help)
+      ->trigger_on_parse()
+      ->type_name(operands);
+}
+
+// Without `with_steps`, it takes only those that choose and name what is read.
+void add_input_options(CLI::App& command, InputArguments& input, bool with_steps = true) {
   const auto take_key = [&input](const std::string& key) { input.key = key; };
   for (CLI::Option* option : {
            command
                .add_option_function<std::string>("--key", take_key,
                                                  "Use only what lies under this key or dotted path")
                ->type_name("KEY"),
-           add_list(command, "--include", input.include,
-                    "Keep only names that match; may be repeated")
-               ->type_name("RE"),
-           add_list(command, "--exclude", input.exclude, "Drop names that match; may be repeated")
-               ->type_name("RE"),
-           add_repeatable(command, "--remap", 2, take_rules,
-                          "Replace each match in a name; $1 is a group; may be repeated")
-               ->type_name("RE TO"),
-           command.add_flag("--dequantize", input.dequantize,
-                            "Give a quantized model's weights as float32"),
-           command.add_flag("--recover-names", input.recover_names,
+           command.add_flag("--recover-names", input.open.recover_names,
                             "Give an ONNX model's weights their names in PyTorch"),
-           command.add_flag("--no-verify", input.no_verify, "Ignore the file's checksums"),
+           command.add_flag_callback(
+               "--no-verify", [&input] { input.open.verify_checksums = false; },
+               "Ignore the file's checksums"),
            add_list(command, "--limit", input.limits,
                     "Change a bound on what a file may cost:\n" + detail::limit_names())
                ->type_name("NAME=N"),
        }) {
     option->group("Input");
   }
-}
-
-void add_transform_options(CLI::App& command, TransformArguments& given) {
-  for (const TransformOption& option : transform_options()) {
-    const auto take = [&given, &option](const Words& words) {
-      given.rules.emplace_back(&option, words);
-    };
-    add_repeatable(command, option.name, static_cast<int>(split_at(option.operands, ' ').size()),
-                   take, option.help)
-        ->trigger_on_parse()
-        ->type_name(option.operands)
-        ->group(kTransformGroup);
+  for (const StepFlag& flag : step_flags()) {
+    const bool is_of_input =
+        is_filter({&flag, {}}) || flag.name == "--remap" || flag.name == "--dequantize";
+    if (with_steps || is_of_input)
+      add_step_flag(command, flag, input)->group("Steps, in the order given");
   }
-  command.add_option("--batch-norm-eps", given.batch_norm_eps, "For the folds (default 1e-5)")
-      ->type_name("EPS")
-      ->group(kTransformGroup);
-  command.add_option("--lora-scale", given.lora_scale, "How strongly to merge (default 1)")
-      ->type_name("S")
-      ->group(kTransformGroup);
 }
 
 void add_precision_options(CLI::App& command, OutputArguments& output) {
-  command.add_option("--dtype", output.dtype, "Round floating-point tensors, except step counters")
+  command
+      .add_option("--dtype", output.dtype,
+                  "Round floating-point tensors, except those that it would ruin")
       ->type_name("T");
   add_list(command, "--keep-dtype", output.keep_dtype, "Spare names that match; may be repeated")
       ->type_name("RE");
@@ -106,9 +99,10 @@ void add_output_options(CLI::App& command, OutputArguments& output) {
                   "Write shards and an index: 2GB, 500MiB")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE");
-  add_list(command, "--metadata", output.metadata,
-           "Add to a safetensors or GGUF header; may be repeated")
-      ->type_name("KEY=TEXT");
+  command
+      .add_option("--config-from", output.config_from,
+                  "Give a model's folder the config and tokenizer of this one")
+      ->type_name("FOLDER");
   command.add_flag("--force", output.force, "Replace OUT if it exists");
   command.add_flag("--no-sync", output.no_sync, "Do not wait for the disk");
   command.add_flag("--sequential", output.sequential,
@@ -150,7 +144,6 @@ void add_inspect(Program& program, const char* name) {
   command->add_flag("--stats", arguments->stats, "Add min, max, mean, std, NaNs and infinities");
   command->add_flag("--all", arguments->all, "Fold no layers, and leave out no values");
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_show(Program& program, const char* name) {
@@ -170,7 +163,6 @@ void add_show(Program& program, const char* name) {
       ->check(CLI::Range(0, 30).description(""))
       ->type_name("N");
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_convert(Program& program, const char* name) {
@@ -184,7 +176,6 @@ void add_convert(Program& program, const char* name) {
   command->add_option("OUT", arguments->output.path, kOutputHelp)->required()->type_name("");
   add_output_options(*command, arguments->output);
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_average(Program& program, const char* name) {
@@ -203,7 +194,6 @@ void add_average(Program& program, const char* name) {
       ->type_name("W,...");
   add_output_options(*command, arguments->output);
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_diff(Program& program, const char* name) {
@@ -211,7 +201,9 @@ void add_diff(Program& program, const char* name) {
       program.add(name, diff, "Compare the values of A with those of B, the reference",
                   "  statedict diff port.safetensors reference.pt --atol 1e-4\n"
                   "  statedict diff run.ckpt model.safetensors --key model\n"
-                  "  statedict diff run.ckpt run.ckpt --key ema --key-b model");
+                  "  statedict diff run.ckpt run.ckpt --key ema --key-b model\n"
+                  "  statedict diff tuned/ base/ --merge-lora-b adapter/\n\n"
+                  "Steps change A. With -b at the end of its flag, a step changes B.");
   add_file(*command, "A", arguments->actual);
   add_file(*command, "B", arguments->expected);
   command->add_option("--rtol", arguments->rtol, "Relative tolerance; by default the dtype's")
@@ -226,13 +218,18 @@ void add_diff(Program& program, const char* name) {
   command->add_option("--html", arguments->html, "Also write the report as one page")
       ->type_name("FILE");
   command->add_flag("--no-equal-nan", arguments->no_equal_nan, "NaN on both sides is a difference");
-  const auto take_key = [&key = arguments->expected_key](const std::string& word) { key = word; };
+  const auto take_key = [&key = arguments->for_expected.key](const std::string& word) {
+    key = word;
+  };
   command->add_option_function<std::string>("--key-b", take_key, "B's key; --key is then only A's")
       ->type_name("KEY");
   command->add_flag("--json", arguments->json, "Print one JSON object");
   command->add_flag("--all", arguments->all, "List more than the first 20 differences");
+  for (const StepFlag& flag : step_flags()) {
+    if (!is_filter({&flag, {}}))
+      add_step_flag(*command, flag, arguments->for_expected, "-b")->group("");
+  }
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_scaffold(Program& program, const char* name) {
@@ -244,7 +241,6 @@ void add_scaffold(Program& program, const char* name) {
   command->add_option("--name", arguments->name, "Of the outermost struct (default Model)")
       ->type_name("TYPE");
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_embed(Program& program, const char* name) {
@@ -260,6 +256,7 @@ void add_embed(Program& program, const char* name) {
       ->type_name("NAME");
   command->add_option("-o,--output", arguments->output.path, "Where to write them (default .)")
       ->type_name("FOLDER");
+  command->add_flag("--force", arguments->output.force, "Replace files that embed did not write");
   command->add_flag("--whole", arguments->whole, "Write a checkpoint file as one array, to open");
   command
       ->add_option("--format", arguments->output.format,
@@ -267,7 +264,6 @@ void add_embed(Program& program, const char* name) {
       ->type_name("F");
   add_precision_options(*command, arguments->output);
   add_input_options(*command, arguments->input);
-  add_transform_options(*command, arguments->input.transforms);
 }
 
 void add_verify(Program& program, const char* name) {
@@ -281,7 +277,7 @@ void add_verify(Program& program, const char* name) {
       ->type_name("");
   command->add_flag("--finite", arguments->finite, "Also name the tensors with NaN or infinity");
   command->add_flag("--json", arguments->json, "Print one JSON object");
-  add_input_options(*command, arguments->input);
+  add_input_options(*command, arguments->input, false);
 }
 
 // Adds only the command that `word` names, if it names one, since each slows the start.
@@ -314,7 +310,7 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
   Words names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   const Words given = app.remaining();
-  return (given.empty() ? "no command given" : "'" + shown(given[0]) + "' is no command") +
+  return (given.empty() ? "no command given" : "unknown command '" + shown(given[0]) + "'") +
          "; use one of " + detail::list_text(names, names.size()) + ", or see statedict --help";
 }
 

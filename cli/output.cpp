@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/table.hpp"
+#include "statedict/remote.hpp"
 #include "tensor/dtype.hpp"
 
 namespace statedict::cli {
@@ -32,49 +33,40 @@ DType parse_precision(std::string_view name) {
        printable(name));
 }
 
-void warn(const std::map<std::string, std::uint64_t>& counts, std::string_view verb,
-          std::string_view dtype) {
+void warn_of_underflow(const std::map<std::string, std::uint64_t>& counts, std::string_view dtype) {
   std::size_t shown = 0;
   for (const auto& [name, count] : counts) {
     if (shown++ == kMostWarnings) {
       return print_error(
-          fmt::format("warning: {} more tensors {}", counts.size() - kMostWarnings, verb));
+          fmt::format("warning: {} more tensors underflow", counts.size() - kMostWarnings));
     }
-    print_error(fmt::format("warning: {} of {} {} {}; --keep-dtype spares a tensor",
-                            count_text(count, "value"), printable(name), verb, dtype));
+    print_error(fmt::format("warning: {} of {} underflow {}; --keep-dtype spares a tensor",
+                            count_text(count, "value"), printable(name), dtype));
   }
 }
 
 }  // namespace
 
-SaveOptions save_options(const InputArguments& input, const OutputArguments& arguments) {
-  SaveOptions options{.top_level_key = input.key,
-                      .include = input.include,
-                      .exclude = input.exclude,
-                      .remap = input.remap,
-                      .transforms = make_transforms(input.transforms),
+SaveOptions save_options(const Request& request, const OutputArguments& arguments) {
+  SaveOptions options{.top_level_key = request.selection.top_level_key,
+                      .include = request.selection.include,
+                      .exclude = request.selection.exclude,
+                      .remap = request.selection.remap,
+                      .transforms = request.transforms,
                       .keep_precision = arguments.keep_dtype,
                       .max_shard_size = arguments.max_shard_size,
                       .overwrite = arguments.force,
                       .durable = !arguments.no_sync,
-                      .verify_checksums = !input.no_verify,
                       .sequential = arguments.sequential};
+  if (!arguments.config_from.empty()) options.config_from = remote::store(arguments.config_from);
   if (!arguments.format.empty()) options.format = parse_format(arguments.format);
   if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);
-  for (const std::string& item : arguments.metadata) {
-    const std::size_t equals = item.find('=');
-    if (equals == std::string::npos) {
-      fail(ErrorKind::invalid_argument, "--metadata {}: expected KEY=TEXT", printable(item));
-    }
-    options.metadata[item.substr(0, equals)] = item.substr(equals + 1);
-  }
   return options;
 }
 
 void print_remarks(const SaveReport& report, const OutputArguments& arguments) {
   print_notes(report.notes);
-  warn(report.overflowed, "overflow", arguments.dtype);
-  warn(report.underflowed, "underflow", arguments.dtype);
+  warn_of_underflow(report.underflowed, arguments.dtype.empty() ? "their dtype" : arguments.dtype);
 }
 
 }  // namespace statedict::cli

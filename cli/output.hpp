@@ -6,7 +6,7 @@
 
 namespace statedict::cli {
 
-SaveOptions save_options(const InputArguments& input, const OutputArguments& arguments);
+SaveOptions save_options(const Request& request, const OutputArguments& arguments);
 
 /// Its notes, and a warning for each tensor that lost values, on standard error.
 void print_remarks(const SaveReport& report, const OutputArguments& arguments);

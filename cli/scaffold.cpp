@@ -9,6 +9,7 @@
 #include "io/local_store.hpp"
 #include "scaffold_names.hpp"
 #include "scaffold_schema.hpp"
+#include "steps/driver.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::cli {
@@ -201,14 +202,14 @@ class Writer {
 };
 
 // The `LoadOptions` that select what the command's arguments did.
-std::string options_text(const InputArguments& input) {
+std::string options_text(const Selection& input) {
   std::string text;
   const auto add_list = [&](std::string_view member, const auto& items, const auto& spell) {
     std::string list;
     for (const auto& item : items) list += (list.empty() ? "" : ", ") + spell(item);
     if (!list.empty()) text += fmt::format(", .{} = {{{}}}", member, list);
   };
-  if (input.key) text += ", .top_level_key = " + string_literal(*input.key);
+  if (input.top_level_key) text += ", .top_level_key = " + string_literal(*input.top_level_key);
   add_list("include", input.include, string_literal);
   add_list("exclude", input.exclude, string_literal);
   add_list("remap", input.remap, [](const auto& rule) {
@@ -224,7 +225,9 @@ int scaffold(const ScaffoldArguments& arguments) {
     fail(ErrorKind::invalid_argument,
          "--name {}: expected an identifier that starts with a capital", printable(arguments.name));
   }
-  const Checkpoint checkpoint = open_input(arguments.file, arguments.input);
+  const Checkpoint file = open_input(arguments.file, arguments.input.for_opening());
+  const Request request = request_for(file, arguments.input);
+  const Checkpoint checkpoint = select(file, request.selection, request.transforms);
   print_notes(checkpoint.notes());
   const bool is_url = !url_scheme(arguments.file).empty();
   const std::string source =
@@ -242,7 +245,7 @@ int scaffold(const ScaffoldArguments& arguments) {
         "\n"
         "{}#include <statedict/statedict.hpp>\n\n"
         "namespace sd = statedict;\n{}",
-        arguments.name, source, options_text(arguments.input),
+        arguments.name, source, options_text(request.selection),
         is_url ? "#include <statedict/remote.hpp>\n" : "", Writer(root, arguments.name).text());
   }));
   return 0;

@@ -20,8 +20,14 @@ constexpr std::size_t kMostTextOfAll = std::size_t{64} << 20;
 constexpr std::size_t kMostText = 2000;
 constexpr std::size_t kMostChildren = 100;
 
-// Without a name, the file's only tensor; a file that has none shows its root.
+// A name may also be a key of the metadata or the config. Without one, the file's only tensor is
+// shown, or the root of a file that has none.
 Checkpoint chosen_value(const Checkpoint& file, const std::optional<std::string>& name) {
+  if (name && !file.contains(*name)) {
+    if (const Checkpoint metadata = file.metadata(); metadata.contains(*name))
+      return metadata[*name];
+    if (const Checkpoint config = file.config(); config.contains(*name)) return config[*name];
+  }
   if (name) return file[*name];
   const std::vector<Entry>& entries = file.entries();
   if (entries.empty()) return file;

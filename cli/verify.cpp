@@ -243,7 +243,7 @@ int verify(const VerifyArguments& arguments) {
   const InputArguments& input = arguments.input;
   // Names that are chosen are those of the folder's model.
   const bool selects =
-      input.key || !input.include.empty() || !input.exclude.empty() || !input.remap.empty();
+      input.key || !input.include.empty() || !input.exclude.empty() || !input.steps.empty();
   CheckLog log(arguments);
   for (const std::string& path : arguments.files) {
     try {

@@ -103,10 +103,11 @@ Verification verification(const Checkpoint& checkpoint, const InputArguments& in
   }
   transfer.run();
   const Coverage coverage = coverage_of(tensors);
-  Verification result{fmt::format("{}: read {} ({}); {}\n", subtree.description(),
-                                  quantity_text(checkpoint.entries().size(), "tensor"),
-                                  size_text(coverage.bytes), verdict(coverage, input.no_verify)),
-                      coverage.bytes, input.no_verify ? 0 : coverage.checked_bytes};
+  Verification result{
+      fmt::format("{}: read {} ({}); {}\n", subtree.description(),
+                  quantity_text(checkpoint.entries().size(), "tensor"), size_text(coverage.bytes),
+                  verdict(coverage, !input.open.verify_checksums)),
+      coverage.bytes, input.open.verify_checksums ? coverage.checked_bytes : 0};
   for (std::size_t i = 0; i < collectors.size(); ++i) {
     const Statistics found = collectors[i].value();
     if (found.nans + found.infinities == 0) continue;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "statedict/load.hpp"
+#include "statedict/save.hpp"
 
 namespace statedict {
 
@@ -80,6 +81,11 @@ class STATEDICT_API Channel {
   void publish(const Model& model, std::uint64_t version) const {
     send(detail::hold(model), version);
   }
+  /// The same for what the filters, transforms and precision of `options` make of it.
+  template <class Model = Dict>
+  void publish(const Model& model, std::uint64_t version, const SaveOptions& options) const {
+    send(detail::hold(model), version, &options);
+  }
 
   /// The latest version. A publisher that restarts goes on from here.
   [[nodiscard]] std::optional<std::uint64_t> version() const;
@@ -89,7 +95,8 @@ class STATEDICT_API Channel {
 
  private:
   explicit Channel(std::shared_ptr<detail::Exchange> exchange) : exchange_(std::move(exchange)) {}
-  void send(const detail::Field& model, std::uint64_t version) const;
+  void send(const detail::Field& model, std::uint64_t version,
+            const SaveOptions* options = nullptr) const;
 
   std::shared_ptr<detail::Exchange> exchange_;
 };

@@ -63,6 +63,12 @@ class STATEDICT_API Checkpoint {
   /// What the file carries beside its values, as a dict: the text of safetensors' `__metadata__`,
   /// or GGUF's numbers, text and lists. Each part of a file gives the same.
   [[nodiscard]] Checkpoint metadata() const;
+  /// The model's `config.json` as a dict, as steps have changed it. Empty if it has none. A model
+  /// is a folder, or a file under one of Hugging Face's names. Throws `Error`.
+  [[nodiscard]] Checkpoint config() const;
+  /// The files that go with its weights, such as the config and the tokenizer's, as a dict of bytes
+  /// by name. It reads them now. Throws `Error`.
+  [[nodiscard]] Checkpoint files() const;
   /// What opening the file passed over or assumed, in sentences. Each part of a file gives the
   /// same.
   [[nodiscard]] std::vector<std::string> notes() const;

@@ -8,12 +8,15 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "statedict/format.hpp"
 #include "statedict/load.hpp"
 
 namespace statedict {
+
+class Store;
 
 /// The members up to `precision` mean what they do in `LoadOptions`, by the model's names.
 struct SaveOptions {
@@ -25,14 +28,13 @@ struct SaveOptions {
   Remap remap = {};
   bool compact_indices = false;
   std::vector<Transform> transforms = {};
-  /// Floating-point tensors are rounded to this type, except for optimizers' step counters.
+  /// Floating-point tensors are rounded to this type, as by `transform::cast`.
   std::optional<DType> precision = {};
   /// Patterns of further tensors that `precision` spares, by their saved names.
   Strings keep_precision = {};
   /// Unset, it follows the path's extension, and is `pytorch` for bytes.
   std::optional<Format> format = {};
-  /// Text for a safetensors or GGUF header, added to what the source had. A GGUF key that the
-  /// source has keeps its type, and its text is parsed as that.
+  /// Added to a safetensors or GGUF header, as by `transform::set_metadata`.
   std::map<std::string, std::string> metadata = {};
   /// Above 0, tensors go into shards of at most this many bytes, with a Hugging Face index.
   std::uint64_t max_shard_size = 0;
@@ -47,11 +49,13 @@ struct SaveOptions {
   /// For a mount that can only write a file from start to end, such as a bucket's. Each file is put
   /// together in TMPDIR first. The save is atomic only if the mount can rename.
   bool sequential = false;
+  /// For a model's folder: the folder whose config and tokenizer it gets, in place of the source's.
+  std::variant<std::filesystem::path, std::shared_ptr<Store>, Checkpoint> config_from = {};
 };
 
 struct SaveReport {
   std::vector<std::filesystem::path> files;  ///< The one to open comes last.
-  /// For each tensor with any, the finite values that were beyond the range of `precision`.
+  /// Empty, since a finite value beyond the range of `precision` fails the save.
   std::map<std::string, std::uint64_t> overflowed;
   std::vector<std::string> notes;  ///< What could not be kept as it was, in words.
   /// For each tensor with any, the values that were too small for `precision`, and became zero.
@@ -70,7 +74,7 @@ STATEDICT_API std::vector<std::byte> to_bytes(const Field& model, const SaveOpti
 /// thread may change the model meanwhile.
 ///
 /// A path that ends in a slash, or is a folder, becomes a Hugging Face folder: it also gets the
-/// config and the tokenizer of the folder that `model` was opened from.
+/// model's config and files, which change together with the weights.
 template <class Model = Dict>
 SaveReport save(const std::filesystem::path& path, const Model& model,
                 const SaveOptions& options = {}) {

@@ -33,7 +33,7 @@ typedef enum statedict_status {
 } statedict_status;
 
 /* What the calling thread's last call with a status had to say: its error, its report, or its
- * notes, such as values that overflowed. It may be empty, and lasts until that thread's next call.
+ * notes, such as values that underflowed. It may be empty, and lasts until that thread's next call.
  */
 const char* statedict_message(void);
 
@@ -85,10 +85,15 @@ typedef struct statedict_options {
   /* For save. */
   const char* dtype; /* Round floating-point tensors to this type. */
   int no_overwrite;  /* It is an error if the path exists. */
+  /* For load, save and compare. */
+  const char* recipe;  /* The JSON text of steps, which run after the filters and remaps. */
+  int reversed_recipe; /* Undo its steps instead. */
+  /* For load. */
+  int allow_unused; /* Tensors may be left over even within the model's own modules. */
 } statedict_options;
 
 /* clang-format off */
-#define STATEDICT_OPTIONS_INIT {sizeof(statedict_options), 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, 0}
+#define STATEDICT_OPTIONS_INIT {sizeof(statedict_options), 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, 0, NULL, 0, 0}
 /* clang-format on */
 
 typedef struct statedict_checkpoint statedict_checkpoint;

@@ -1,7 +1,8 @@
-// Rules that change tensors on their way from source to destination, after filters and remaps.
+// Steps that change a checkpoint on its way from source to destination.
 // All but `apply` and `combine` work on the bytes as they stream by.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "statedict/checkpoint.hpp"
 #include "statedict/detail/type_id.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/tensor.hpp"
@@ -54,7 +56,7 @@ Selector field_of(std::string name) {
   return selector;
 }
 
-/// One rule, made by a function of `statedict::transform`. It is immutable, and copies share it.
+/// One step, made by a function of `statedict::transform`. It is immutable, and copies share it.
 class Transform {
  private:
   friend struct detail::Rule;
@@ -65,17 +67,32 @@ class Transform {
 
 namespace detail {
 STATEDICT_API Transform rename_field(Selector field, std::string in_file);
-}
+STATEDICT_API Transform set_text(std::string key, std::string_view text);
+}  // namespace detail
+
+/// What the transforms make of `checkpoint`, in order, with its config and files kept true. Like
+/// any checkpoint it is unread, except that `apply` and `combine` run now. Throws `Error`.
+[[nodiscard]] STATEDICT_API Checkpoint transformed(const Checkpoint& checkpoint,
+                                                   const std::vector<Transform>& transforms);
 
 struct BatchNormOptions {
-  double eps = 1e-5;  ///< The norm's. No checkpoint holds it, so a note says which was used.
-  /// The layers are transposed convolutions, whose weights are [inputs, outputs / groups, ...].
+  /// The norm's. Unset, it is the one that a pickled module records, or else 1e-5 if the variances
+  /// are so large that it hardly matters.
+  std::optional<double> eps = {};
+  /// The layers are transposed convolutions, whose weights are [inputs, outputs / groups, ...]. A
+  /// pickled module's class tells that by itself.
   bool transposed = false;
 };
 
 /// Axes may be negative, as in Python. A rule that does not suit a tensor makes the operation throw
 /// `ErrorKind::mismatch`. New names replace the pattern's match, as in `Remap`.
 namespace transform {
+
+/// Keeps the names that match one of the patterns.
+STATEDICT_API Transform include(Strings patterns);
+STATEDICT_API Transform exclude(Strings patterns);
+/// Replaces each match in every name, as a rule of `Remap` does.
+STATEDICT_API Transform remap(std::string pattern, std::string to);
 
 STATEDICT_API Transform transpose(Selector tensors, std::int64_t axis0 = -2,
                                   std::int64_t axis1 = -1);
@@ -86,13 +103,31 @@ STATEDICT_API Transform reshape(Selector tensors, Shape shape);
 /// Keeps [begin, end) of an axis, every `step`th.
 STATEDICT_API Transform slice(Selector tensors, std::int64_t axis, std::int64_t begin,
                               std::int64_t end, std::int64_t step = 1);
+/// Keeps one rank's part of an axis, cut as `torch.chunk` cuts it: the last parts may be short or
+/// empty.
+STATEDICT_API Transform shard(Selector tensors, std::int64_t axis, std::int64_t rank,
+                              std::int64_t ranks);
 /// Cuts each tensor into one part per name: equal parts, unless `sizes` gives their extents.
 STATEDICT_API Transform split(Selector tensors, Strings into, std::int64_t axis = 0,
                               Shape sizes = {});
 /// Joins each selected tensor and the `others` that follow it into one. Floats of different types
-/// join only under a `precision`.
+/// join only under a `precision`. `shares` gives the ratio of the parts' extents, such as {4, 1,
+/// 1}, which a recipe needs to undo it.
 STATEDICT_API Transform concatenate(Selector first, Strings others, std::string into,
-                                    std::int64_t axis = 0);
+                                    std::int64_t axis = 0, Shape shares = {});
+/// Joins the tensors that get one name along a new axis. Their names differ in one number, which
+/// counts from 0: `stack("experts\\.\\d+\\.", "experts.")`.
+STATEDICT_API Transform stack(std::string tensors, std::string into, std::int64_t axis = 0);
+/// Makes a tensor of each index of an axis. `{}` in `into` stands for the index.
+STATEDICT_API Transform unstack(std::string tensors, std::string into, std::int64_t axis = 0);
+/// Adds a number to each element.
+STATEDICT_API Transform add(Selector tensors, double value);
+/// Rounds floating-point tensors. It spares what rounding would ruin, such as an optimizer's state,
+/// unless the pattern selects nothing else, and it never changes codes or their scales.
+STATEDICT_API Transform cast(std::string tensors, DType dtype);
+/// Gives a quantized model's weights as float32, with the names, shapes and orientation that they
+/// have in the unquantized one. Other tensors stay as they are.
+STATEDICT_API Transform dequantize();
 /// Replaces the two tensors of each weight norm, in either of PyTorch's spellings, with the weight
 /// that they stand for. `weights` selects by the name of the result.
 STATEDICT_API Transform fold_weight_norm(Selector weights = "");
@@ -118,6 +153,33 @@ STATEDICT_API Transform fold_batch_norm(Selector layers, std::string norm,
 /// Adds a LoRA or DoRA to the weights that it was trained for, `scale` times as strongly. `adapter`
 /// is the folder that PEFT saved, which is opened now. Throws `Error`.
 STATEDICT_API Transform merge_lora(const std::filesystem::path& adapter, double scale = 1);
+/// The same for that folder, opened from any store.
+STATEDICT_API Transform merge_lora(const Checkpoint& adapter, double scale = 1);
+
+/// Sets a key of a safetensors or GGUF header. In GGUF it gets the type that `key` ends in, as in
+/// "KEY:u32", or else the one that it had, its standard one, or the value's own. Text is parsed as
+/// that type. The type "none" removes the key.
+STATEDICT_API Transform set_metadata(std::string key, const Strings& value);
+/// A number as a tensor of rank 0, or a list as one of rank 1.
+STATEDICT_API Transform set_metadata(std::string key, const Tensor& value);
+template <std::convertible_to<std::string_view> Text>
+Transform set_metadata(std::string key, const Text& value) {
+  return detail::set_text(std::move(key), value);
+}
+template <Element T>
+Transform set_metadata(std::string key, T value) {
+  Tensor number(detail::dtype_of<T>, {});
+  number.values<T>()[0] = value;
+  return set_metadata(std::move(key), number);
+}
+template <Element T>
+Transform set_metadata(std::string key, const std::vector<T>& value) {
+  Tensor list(detail::dtype_of<T>, {static_cast<std::int64_t>(value.size())});
+  std::copy(value.begin(), value.end(), list.values<T>().begin());
+  return set_metadata(std::move(key), list);
+}
+/// Copies every key of another file's header, over those of the same names.
+STATEDICT_API Transform metadata_from(const Checkpoint& source);
 
 /// Says that `field` of each `Owner` is called `in_file` in files, on load and on save alike.
 template <class Owner>

@@ -22,7 +22,7 @@
 #include "snapshot/pack.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/statedict.hpp"
-#include "steps/select.hpp"
+#include "steps/driver.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 

@@ -1,13 +1,15 @@
 #include "transforms.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "gil.hpp"
+#include "os/paths.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/transform.hpp"
-#include "steps/merge_lora.hpp"
+#include "steps/catalog.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 
@@ -35,36 +37,42 @@ auto calling(nb::handle function, nb::handle framework) {
   };
 }
 
+Checkpoint open_anywhere(const std::string& path) { return remote::open(path); }
+
+// `source` stands for the step's path, if the caller has opened that already.
+Transform make_step(const std::string& name, const Checkpoint& arguments,
+                    const std::optional<Checkpoint>& source) {
+  const detail::Subtree& given = detail::Internal::subtree(arguments);
+  const detail::StepRow& row = detail::step_named(name);
+  const auto open = [source](const std::string& path) {
+    return source ? *source : open_anywhere(path);
+  };
+  return without_gil([&] {
+    return row.make(detail::Arguments(row, *given.root->get<detail::Dict>(), given.tree, open));
+  });
+}
+
+// Each step's name, its help, and its parameters with their defaults in JSON.
+nb::list catalog_rows() {
+  nb::list rows;
+  for (const detail::StepRow& row : detail::catalog()) {
+    nb::list parameters;
+    for (const detail::Parameter& one : row.parameters)
+      parameters.append(nb::make_tuple(std::string(one.name), std::string(one.fallback)));
+    rows.append(nb::make_tuple(std::string(row.name), std::string(row.help), parameters));
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_transforms(nb::module_& module) {
+  using namespace detail;
   namespace tf = transform;
   using Text = const std::string&;
   using Texts = const std::vector<std::string>&;
-  using Index = std::int64_t;
   nb::class_<Transform>(module, "Transform")
-      .def_static("transpose", [](Text re, Index a, Index b) { return tf::transpose(re, a, b); })
-      .def_static("permute", [](Text re, const Shape& order) { return tf::permute(re, order); })
-      .def_static("reshape", [](Text re, const Shape& shape) { return tf::reshape(re, shape); })
-      .def_static("slice", [](Text re, Index axis, Index begin, Index end,
-                              Index step) { return tf::slice(re, axis, begin, end, step); })
-      .def_static("split", [](Text re, Texts into, Index axis,
-                              const Shape& sizes) { return tf::split(re, into, axis, sizes); })
-      .def_static("concatenate", [](Text re, Texts others, Text into,
-                                    Index axis) { return tf::concatenate(re, others, into, axis); })
-      .def_static("fold_weight_norm", [](Text re) { return tf::fold_weight_norm(re); })
-      .def_static("fold_batch_norm",
-                  [](Text re, Text norm, double eps, bool transposed) {
-                    return tf::fold_batch_norm(re, norm, {eps, transposed});
-                  })
-      .def_static(
-          "merge_lora",
-          [](const std::filesystem::path& adapter, double scale) {
-            return detail::merge_lora_from(adapter, scale,
-                                           [](Text path) { return remote::open(path); });
-          },
-          nb::call_guard<WithoutGil>())
-      .def_static("quantize", [](Text re, Text type) { return tf::quantize(re, type); })
+      .def_static("of", make_step, nb::arg(), nb::arg(), nb::arg().none())
       .def_static(
           "apply",
           [](Text re, nb::handle function, nb::handle framework) {
@@ -81,6 +89,25 @@ void bind_transforms(nb::module_& module) {
             return tf::combine(re, others, outputs, calling(function, framework));
           },
           nb::keep_alive<0, 4>(), nb::keep_alive<0, 5>());
+
+  nb::class_<Recipe>(module, "Recipe")
+      .def("__init__",
+           [](Recipe* self, const Checkpoint& json) {
+             const Subtree& subtree = Internal::subtree(json);
+             new (self) Recipe(without_gil(
+                 [&] { return make_recipe(*subtree.root, subtree.tree, open_anywhere); }));
+           })
+      .def("transforms", &Recipe::transforms)
+      .def("reversed", &Recipe::reversed);
+
+  module.def("catalog", catalog_rows);
+  module.def(
+      "read_json",
+      [](const std::filesystem::path& path) {
+        return read_json_at(detail::path_text(path), open_anywhere);
+      },
+      nb::call_guard<WithoutGil>());
+  module.def("transformed", &transformed, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace statedict::python

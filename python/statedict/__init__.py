@@ -6,6 +6,7 @@ from ._checkpoint import Checkpoint
 from ._data import Entry, Error, Global, LoadReport, NoteWarning, Object
 from ._files import average, load, open, save, to_bytes
 from ._in_place import load_into
+from ._recipe import Recipe, transformed
 from ._record import Recording, record
 from ._training import CheckpointFolder, save_async
 
@@ -21,6 +22,7 @@ __all__ = [
     "LoadReport",
     "NoteWarning",
     "Object",
+    "Recipe",
     "Recording",
     "Subscriber",
     "average",
@@ -32,4 +34,5 @@ __all__ = [
     "save_async",
     "to_bytes",
     "transform",
+    "transformed",
 ]

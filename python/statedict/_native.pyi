@@ -56,18 +56,15 @@ class Checkpoint(_Bound):
 
 @disjoint_base
 class Transform(_Bound):
-    transpose: ClassVar[Callable[..., Transform]]
-    permute: ClassVar[Callable[..., Transform]]
-    reshape: ClassVar[Callable[..., Transform]]
-    slice: ClassVar[Callable[..., Transform]]
-    split: ClassVar[Callable[..., Transform]]
-    concatenate: ClassVar[Callable[..., Transform]]
-    fold_weight_norm: ClassVar[Callable[..., Transform]]
-    fold_batch_norm: ClassVar[Callable[..., Transform]]
-    merge_lora: ClassVar[Callable[..., Transform]]
-    quantize: ClassVar[Callable[..., Transform]]
+    of: ClassVar[Callable[[str, Checkpoint, Checkpoint | None], Transform]]
     apply: ClassVar[Callable[..., Transform]]
     combine: ClassVar[Callable[..., Transform]]
+
+@disjoint_base
+class Recipe(_Bound):
+    def __init__(self, json: Checkpoint, /) -> None: ...
+    def transforms(self) -> list[Transform]: ...
+    def reversed(self) -> Recipe: ...
 
 @disjoint_base
 class BackgroundSave(_Bound):
@@ -104,5 +101,8 @@ open: Callable[[object, OpenOptions], Checkpoint]
 average: Callable[[list[Checkpoint], list[float]], Checkpoint]
 load: Callable[[Checkpoint, object, LoadOptions], tuple[Any, _Warnings]]
 load_into: Callable[[Checkpoint, list[Any], LoadOptions], tuple[Any, _Warnings]]
+catalog: Callable[[], list[tuple[str, str, list[tuple[str, str]]]]]
+read_json: Callable[[str], Checkpoint]
+transformed: Callable[[Checkpoint, list[Transform]], Checkpoint]
 snapshot: Callable[[object], Checkpoint]
 save: Callable[[object, str, object, SaveOptions], tuple[list[Path], _Warnings]]

@@ -1,94 +1,35 @@
-"""Rules for the `transforms` of `load` and `save`. They mean what they do in C++.
+"""Steps for the `transforms` of `load` and `save`, and for `transformed`, as they are in C++.
 
-The first argument is an unanchored RE2 pattern, and new names replace its match: `$1` is a group.
+A pattern is an unanchored RE2 expression, and new names replace its match: `$1` is a group. All
+but `apply` and `combine` are made from the library's catalog; `help` shows their parameters.
 """
 
 from __future__ import annotations
 
+import inspect
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._checkpoint import Checkpoint
 from ._data import Strings, as_strings
 
-__all__ = [
-    "Transform",
-    "apply",
-    "combine",
-    "concatenate",
-    "fold_batch_norm",
-    "fold_weight_norm",
-    "merge_lora",
-    "permute",
-    "quantize",
-    "reshape",
-    "slice",
-    "split",
-    "transpose",
-]
+__all__ = ["Transform", "apply", "combine"]
 
 _Rule = _native.Transform
 
 
 class Transform:
-    """One rule, made by a function of this module."""
+    """One step, made by a function of this module."""
 
-    def __init__(self, rule: _Rule | Callable[[object], _Rule]) -> None:
+    def __init__(self, rule: _Rule | Callable[[object], _Rule], source: object = None) -> None:
         self._rule = rule  # One that calls Python waits to be told the framework.
+        self._source = source  # A checkpoint that it reads may point into Python's memory.
 
     def _native(self, framework: Callable[[], object]) -> _Rule:
         return self._rule if isinstance(self._rule, _Rule) else self._rule(framework())
-
-
-def transpose(tensors: str, axis0: int = -2, axis1: int = -1) -> Transform:
-    return Transform(_Rule.transpose(tensors, axis0, axis1))
-
-
-def permute(tensors: str, order: Iterable[int]) -> Transform:
-    """Axis `i` of the result is axis `order[i]` of the source."""
-    return Transform(_Rule.permute(tensors, list(order)))
-
-
-def reshape(tensors: str, shape: Iterable[int]) -> Transform:
-    """One extent may be -1."""
-    return Transform(_Rule.reshape(tensors, list(shape)))
-
-
-def slice(tensors: str, axis: int, begin: int, end: int, step: int = 1) -> Transform:
-    return Transform(_Rule.slice(tensors, axis, begin, end, step))
-
-
-def split(tensors: str, into: Strings, axis: int = 0, sizes: Iterable[int] = ()) -> Transform:
-    """Cuts each tensor into one part for each name: equal parts, unless `sizes` are given."""
-    return Transform(_Rule.split(tensors, as_strings(into), axis, list(sizes)))
-
-
-def concatenate(first: str, others: Strings, into: str, axis: int = 0) -> Transform:
-    """Joins each selected tensor and its `others` into one."""
-    return Transform(_Rule.concatenate(first, as_strings(others), into, axis))
-
-
-def fold_weight_norm(weights: str = "") -> Transform:
-    """Replaces the two tensors of each weight norm with the weight that they stand for."""
-    return Transform(_Rule.fold_weight_norm(weights))
-
-
-def fold_batch_norm(
-    layers: str, norm: str, eps: float = 1e-5, transposed: bool = False
-) -> Transform:
-    """Folds into each layer, selected by its module's name, the batch norm that `norm` names."""
-    return Transform(_Rule.fold_batch_norm(layers, norm, eps, transposed))
-
-
-def merge_lora(adapter: str | os.PathLike[str], scale: float = 1) -> Transform:
-    """Adds the LoRA or DoRA in a folder of PEFT's, which is opened now."""
-    return Transform(_Rule.merge_lora(os.fspath(adapter), scale))
-
-
-def quantize(tensors: str, type: str) -> Transform:
-    """To "int8", which adds `NAME_scale`, or to one of GGUF's types, such as "Q8_0"."""
-    return Transform(_Rule.quantize(tensors, type))
 
 
 def apply(tensors: str, function: Callable[[Any], Any]) -> Transform:
@@ -110,3 +51,52 @@ def combine(
 
     names = as_strings(others), as_strings(outputs)
     return Transform(lambda to: _Rule.combine(first, *names, listed, to))
+
+
+def _plain(value: Any) -> Any:
+    """An argument as the text, numbers and lists that a recipe would have."""
+    if isinstance(value, Checkpoint):
+        return ""  # It travels beside the arguments.
+    if isinstance(value, os.PathLike):
+        return os.fsencode(value)
+    if isinstance(value, type):
+        return "float64" if value is float else value.__name__
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, Iterable) else str(value)
+
+
+def _function_for(name: str, doc: str, rows: list[tuple[str, str]]) -> Callable[..., Transform]:
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(own, kind, default=json.loads(default) if default else required)
+            for own, default in rows
+        ]
+    )
+
+    def step(*arguments: Any, **keywords: Any) -> Transform:
+        given = signature.bind(*arguments, **keywords).arguments
+        source = next((one for one in given.values() if isinstance(one, Checkpoint)), None)
+        rule = _Rule.of(
+            name, _native.snapshot(_plain(given)), source._native if source is not None else None
+        )
+        return Transform(rule, source)
+
+    step.__name__ = step.__qualname__ = name
+    step.__doc__ = f"{doc}."
+    step.__dict__["__signature__"] = signature
+    return step
+
+
+_steps = {row[0]: _function_for(*row) for row in _native.catalog()}
+globals().update(_steps)
+__all__.extend(_steps)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Callable[..., Transform]: ...

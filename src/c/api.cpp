@@ -89,9 +89,6 @@ std::string lines_of(std::span<const std::string> notes) {
 
 template <class Report>
 std::string remarks_of(Report report) {
-  for (const auto& [name, count] : report.overflowed)
-    report.notes.push_back(
-        fmt::format("{}: {} overflowed", printable(name), count_text(count, "value")));
   for (const auto& [name, count] : report.underflowed)
     report.notes.push_back(
         fmt::format("{}: {} underflowed", printable(name), count_text(count, "value")));

@@ -6,6 +6,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "statedict/recipe.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -49,6 +50,10 @@ Options selection_from(const statedict_options& given) {
     fail(ErrorKind::invalid_argument, "remap has no replacement for {}", printable(rules.back()));
   for (std::size_t i = 0; i < rules.size(); i += 2)
     options.remap.emplace_back(rules[i], rules[i + 1]);
+  if (given.recipe != nullptr) {
+    const Recipe recipe(given.recipe);
+    options.transforms = (given.reversed_recipe != 0 ? recipe.reversed() : recipe).transforms();
+  }
   options.verify_checksums = given.no_verify == 0;
   options.threads = given.threads;
   return options;
@@ -69,7 +74,8 @@ LoadOptions load_options_from(const statedict_options* given) {
   const statedict_options own = completed(given);
   auto options = selection_from<LoadOptions>(own);
   options.allow_partial = own.allow_partial != 0;
-  options.allow_unused = own.forbid_unused == 0;
+  if (own.forbid_unused != 0 || own.allow_unused != 0)
+    options.allow_unused = own.forbid_unused == 0;
   return options;
 }
 

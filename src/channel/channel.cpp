@@ -7,6 +7,7 @@
 #include "channel/exchange.hpp"
 #include "load/load.hpp"
 #include "model/describe.hpp"
+#include "save/prepare.hpp"
 
 namespace statedict {
 
@@ -60,10 +61,12 @@ void Channel::remove(std::string_view name) {
 
 std::optional<std::uint64_t> Channel::version() const { return held(exchange_).version(); }
 
-void Channel::send(const Field& model, std::uint64_t version) const {
+void Channel::send(const Field& model, std::uint64_t version, const SaveOptions* options) const {
   try {
     detail::expect_newer(version, this->version());
-    exchange_->publish(describe(model), version);
+    std::vector<std::string> notes;
+    exchange_->publish(options != nullptr ? prepare_save(model, *options, notes) : describe(model),
+                       version);
   } catch (const Error& error) {
     rethrow_in(fmt::format("cannot publish version {}", version), error);
   }

@@ -7,7 +7,7 @@
 #include "compare/locate.hpp"
 #include "compare/pairs.hpp"
 #include "model/describe.hpp"
-#include "steps/rules.hpp"
+#include "steps/driver.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -31,7 +31,7 @@ class Judging {
         expected_(describe(expected)),
         merges_axes_(has_fixed_rank(actual) || has_fixed_rank(expected)) {}
 
-  std::vector<std::string> run(const Selection& selection, const SideRules& rules,
+  std::vector<std::string> run(const Selection& selection, const SideSteps& steps,
                                const TransferOptions& options, const Prepare& prepare,
                                const Finish& finish) {
     constexpr std::size_t kLargestBatch = 1024;
@@ -46,7 +46,7 @@ class Judging {
       prepare(pair);
       if (plain.pairs.size() == kLargestBatch) conclude(plain, {.threads = 1}, finish);
     };
-    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, rules, add);
+    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, steps, add);
     conclude(plain, {.threads = 1}, finish);
     conclude(tensors, options, finish);
     return notes;
@@ -88,22 +88,25 @@ class Judging {
 };
 
 // A file beside a model is transformed as in a load, and a model as in a save.
-SideRules side_rules(const Field& actual, const Field& expected, const CompareOptions& options,
+SideSteps side_steps(const Field& actual, const Field& expected, const CompareOptions& options,
                      RuleResults& results) {
-  if (options.transforms.empty()) return {};
+  if (options.transforms.empty() && !selection_of(options).renames()) return {};
   const auto is_model = [](const Field& field) { return describe(field).format() == "memory"; };
-  const auto apply = [&, is_model](Items& items, bool is_actual, std::vector<std::string>& notes) {
+  const auto run = [&, is_model](Draft& draft, std::span<const Transform> steps, bool is_actual) {
     const bool saving = is_model(is_actual ? actual : expected);
     const auto find_owners = [&](const TypeId& type, const Items&) {
       const Field& model = saving == is_actual ? actual : expected;
       const std::string key = options.top_level_key.value_or("");
       return owners_below(model, type, describe(model).contains(key) ? key : "");
     };
-    apply_all_transforms(
-        items, options.transforms,
-        {results, notes, find_owners, saving, {options.verify_checksums, options.threads}});
+    run_steps(draft, steps,
+              {results,
+               Purpose::unknown,
+               {options.verify_checksums, options.threads},
+               find_owners,
+               saving});
   };
-  return {apply, !is_model(actual) || is_model(expected)};
+  return {options.transforms, run, is_model(actual) && !is_model(expected)};
 }
 
 }  // namespace
@@ -141,7 +144,7 @@ Findings find_differences(const Field& actual, const Field& expected, const Comp
   RuleResults results;
   Findings findings;
   findings.notes =
-      judging.run(selection_of(options), side_rules(actual, expected, options, results),
+      judging.run(selection_of(options), side_steps(actual, expected, options, results),
                   {options.verify_checksums, options.threads, options.progress}, prepare, finish);
   findings.names = judging.count();
   findings.comparison.passed = judging.all_close() && !judging.are_blank();

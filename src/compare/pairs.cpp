@@ -1,56 +1,82 @@
 #include "compare/pairs.hpp"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
 
+#include "base/crc32.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "steps/driver.hpp"
+#include "tree/repr.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
 
-// One side's values, filtered but not yet renamed.
+void run_plainly(Draft& draft, std::span<const Transform> steps) {
+  RuleResults results;
+  run_steps(draft, steps, {results});
+}
+
+// One side's values, filtered by the names that they have in the file.
 struct Side {
   Side(const Checkpoint& checkpoint, const Selection& selection)
-      : root(with_hidden_tensors(checkpoint, selection)), names(Internal::subtree(root).names()) {
+      : draft(with_hidden_tensors(checkpoint, selection)),
+        items(draft.items),
+        first_note(draft.tree().notes.size()) {
     // An empty dict is a value like any other, but not as all there is.
-    if (Internal::subtree(root).root->is<Dict>() && is_lone()) return;
-    items = items_of(names.leaves);
-    apply_selection(items, names.branches, {.exclude = selection.exclude});
+    if (Internal::subtree(checkpoint).root->is<Dict>() && is_lone()) items.clear();
+    run_plainly(draft, steps_of({.exclude = selection.exclude}));
     for (const Item& item : items) excluded.push_back(!item.selected);
-    Selection filters = selection;
-    filters.remap = {};
-    filters.compact_indices = false;
-    apply_selection(items, names.branches, filters);
+    run_plainly(draft, steps_of({.include = selection.include,
+                                 .names = selection.names,
+                                 .where = selection.where}));
   }
 
-  [[nodiscard]] bool is_lone() const { return names.branches.empty(); }
-
-  [[nodiscard]] Items renamed(const Selection& selection) const {
-    Items copy = items;
-    apply_selection(copy, names.branches,
-                    {.remap = selection.remap, .compact_indices = selection.compact_indices});
-    return copy;
-  }
-
+  [[nodiscard]] bool is_lone() const { return draft.names->branches.empty(); }
   [[nodiscard]] std::size_t origin_of(const Item& item) const {
-    return item.leaf - names.leaves.data();
+    return item.leaf - draft.names->leaves.data();
   }
   [[nodiscard]] bool is_excluded(const Item& item) const { return excluded[origin_of(item)]; }
 
-  // A pair may be selected by the other side's name, so all that is not excluded is transformed.
-  void transform(Items& own, const std::function<void(Items&)>& apply) const {
-    for (Item& item : own) item.selected = !is_excluded(item);
-    apply(own);
-    for (Item& item : own) item.selected = item.selected && items[origin_of(item)].selected;
+  // A pair may be selected by the other side's name, so all that is not excluded is changed.
+  void change(const std::function<void()>& run) {
+    std::vector<bool> selected(excluded.size());
+    for (Item& item : items)
+      selected[origin_of(item)] = std::exchange(item.selected, !is_excluded(item));
+    run();
+    for (Item& item : items) item.selected = item.selected && selected[origin_of(item)];
   }
 
-  Checkpoint root;
-  const Names& names;
-  Items items;
+  [[nodiscard]] bool has_match(const Remap& rules) const {
+    return std::ranges::any_of(rules, [&](const auto& rule) {
+      const Pattern pattern(rule.first);
+      return std::ranges::any_of(items,
+                                 [&](const Item& item) { return pattern.matches(item.name); });
+    });
+  }
+
+  Draft draft;
+  Items& items;
+  std::size_t first_note;      // Of those that steps have added.
   std::vector<bool> excluded;  // For each leaf.
 };
+
+// Codes are compared with codes, and otherwise the weights that they stand for are.
+void dequantize_beside(Side& side, const Side& other) {
+  if (!side.draft.has_codes || other.draft.has_codes) return;
+  ItemIndex theirs(other.items);
+  for (const Item& item : side.items) {
+    const Item* const partner =
+        item.coding.role == Coding::Role::codes ? theirs.find(item.name) : nullptr;
+    if (partner != nullptr && partner->tensor && partner->tensor->dtype == item.tensor->dtype)
+      return;
+  }
+  side.change([&] { run_plainly(side.draft, std::vector{transform::dequantize()}); });
+}
 
 constexpr std::size_t kNoPartner = static_cast<std::size_t>(-1);
 
@@ -86,79 +112,65 @@ Partners find_partners(const Items& actual, const Items& expected) {
   return result;
 }
 
-// The two sides' items after the rules.
-struct Arrangement {
-  Items actual;
-  Items expected;
-  Partners partners = {};
-  std::vector<std::string> notes = {};
-  std::size_t misfits =
-      0;  // The names without a partner, and after transforms those of two shapes.
-
-  void pair(bool counts_shapes) {
-    partners = find_partners(actual, expected);
-    misfits = actual.size() + expected.size() - 2 * partners.count;
-    for (std::size_t i = 0; counts_shapes && i < expected.size(); ++i) {
-      if (partners.positions[i] == kNoPartner) continue;
-      const TensorPtr& other = actual[partners.positions[i]].tensor;
-      misfits += static_cast<std::size_t>(other && expected[i].tensor &&
-                                          other->shape != expected[i].tensor->shape);
-    }
-  }
-};
-
-Arrangement arrange(const Side& actual, const Side& expected, const Selection& selection,
-                    std::pair<bool, bool> renames, const SideRules& rules, bool transforms_actual) {
-  Arrangement result{renames.first ? actual.renamed(selection) : actual.items,
-                     renames.second ? expected.renamed(selection) : expected.items};
-  if (rules.apply) {
-    (transforms_actual ? actual : expected)
-        .transform(transforms_actual ? result.actual : result.expected,
-                   [&](Items& items) { rules.apply(items, transforms_actual, result.notes); });
-    if (!transforms_actual) result.notes.emplace_back("the transforms changed the expected side");
-  }
-  result.pair(rules.apply != nullptr);
-  return result;
+void run_side_steps(Side& actual, Side& expected, const Selection& selection,
+                    const SideSteps& steps) {
+  const auto run = [&](bool is_actual, std::span<const Transform> own) {
+    Side& side = is_actual ? actual : expected;
+    if (!own.empty()) side.change([&] { steps.run(side.draft, own, is_actual); });
+    side.draft.expect_no_idle_rule();
+  };
+  // A load's remaps speak of the file's names, which the model does not have.
+  const bool renames_file = steps.is_like_a_load && !actual.has_match(selection.remap);
+  run(!renames_file,
+      steps_of({.remap = selection.remap, .compact_indices = selection.compact_indices}));
+  run(!steps.is_like_a_load, steps.transforms);
+  dequantize_beside(actual, expected);
+  dequantize_beside(expected, actual);
 }
 
-// Renames and transforms the side, or the sides, that leave the fewest misfits.
-Arrangement arrange_best(Side& actual, Side& expected, const Selection& selection,
-                         const SideRules& rules) {
-  if (!selection.renames() && !rules.apply) {
-    // With nothing to choose, the items are moved: a training log may make them many.
-    Arrangement only{std::move(actual.items), std::move(expected.items)};
-    only.pair(false);
-    return only;
-  }
-  using Renames = std::vector<std::pair<bool, bool>>;
-  const Renames choices = selection.renames() ? Renames{{true, false}, {false, true}, {true, true}}
-                                              : Renames{{false, false}};
-  std::optional<Arrangement> best;
-  std::exception_ptr first_failure;
-  for (const bool transforms_actual : {rules.prefers_actual, !rules.prefers_actual}) {
-    for (const auto& renames : choices) {
-      try {
-        Arrangement next = arrange(actual, expected, selection, renames, rules, transforms_actual);
-        if (!best || next.misfits < best->misfits) best = std::move(next);
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::mismatch) throw;
-        if (!first_failure) first_failure = std::current_exception();
+// These say where a GGUF file came from and how it is stored, and not what its model computes.
+bool is_description(std::string_view key) {
+  return key != "general.architecture" &&
+         (key.starts_with("general.") || key.starts_with("split.") || key.starts_with("quantize."));
+}
+
+// Two GGUF files are one model only with equal settings. Those are compared as text, and so
+// exactly.
+void visit_settings(const Tree& actual, const Tree& expected, const Selection& selection,
+                    const VisitPair& visit) {
+  if (actual.format != "gguf" || expected.format != "gguf" || !selection.include.empty() ||
+      !selection.names.empty())
+    return;
+  constexpr std::size_t kLongest = 60;
+  const std::vector<Pattern> exclude(selection.exclude.begin(), selection.exclude.end());
+  std::map<std::string_view, std::array<const Value*, 2>> settings;
+  Tree scratch;
+  for (const int side : {0, 1}) {
+    const std::shared_ptr<const TypedMetadata>& typed =
+        (side == 0 ? actual : expected).typed_metadata;
+    for (std::size_t i = 0; typed && i < typed->items.size(); ++i) {
+      const TypedItem& item = typed->items[i];
+      if (is_description(item.key) ||
+          std::ranges::any_of(exclude, [&](const Pattern& one) { return one.matches(item.key); }))
         continue;
-      }
-      const bool pairs_all =
-          best->partners.count == std::min(actual.items.size(), expected.items.size());
-      if (rules.apply ? best->misfits == 0 : pairs_all) return *std::move(best);
+      settings[item.key][side] =
+          scratch.add(item.bytes.size() > kLongest
+                          ? fmt::format("{} with the CRC {:08x}", size_text(item.bytes.size()),
+                                        crc32_of(std::as_bytes(std::span(item.bytes))))
+                          : repr(*typed->decode(item, scratch), 10 * kLongest));
     }
-    if (!rules.apply) break;
   }
-  if (!best) std::rethrow_exception(first_failure);
-  return *std::move(best);
+  for (const auto& [key, values] : settings) {
+    if (values[0] == nullptr || values[1] == nullptr ||
+        *values[0]->get<std::string>() != *values[1]->get<std::string>())
+      visit(key, values[0], values[1]);
+  }
 }
 
 }  // namespace
 
 std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
-                                      const Selection& selection, const SideRules& rules,
+                                      const Selection& selection, const SideSteps& steps,
                                       const VisitPair& visit) {
   const std::string key = selection.top_level_key.value_or("");
   const bool in_actual = actual.contains(key);
@@ -172,36 +184,50 @@ std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint
     bare->items[0].name = std::ranges::find_if(other->items, &Item::selected)->name;
   }
 
-  Arrangement best = arrange_best(a, e, selection, rules);
+  run_side_steps(a, e, selection, steps);
+  const Partners partners = find_partners(a.items, e.items);
   std::deque<Value> transformed;
   const auto value_of = [&](const Item& item) {
-    return item.transformed ? &transformed.emplace_back(Value{TensorValue{item.tensor}})
-                            : item.leaf->value;
+    const auto* node = item.leaf->value->get<TensorValue>();
+    const bool is_changed = item.tensor && (node == nullptr || node->tensor != item.tensor);
+    return is_changed ? &transformed.emplace_back(Value{TensorValue{item.tensor}})
+                      : item.leaf->value;
   };
-  std::vector<bool> paired(best.actual.size());
-  for (std::size_t i = 0; i < best.expected.size(); ++i) {
-    const Item& item = best.expected[i];
-    const std::size_t partner = best.partners.positions[i];
+  std::vector<bool> paired(a.items.size());
+  for (std::size_t i = 0; i < e.items.size(); ++i) {
+    const Item& item = e.items[i];
+    const std::size_t partner = partners.positions[i];
     if (partner == kNoPartner) {
       if (item.selected) visit(item.name, nullptr, value_of(item));
       continue;
     }
     paired[partner] = true;
-    const Item& other = best.actual[partner];
+    const Item& other = a.items[partner];
     if ((item.selected || other.selected) && !e.is_excluded(item) && !a.is_excluded(other)) {
       visit(item.name, value_of(other), value_of(item));
     }
   }
-  for (std::size_t i = 0; i < best.actual.size(); ++i) {
-    const Item& item = best.actual[i];
+  for (std::size_t i = 0; i < a.items.size(); ++i) {
+    const Item& item = a.items[i];
     if (item.selected && !paired[i]) visit(item.name, value_of(item), nullptr);
   }
 
-  std::vector<std::string> idle = idle_patterns(a.names.leaves, selection);
-  const std::vector<std::string> also = idle_patterns(e.names.leaves, selection);
-  std::erase_if(idle, [&](const std::string& note) { return std::ranges::count(also, note) == 0; });
-  idle.insert(idle.end(), best.notes.begin(), best.notes.end());
-  return idle;
+  if (key.empty()) visit_settings(a.draft.tree(), e.draft.tree(), selection, visit);
+
+  std::vector<std::string> notes;
+  for (const auto& [side, other] : {std::pair(&a, &e), std::pair(&e, &a)}) {
+    for (const IdlePattern& idle : side->draft.idle_patterns) {
+      // A filter is for both sides.
+      const bool is_idle = idle.option == "remap" ||
+                           (side == &a && std::ranges::count(other->draft.idle_patterns, idle) > 0);
+      if (is_idle) notes.push_back(idle.note());
+    }
+    const std::vector<std::string>& all = side->draft.tree().notes;
+    notes.insert(notes.end(),
+                 all.begin() + static_cast<std::ptrdiff_t>(std::min(side->first_note, all.size())),
+                 all.end());
+  }
+  return notes;
 }
 
 }  // namespace statedict::detail

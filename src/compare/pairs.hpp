@@ -4,15 +4,18 @@
 #include <functional>
 #include <string_view>
 
+#include "steps/draft.hpp"
 #include "steps/select.hpp"
 
 namespace statedict::detail {
 
-/// Transforms that either side may get.
-struct SideRules {
-  /// Throws `ErrorKind::mismatch` if they do not suit that side. Null if there are none.
-  std::function<void(Items& items, bool is_actual, std::vector<std::string>& notes)> apply = {};
-  bool prefers_actual = true;
+/// The steps of a comparison, which change one side.
+struct SideSteps {
+  std::span<const Transform> transforms = {};
+  /// Runs steps on one side.
+  std::function<void(Draft& draft, std::span<const Transform> steps, bool is_actual)> run = {};
+  /// Whether `actual` is a model and `expected` a file, which is then changed as a load changes it.
+  bool is_like_a_load = false;
 };
 
 /// Either value is null if only the other side has the name. They last only for the call.
@@ -23,7 +26,7 @@ using VisitPair =
 /// The selection applies as `CompareOptions` says. Returns the notes of the patterns that match
 /// nothing on either side, and those of the transforms.
 std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
-                                      const Selection& selection, const SideRules& rules,
+                                      const Selection& selection, const SideSteps& steps,
                                       const VisitPair& visit);
 
 }  // namespace statedict::detail

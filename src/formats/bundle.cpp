@@ -11,7 +11,6 @@
 #include "formats/gguf/read.hpp"
 #include "formats/numpy/read.hpp"
 #include "formats/pytorch/read.hpp"
-#include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/table.hpp"
 #include "io/archive_store.hpp"
@@ -203,11 +202,10 @@ class Bundle final : private ArchiveFolders {
                                   : read_if_checkpoint(member, source, head, place);
     if (root != nullptr || member.name.ends_with(".pkl")) check(member, head);
     if (root == nullptr) return nullptr;
-    const Value* const model = dequantize_model(root, place.folder, context_);
     if (folder)
       context_.homes.push_back(
-          {model, *folder, std::string(place.name), has_usual_name(place.name)});
-    return model;
+          {root, *folder, std::string(place.name), has_usual_name(place.name)});
+    return root;
   }
 
   // An array's storage checks the record as it is read.

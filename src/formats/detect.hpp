@@ -36,8 +36,6 @@ struct OpenContext {
   std::uint64_t stored_bytes = 0;  ///< Of the files opened so far.
   bool in_shard = false;  ///< The file is part of a sharded checkpoint, and must stay flat.
   OpenOptions options = {};
-  bool dequantize = options.dequantize;
-  bool recover_names = options.recover_names;
   std::vector<Home> homes = {};
   /// Reads the checkpoints that are several files of an archive. Without it each file is its own.
   void (*read_folders)(ArchiveFolders& archive, OpenContext& context) = nullptr;

@@ -19,7 +19,6 @@ struct Extension {
   bool is_exclusive = false;
   /// Such a file is made from a model, and may lie beside it under the same stem.
   bool is_export = false;
-  bool names_fallback = false;
 };
 
 struct FormatRow {

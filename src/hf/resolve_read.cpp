@@ -7,7 +7,6 @@
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/json_tree.hpp"
-#include "formats/quantized/dequantize.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
@@ -42,9 +41,8 @@ const Value* read_file(const Folder& folder, const std::string& name, bool is_mo
       sharded != nullptr ? sharded : read_source(source, context, {&folder, name});
   refuse_distributed_slices(name, context.tree);
   note_rank_piece(*root, context.tree);
-  const Value* const model = dequantize_model(root, &folder, context);
-  context.homes.push_back({model, folder, name, is_model_folder});
-  return model;
+  context.homes.push_back({root, folder, name, is_model_folder});
+  return root;
 }
 
 // A file of settings. An index, or a checkpoint under such a name, is none.

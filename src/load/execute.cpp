@@ -25,7 +25,7 @@ struct Step {
   std::shared_ptr<Tensor> copy = {};        // For a field that cannot be written to directly.
   std::optional<Transfer::Job> first = {};  // The job of each pass that converts the values.
   std::optional<Transfer::Job> second = {};
-  bool rejected = false;  // Its values do not fit the field's integer type.
+  bool rejected = false;  // Its values do not fit the field's type.
 };
 
 // An expanded tensor would keep one of the values that land on each of its elements.
@@ -43,13 +43,24 @@ bool is_new_tensor(const Assignment& assignment) {
   return assignment.takes_shape && field.type->identify(field.object) == type_id<Tensor>();
 }
 
+// Whether a conversion on the way to a field of `dtype` may meet a value that is too large.
+bool is_narrowed(const LazyTensor& tensor, DType dtype) {
+  return may_overflow(tensor.dtype, dtype) ||
+         std::ranges::any_of(tensor.pieces, [&](const Piece& piece) {
+           return piece.dtype != tensor.dtype && may_overflow(piece.dtype, tensor.dtype);
+         });
+}
+
 class Execution {
  public:
   Execution(Match& match, const LoadOptions& options, LoadReport& report)
       : match_(match),
         options_(options),
         report_(report),
-        first_({options.verify_checksums, options.threads, progress(false)}),
+        first_({.verify_checksums = options.verify_checksums,
+                .threads = options.threads,
+                .progress = progress(false),
+                .counts_overflow = true}),
         second_({options.verify_checksums && !options.all_or_nothing, options.threads,
                  progress(true)}) {}
 
@@ -167,7 +178,8 @@ class Execution {
     if (assignment.buffer.data == nullptr || !assignment.buffer.strides.empty())
       lazy_tensor(assignment.buffer);
     expect_distinct_elements(assignment);
-    if (needs_range_check(tensor.dtype, step.dtype)) {
+    if (needs_range_check(tensor.dtype, step.dtype) ||
+        (options_.all_or_nothing && is_narrowed(tensor, step.dtype))) {
       step.first =
           first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
     } else if (options_.all_or_nothing || assignment.twin != nullptr) {
@@ -184,12 +196,21 @@ class Execution {
     std::vector<Problem> problems = sharing_.problems();
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
-      const std::uint64_t count = step.first ? first_.losses(*step.first).inexact : 0;
-      if (count == 0) continue;
+      const Losses losses = step.first ? first_.losses(*step.first) : Losses{};
+      if (losses.inexact == 0 && losses.overflowed == 0) continue;
       step.rejected = true;
       const Assignment& assignment = *step.assignment;
+      const DType from = assignment.tensor->dtype;
+      if (losses.inexact > 0) {
+        problems.push_back({assignment.name, inexact_text(losses.inexact, from, step.dtype)});
+        continue;
+      }
+      report_.overflowed[assignment.name] = losses.overflowed;
       problems.push_back(
-          {assignment.name, inexact_text(count, assignment.tensor->dtype, step.dtype)});
+          {assignment.name,
+           fmt::format("{} would overflow {}; use a type with more range",
+                       count_text(losses.overflowed, "value"),
+                       to_string(may_overflow(from, step.dtype) ? step.dtype : from))});
     }
     const bool fills_nothing = problems.size() == steps_.size() && match_.states.empty();
     if (!problems.empty() && (options_.validate || fills_nothing)) {
@@ -237,7 +258,6 @@ class Execution {
     const Losses losses = step.second  ? second_.losses(*step.second)
                           : step.first ? first_.losses(*step.first)
                                        : Losses{};
-    if (losses.overflowed > 0) report_.overflowed[assignment.name] = losses.overflowed;
     if (losses.underflowed > 0) report_.underflowed[assignment.name] = losses.underflowed;
     report_.applied.push_back(std::move(assignment.name));
   }

@@ -8,15 +8,20 @@
 #include "load/rivals.hpp"
 #include "load/wrappers.hpp"
 #include "steps/select.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
 
 class RootSearch {
  public:
-  RootSearch(const Field& model, const Names& names, const LoadOptions& options,
+  RootSearch(const Field& model, const Checkpoint& root, const LoadOptions& options,
              RuleResults& results)
-      : model_(model), names_(names), options_(options), results_(results) {}
+      : model_(model),
+        root_(root),
+        names_(Internal::subtree(root).names()),
+        options_(options),
+        results_(results) {}
 
   std::optional<LoadPlan> run() {
     // Skipping roots with too few values keeps the search linear. A transform may add names.
@@ -70,7 +75,7 @@ class RootSearch {
     LoadPlan candidate;
     try {
       if (unwrapped) expect_distinct_names(items);
-      candidate = plan_from(model_, names_, items, options_, results_, branch.prefix_length());
+      candidate = plan_from(model_, root_, items, options_, results_, branch.prefix_length());
     } catch (const Error& error) {
       // A rule that does not suit this root only rules the root out.
       if (error.kind() != ErrorKind::mismatch && error.kind() != ErrorKind::invalid_argument) throw;
@@ -111,6 +116,7 @@ class RootSearch {
   }
 
   const Field& model_;
+  const Checkpoint& root_;
   const Names& names_;
   const LoadOptions& options_;
   RuleResults& results_;
@@ -119,16 +125,17 @@ class RootSearch {
 
 }  // namespace
 
-LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options) {
+LoadPlan plan_load(const Field& model, const Checkpoint& root, const LoadOptions& options) {
+  const Names& names = Internal::subtree(root).names();
   RuleResults results;
-  LoadPlan direct = plan_from(model, names, items_of(names.leaves), options, results);
+  LoadPlan direct = plan_from(model, root, items_of(names.leaves), options, results);
   const Match& result = direct.match;
   const bool fails = (!result.missing.empty() && !options.allow_partial) ||
                      (result.fills_nothing() && result.mismatches.empty() && result.gaps.empty());
   const bool steered = options.top_level_key || !options.remap.empty() ||
                        selection_of(options).filters() || is_leaf(held_kind(*model.type));
   std::optional<LoadPlan> found;
-  if (fails && !steered) found = RootSearch(model, names, options, results).run();
+  if (fails && !steered) found = RootSearch(model, root, options, results).run();
   LoadPlan plan = found ? *std::move(found) : std::move(direct);
   find_overlaps(plan.match);
   return plan;

@@ -5,8 +5,8 @@
 
 namespace statedict::detail {
 
-/// Plans from the root of `names`, or searches for another where `options` allow and that one
-/// fails. The result points into `names`. Throws `ErrorKind::mismatch` if several roots would do.
-LoadPlan plan_load(const Field& model, const Names& names, const LoadOptions& options);
+/// Plans from `root`, or searches for another where `options` allow and that one
+/// fails. The result points into `root`. Throws `ErrorKind::mismatch` if several roots would do.
+LoadPlan plan_load(const Field& model, const Checkpoint& root, const LoadOptions& options);
 
 }  // namespace statedict::detail

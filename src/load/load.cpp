@@ -13,16 +13,9 @@ namespace statedict::detail {
 PreparedLoad::PreparedLoad(const Field& model, const Checkpoint& source, const LoadOptions& options)
     : model_(model), source_(source), options_(options), root_(source) {
   try {
-    Selection selection = selection_of(options);
-    root_ = with_hidden_tensors(source[options.top_level_key.value_or("")], selection);
-    const Names& names = Internal::subtree(root_).names();
-    plan_ = plan_load(model, names, options);
+    root_ = with_hidden_tensors(source[options.top_level_key.value_or("")], selection_of(options));
+    plan_ = plan_load(model, root_, options);
     report_ = review(plan_, options);
-    // An `exclude` may name fields that the file lacks.
-    if (!report_.skipped.empty()) selection.exclude = {};
-    for (const auto& notes : {source.notes(), idle_patterns(names.leaves, selection)}) {
-      report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
-    }
   } catch (const Error& error) {
     fail(error);
   }

@@ -10,8 +10,6 @@
 #include "formats/detect.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/notes.hpp"
-#include "formats/quantized/dequantize.hpp"
-#include "formats/shard_names.hpp"
 #include "hf/open_model.hpp"
 #include "hf/resolve_read.hpp"
 #include "io/commit_journal.hpp"
@@ -64,31 +62,13 @@ Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
     const Value* const root = read_source(source, context);
     refuse_distributed_slices({}, context.tree);
     note_rank_piece(*root, context.tree);
-    return dequantize_model(root, nullptr, context);
+    return root;
   });
-}
-
-void visit_home(const std::shared_ptr<StoreView>& store, const std::string& name,
-                const std::function<void(const Folder&)>& visit) {
-  const Folder parent(store, std::string(folder_name(name)));
-  const std::string own(file_name(name));
-  if (parse_usual_name(file_of_index(own).value_or(own))) {
-    visit(last_committed(parent));
-  } else if (parent.has_folder(own)) {
-    visit(last_committed(parent.folder(own)));
-  }
 }
 
 namespace {
 
 namespace fs = std::filesystem;
-
-auto home_of(const fs::path& given) {
-  std::error_code ignored;
-  return [path = fs::absolute(given, ignored)](const std::function<void(const Folder&)>& visit) {
-    visit_home(std::make_shared<LocalStore>(path.parent_path()), path_text(path.filename()), visit);
-  };
-}
 
 // Another process may save to the path meanwhile, and a checkpoint of several files is not opened
 // in one step. So it is opened again until no save has come between.
@@ -100,7 +80,6 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
     try {
       Checkpoint checkpoint = open_with(name, options, [&](OpenContext& context) {
         expect_local(path_text(path));
-        context.tree.visit_home = home_of(path);
         return read_named(Folder(store), path_text(path.filename()), context);
       });
       if (store->opened_one_version()) {
@@ -138,9 +117,6 @@ Checkpoint open(const StorePath& place, const OpenOptions& options) {
     const Value* const root = read_named(Folder(located.view, std::string(folder_name(name))),
                                          std::string(file_name(name)), context);
     for (std::string& note : located.view->finish_opening()) context.tree.add_note(std::move(note));
-    context.tree.visit_home = [located](const auto& visit) {
-      visit_home(located.view, located.name, visit);
-    };
     return root;
   });
 }

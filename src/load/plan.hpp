@@ -19,8 +19,8 @@ struct LoadPlan {
   std::vector<std::string> notes = {};
 };
 
-/// `items` came from `names`, without the first `prefix_length` bytes of each name.
-LoadPlan plan_from(const Field& model, const Names& names, Items items, const LoadOptions& options,
-                   RuleResults& results, std::size_t prefix_length = 0);
+/// `items` came from the names of `root`, without the first `prefix_length` bytes of each name.
+LoadPlan plan_from(const Field& model, const Checkpoint& root, Items items,
+                   const LoadOptions& options, RuleResults& results, std::size_t prefix_length = 0);
 
 }  // namespace statedict::detail

@@ -8,7 +8,8 @@
 
 #include "base/slabs.hpp"
 #include "base/text.hpp"
-#include "steps/rules.hpp"
+#include "hf/codes.hpp"
+#include "steps/cast.hpp"
 #include "tensor/tie_table.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"
@@ -41,7 +42,7 @@ std::vector<TensorPlace*> find_tensors(const Value& root, TreeTensors& tensors) 
     const Value& value = *pending.front().first;
     const std::string& parent = pending.front().second;
     if (const auto* node = value.get<TensorValue>()) {
-      found.push_back(&(tensors.views[&value] = {parent, node->tensor}));
+      found.push_back(&(tensors.views[&value] = {parent, node->tensor, node->coding}));
       continue;
     }
     for_each_reference(value, [&](const Value* child, const Link& link) {
@@ -58,8 +59,11 @@ std::vector<TensorPlace*> find_tensors(const Value& root, TreeTensors& tensors) 
 
 void round_to(DType precision, std::span<TensorPlace* const> views) {
   Items items;
-  for (const TensorPlace* view : views) items.push_back({view->name, view->tensor, nullptr});
-  apply_precision(items, precision);
+  for (const TensorPlace* view : views)
+    items.push_back(
+        {.name = view->name, .tensor = view->tensor, .leaf = nullptr, .coding = view->coding});
+  mark_codes(items);
+  round_items(items, precision);
   for (std::size_t i = 0; i < views.size(); ++i) views[i]->tensor = std::move(items[i].tensor);
 }
 

@@ -18,6 +18,7 @@ namespace statedict::detail {
 struct TensorPlace {
   std::string name;  ///< For messages.
   TensorPtr tensor;
+  Coding coding = {};
   std::size_t block = 0;
   std::int64_t offset = 0;
   Dims strides = {};
@@ -31,7 +32,7 @@ struct TreeTensors {
   OutOfRange out_of_range;
 };
 
-/// Rounds floating-point tensors to `precision`, except for step counters.
+/// Rounds floating-point tensors to `precision`, except those that a cast spares.
 TreeTensors read_tree(const Value& root, std::optional<DType> precision,
                       const TransferOptions& options);
 

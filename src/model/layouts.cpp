@@ -47,9 +47,10 @@ Accepted shape_in_file(Accepted shape, std::span<const Layout> layouts) {
 }
 
 LazyTensor as_stored(const LazyTensor& tensor, bool as_bytes) {
-  if (block_form(tensor).type != nullptr) {
+  if (comes_from_blocks(tensor)) {
     if (std::optional<LazyTensor> blocks = blocks_of(tensor)) return *std::move(blocks);
-    fail(ErrorKind::mismatch, "the model takes blocks, and a transform has cut or reordered them");
+    fail(ErrorKind::mismatch,
+         "the model takes blocks, and a transform has cut, reordered or decoded them");
   }
   if (!as_bytes || tensor.dtype == DType::uint8) return tensor;
   Dims shape = tensor.shape.empty() ? Dims{1} : tensor.shape;

@@ -73,8 +73,7 @@ LazyTensor scale_outputs(const LazyTensor& weight, const TensorPtr& factors, boo
 
 }  // namespace
 
-std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer,
-                                          const BatchNormOptions& options) {
+std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer, double eps, bool transposed) {
   const LazyTensor& weight = *layer.weight;
   ReadBudget().admit({}, weight);
   if (!is_floating(weight.dtype) || element_size(weight.dtype) == 1 || weight.shape.size() < 2) {
@@ -84,7 +83,7 @@ std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer,
   }
   const std::int64_t channels = layer.mean->numel();
   const TensorPtr factors = norm_factors(per_channel(layer.variance, channels),
-                                         per_channel(layer.gain, channels, 1), options.eps);
+                                         per_channel(layer.gain, channels, 1), eps);
   const auto shift = [](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
     const auto part = [&](std::size_t input) { return in.read<double>(input, first, count); };
     const std::array all = {part(0), part(1), part(2), part(3)};
@@ -97,7 +96,7 @@ std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer,
                       {per_channel(layer.bias, channels), per_channel(layer.mean, channels),
                        factors, per_channel(layer.shift, channels)},
                       shift});
-  return {rounded_by_default(scale_outputs(weight, factors, options.transposed), weight.dtype),
+  return {rounded_by_default(scale_outputs(weight, factors, transposed), weight.dtype),
           rounded_by_default(bias, layer.bias ? layer.bias->dtype : weight.dtype)};
 }
 

@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "statedict/transform.hpp"
 #include "tensor/lazy_tensor.hpp"
 
 namespace statedict::detail {
@@ -19,7 +18,6 @@ struct NormedLayer {
 };
 
 /// The new weight and bias. Throws `ErrorKind::mismatch` if the tensors do not fit together.
-std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer,
-                                          const BatchNormOptions& options);
+std::vector<LazyTensor> folded_batch_norm(const NormedLayer& layer, double eps, bool transposed);
 
 }  // namespace statedict::detail

@@ -99,9 +99,7 @@ LoadReport OptimizerState::place_fields(std::string_view slot, const Field& fiel
   LoadReport report;
   if (absent.size() < elements.size()) {
     const Checkpoint values = describe(hold(source));
-    const Subtree& subtree = Internal::subtree(values);
-    const Names& names = subtree.names();
-    LoadPlan plan = plan_load(hold(destination), names, {.top_level_key = ""});
+    LoadPlan plan = plan_load(hold(destination), values, {.top_level_key = ""});
     report = review(plan, {});
     execute(plan.match, {}, values,
             {.verify_checksums = options.verify_checksums, .threads = options.threads}, report);

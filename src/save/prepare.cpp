@@ -5,11 +5,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf/codes.hpp"
+#include "hf/model_info.hpp"
 #include "model/describe.hpp"
-#include "steps/pattern.hpp"
-#include "steps/rebuild.hpp"
-#include "steps/rules.hpp"
-#include "steps/select.hpp"
+#include "steps/driver.hpp"
 #include "tensor/derived.hpp"
 #include "tree/plain.hpp"
 #include "tree/subtree.hpp"
@@ -22,53 +21,52 @@ auto has_type(const TypeId& type) {
 }
 
 // A load's list of transforms is easily given to a save too, where the model holds only its part.
-void note_second_cuts(const Items& items, std::span<const Transform> transforms,
-                      std::vector<std::string>& notes) {
+void expect_no_second_cut(const Items& items, std::span<const Transform> transforms) {
   const auto cuts = [](const Transform& one) { return Rule::of(one).type == Rule::Type::shard; };
   const auto is_of_model = [](const Item& item) {
-    return item.selected && item.transformed && file_behind(*item.tensor) == nullptr;
+    return item.selected && item.shard_axis >= 0 && file_behind(*item.tensor) == nullptr;
   };
   if (std::ranges::none_of(transforms, cuts) || std::ranges::none_of(items, is_of_model)) return;
-  notes.emplace_back(
-      "mpi::shard cuts the model's tensors as they are saved; if a load has cut them already, the "
-      "file gets only a part of this rank's shard, so leave that rule out");
+  fail(ErrorKind::invalid_argument,
+       "mpi::shard would cut tensors that a load may have cut already; leave it out, or use "
+       "transform::shard to cut a whole model");
 }
 
-void transform(Items& items, const std::vector<Owners>& owners, const SaveOptions& options,
-               bool has_shards, std::vector<std::string>& notes) {
+void run_save_steps(Draft& draft, const std::vector<Owners>& owners, const SaveOptions& options,
+                    bool has_shards) {
   const auto find_owners = [&](const TypeId& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
+  std::vector<Transform> steps = steps_of(selection_of(options), options.transforms,
+                                          options.precision, options.keep_precision);
+  for (const auto& [key, text] : options.metadata)
+    steps.push_back(transform::set_metadata(key, text));
   RuleResults results;
-  apply_all_transforms(items, options.transforms,
-                       {results,
-                        notes,
-                        find_owners,
-                        true,
-                        {options.verify_checksums, options.threads},
-                        options.precision.has_value(),
-                        has_shards});
-  if (!owners.empty() && !owners[0].untyped.empty()) {
-    notes.push_back("rules by type do not reach into a checkpoint, which has no types: " +
-                    list_text(owners[0].untyped));
-  }
-  if (!has_shards) note_second_cuts(items, options.transforms, notes);
+  run_steps(draft, steps,
+            {.results = results,
+             .purpose = options.format == Format::gguf ? Purpose::gguf : Purpose::file,
+             .transfer = {options.verify_checksums, options.threads},
+             .find_owners = find_owners,
+             .saving = true,
+             .has_precision = options.precision.has_value(),
+             .has_shards = has_shards});
+  if (draft.is_filtered && std::ranges::none_of(draft.items, &Item::selected))
+    fail(ErrorKind::not_found, "the filters leave nothing to save");
+  if (!owners.empty() && !owners[0].untyped.empty())
+    draft.edit().add_note("rules by type do not reach into a checkpoint, which has no types: " +
+                          list_text(owners[0].untyped));
+  if (!has_shards) expect_no_second_cut(draft.items, options.transforms);
+}
 
-  const std::vector<Pattern> spared(options.keep_precision.begin(), options.keep_precision.end());
-  for (std::size_t i = 0; i < spared.size(); ++i) {
-    const auto is_spared = [&](const Item& item) { return spared[i].matches(item.name); };
-    if (std::ranges::any_of(items, is_spared)) continue;
-    notes.push_back(idle_pattern_note("keep_precision (--keep-dtype)", options.keep_precision[i]));
+// The attributes of codes that are tensors are written beside them, but a number cannot be.
+void expect_no_scale_attribute(const Item& item) {
+  for (const Child& attribute : children(*item.leaf->value->get<TensorValue>()->attributes)) {
+    if (!may_be_codes(*item.tensor) || !attribute.value->is<double>()) continue;
+    fail(ErrorKind::unsupported,
+         "{} would lose its attribute {}, which may be its scale; exclude it, or dequantize it in "
+         "Python",
+         printable(item.name), printable(attribute.segment));
   }
-  if (!options.precision) return;
-  // Asking for a precision asks for values, even if it is the float32 that blocks decode to.
-  for (Item& item : items) {
-    const BlockForm form = item.tensor ? block_form(*item.tensor) : BlockForm{};
-    const auto spares = [&](const Pattern& pattern) { return pattern.matches(item.name); };
-    if (form.type == nullptr || form.was_asked_for || std::ranges::any_of(spared, spares)) continue;
-    item.tensor = std::make_shared<LazyTensor>(without_blocks(*item.tensor));
-  }
-  apply_precision(items, *options.precision, spared);
 }
 
 // Those of a module's parameter do not count, since its `state_dict()` drops them too.
@@ -79,8 +77,9 @@ bool has_own_attributes(const Leaf& leaf, const Names& names) {
 }
 
 // `rebuild` turns objects with children into containers. This replaces the others, and says both.
-void replace_objects(Names& names, const Items& items, Tree& tree,
-                     std::vector<std::string>& notes) {
+void replace_objects(Names& names, Draft& draft) {
+  const Items& items = draft.items;
+  Tree& tree = draft.edit();
   std::set<std::string> classes;
   std::vector<std::string> densified;
   std::vector<std::string> stripped;
@@ -98,6 +97,7 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
     } else if (item.tensor && leaf.value->get<TensorValue>()->parts != nullptr) {
       densified.emplace_back(item.name);
     } else if (item.tensor && has_own_attributes(leaf, names)) {
+      expect_no_scale_attribute(item);
       stripped.emplace_back(item.name);
     }
     for (std::size_t at = leaf.parent; at != kNoParent && !seen[at];
@@ -107,16 +107,18 @@ void replace_objects(Names& names, const Items& items, Tree& tree,
       if (value.is<Object>() && !as_complex(value)) classes.insert(value.get<Object>()->class_name);
     }
   }
+  if (tree.model && (!classes.empty() || !densified.empty() || !stripped.empty()))
+    draft.edit_model().is_whole = false;
   if (!classes.empty()) {
-    notes.push_back("Python objects are written as plain data: " +
-                    list_text(std::vector(classes.begin(), classes.end())));
+    tree.add_note("Python objects are written as plain data: " +
+                  list_text(std::vector(classes.begin(), classes.end())));
   }
   if (!densified.empty()) {
-    notes.push_back("sparse and quantized tensors are written as dense ones: " +
-                    list_text(densified));
+    tree.add_note("sparse and quantized tensors are written as dense ones: " +
+                  list_text(densified));
   }
   if (!stripped.empty()) {
-    notes.push_back("these tensors are written without their attributes: " + list_text(stripped));
+    tree.add_note("these tensors are written without their attributes: " + list_text(stripped));
   }
 }
 
@@ -136,26 +138,18 @@ Checkpoint prepare_save(const Field& model, const SaveOptions& options,
                         std::vector<std::string>& notes, const std::vector<Owners>& owners,
                         ShardAxes* shard_axes) {
   const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
-  const Subtree& subtree = Internal::subtree(root);
-  const Selection selection = selection_of(options);
-  Names names = names_for(root, selection);
-  Items items = items_of(names.leaves);
-  apply_selection(items, names.branches, selection);
-  for (const auto& more : {root.notes(), idle_patterns(names.leaves, selection)}) {
-    notes.insert(notes.end(), more.begin(), more.end());
-  }
-  if (selection.filters() && std::ranges::none_of(items, &Item::selected)) {
-    fail(ErrorKind::not_found, "the filters leave nothing to save");
-  }
-  transform(items, owners.empty() ? owners_for(model, options) : owners, options,
-            shard_axes != nullptr, notes);
-  for (const Item& item : items) {
+  Names names = names_for(root, selection_of(options));
+  Draft draft(root, names, items_of(names.leaves));
+  run_save_steps(draft, owners.empty() ? owners_for(model, options) : owners, options,
+                 shard_axes != nullptr);
+  for (const Item& item : draft.items) {
     if (shard_axes != nullptr && item.selected && item.shard_axis >= 0)
       shard_axes->emplace(item.name, item.shard_axis);
   }
-  const std::shared_ptr<Tree> plain = Tree::derived_from(subtree.tree);
-  replace_objects(names, items, *plain, notes);
-  return rebuild(Internal::checkpoint(plain, subtree.root), names, items);
+  replace_objects(names, draft);
+  Checkpoint plain = draft.finish();
+  std::ranges::move(plain.notes(), std::back_inserter(notes));
+  return plain;
 }
 
 }  // namespace statedict::detail

@@ -10,12 +10,14 @@
 #include "formats/shard_names.hpp"
 #include "formats/table.hpp"
 #include "formats/write_files.hpp"
+#include "hf/model_files.hpp"
+#include "hf/model_folder.hpp"
 #include "io/local_destination.hpp"
 #include "io/local_store.hpp"
-#include "io/sources.hpp"
+#include "io/own_store.hpp"
 #include "os/paths.hpp"
 #include "save/background.hpp"
-#include "save/model_folder.hpp"
+#include "save/in_place.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -66,7 +68,8 @@ Weights lay_out_weights(Format format, const Checkpoint& plain, const std::strin
 }
 
 SaveReport write_weights(Output& output, const OutputName& target, bool is_folder,
-                         const Weights& weights, const SaveOptions& options) {
+                         const Weights& weights, const SideFiles& side,
+                         const SaveOptions& options) {
   DestinationOptions local{.overwrite = options.overwrite,
                            .durable = options.durable,
                            .shards = weights.set ? weights.set->names(0)
@@ -88,7 +91,7 @@ SaveReport write_weights(Output& output, const OutputName& target, bool is_folde
   const std::unique_ptr<Destination> destination =
       output.destination(target.folder, weights.names, std::move(local));
   WrittenFiles written =
-      write_files(*destination, target.file, weights.shards, transfer, weights.set);
+      write_files(*destination, target.file, weights.shards, transfer, weights.set, side);
 
   SaveReport report{{}, {}, std::move(written.notes)};
   written.out_of_range.add_to(report);
@@ -97,33 +100,42 @@ SaveReport write_weights(Output& output, const OutputName& target, bool is_folde
   return report;
 }
 
-void write_side_file(Output& output, const OutputName& target, const Source& source,
-                     const SaveOptions& options) {
-  constexpr std::uint64_t kStep = 1 << 20;
-  const auto destination = output.destination(
-      target.folder, checkpoint_names(target.file),
-      {.durable = options.durable, .makes_folder = true, .sequential = options.sequential});
-  destination->stage(source.size(), [&](Sink& sink) {
-    for (std::uint64_t at = 0; at < source.size(); at += kStep)
-      sink.write_text(at, read_string(source, at, std::min(kStep, source.size() - at)));
-  });
-  destination->commit_file();
+// The model whose config and files a folder gets. Nullopt if the options name none.
+std::optional<ModelInfo> config_source(const SaveOptions& options) {
+  ModelInfo model{.owns_home = true};
+  std::string name;
+  if (const auto* checkpoint = std::get_if<Checkpoint>(&options.config_from)) {
+    const Tree& tree = *Internal::subtree(*checkpoint).tree;
+    if (tree.model) model = *tree.model;
+    name = tree.name;
+  } else {
+    const auto* path = std::get_if<fs::path>(&options.config_from);
+    if (path != nullptr && path->empty()) return std::nullopt;
+    if (path != nullptr) expect_local(path_text(*path));
+    const Located place =
+        locate_in_store(path != nullptr ? folder_store(*path)
+                                        : std::get<std::shared_ptr<Store>>(options.config_from));
+    model.home = Folder(place.view, file_name(place.name) == kConfigFile
+                                        ? std::string(folder_name(place.name))
+                                        : place.name);
+    name = model.home->location();
+  }
+  if (!model.config())
+    throw Error::no_such_file(
+        fmt::format("config_from (--config-from): {} has no {}", shown_path(name), kConfigFile));
+  return model;
 }
 
 }  // namespace
 
-LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
+LayoutOptions layout_options(Format format, const Checkpoint& plain,
                              std::vector<std::string>& notes) {
   const bool has_metadata = format == Format::safetensors || format == Format::gguf;
-  for (const auto& [key, text] : options.metadata) {
-    if (!has_metadata) fail(ErrorKind::invalid_argument, "only safetensors and GGUF have metadata");
-    if (key.starts_with(kOwnKeys)) {
-      fail(ErrorKind::invalid_argument, "the metadata key {} is reserved", printable(key));
-    }
-  }
-  LayoutOptions layout{options.metadata};
-  std::vector<std::string> dropped;
   const Tree& tree = *Internal::subtree(plain).tree;
+  if (tree.has_set_metadata && !has_metadata)
+    fail(ErrorKind::invalid_argument, "only safetensors and GGUF have metadata");
+  LayoutOptions layout;
+  std::vector<std::string> dropped;
   for (const auto& [key, text] : tree.metadata) {
     if (key == "format" && format != Format::safetensors) continue;
     // Our keys are made anew for each file. One that is left did not fit the file that it was in.
@@ -139,7 +151,12 @@ LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveO
     for (const Entry& entry : plain.entries())
       note_lost_blocks(entry, "only a .gguf file holds blocks", decoded);
     for (std::size_t i = 0; tree.typed_metadata && i < tree.typed_metadata->items.size(); ++i) {
-      dropped.push_back(tree.typed_metadata->items[i].key);
+      const TypedItem& item = tree.typed_metadata->items[i];
+      if (item.text) {
+        layout.metadata.emplace(item.key, *item.text);
+      } else {
+        dropped.push_back(item.key);
+      }
     }
   }
   if (!dropped.empty()) notes.push_back("this metadata is left out: " + list_text(dropped));
@@ -164,23 +181,33 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
          "a slash for a folder",
          written_extensions_text());
   }
+  const std::optional<ModelInfo> config_from = config_source(options);
+  if (config_from && (!is_folder || is_distributed))
+    fail(ErrorKind::invalid_argument,
+         "config_from (--config-from) is for a model's folder; end the path with a slash");
+  SaveOptions settled = options;
+  settled.format = format;
   std::vector<std::string> notes;
-  ModelFolder folder{{}, prepare_save(model, options, notes, extras.owners)};
+  ModelFolder folder{{}, prepare_save(model, settled, notes, extras.owners)};
   if (is_distributed) {
     if (!target.file.empty()) target = OutputName(target.name() + '/');
   } else if (is_folder) {
-    const Folder out(output.store(), target.name());
-    folder = plan_model_folder(model, folder.weights, out, options, notes);
-    target = OutputName(out.path_of(folder.file));
+    const Folder out = output.folder(target.name());
+    folder = plan_model_folder(folder.weights, out, config_from ? &*config_from : nullptr, settled,
+                               notes);
+    folder.side.in_place = conversion_in_place(folder.weights, out, options);
+    target = OutputName(Folder::joined(target.name(), folder.file));
   }
   const Checkpoint& plain = folder.weights;
-  LayoutOptions layout = layout_options(*format, plain, options, notes);
+  const std::size_t earlier_notes = notes.size();
+  LayoutOptions layout = layout_options(*format, plain, notes);
+  expect_source_survives(plain, Folder(output.store(), target.folder), target.file, is_folder,
+                         notes.size() > earlier_notes);
   layout.mark = extras.mark;
-  SaveReport report = write_weights(
-      output, target, is_folder,
-      lay_out_weights(*format, plain, target.file, layout, options.max_shard_size), options);
-  for (const SideFile& side : folder.side_files)
-    write_side_file(output, OutputName(target.folder + side.name), *side.source, options);
+  SaveReport report =
+      write_weights(output, target, is_folder,
+                    lay_out_weights(*format, plain, target.file, layout, options.max_shard_size),
+                    folder.side, options);
   report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
   return report;
 }
@@ -220,7 +247,7 @@ std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
     const Format format = options.format.value_or(Format::pytorch);
     std::vector<std::string> notes;
     const Checkpoint plain = prepare_save(model, options, notes);
-    const FileLayout layout = lay_out(format, plain, layout_options(format, plain, options, notes));
+    const FileLayout layout = lay_out(format, plain, layout_options(format, plain, notes));
     std::vector<std::byte> bytes;
     bytes.reserve(layout.size);
     advise_huge_pages(bytes.data(), layout.size);

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf/codes.hpp"
 #include "ops/mean.hpp"
 #include "steps/rebuild.hpp"
 #include "tensor/dtype.hpp"
@@ -43,7 +44,12 @@ class Averaging {
 
   // Pairs the tensors of one checkpoint with those of the last.
   void add(const Subtree& other) {
-    const Items others = items_of(other.names().leaves);
+    Items others = items_of(other.names().leaves);
+    // Codes from one checkpoint would meet the mean of everyone's scales.
+    if (mark_codes(others)) {
+      fail(ErrorKind::unsupported,
+           "cannot average {}: it is quantized; dequantize it (--dequantize)", other.description());
+    }
     ItemIndex theirs(others);
     ItemIndex ours(items_);
     for (std::size_t i = 0; i < items_.size(); ++i) {
@@ -66,13 +72,6 @@ class Averaging {
       if (item.tensor && (partner == nullptr || !partner->tensor))
         complain(item,
                  fmt::format("in {}, but not in {}", other.description(), last_.description()));
-      // Codes from one checkpoint would meet the mean of everyone's scales.
-      if (other.tree->is_quantized || (item.tensor && element_size(item.tensor->dtype) == 1 &&
-                                       theirs.find(std::string(item.name) + "_scale") != nullptr)) {
-        fail(ErrorKind::unsupported,
-             "cannot average {}: it is quantized; dequantize it (--dequantize)",
-             other.description());
-      }
     }
   }
 

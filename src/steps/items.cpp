@@ -13,8 +13,10 @@ Items items_of(std::span<const Leaf> leaves, std::size_t prefix_length) {
   items.reserve(leaves.size());
   for (const Leaf& leaf : leaves) {
     const auto* node = leaf.value->get<TensorValue>();
-    items.push_back(
-        {leaf.name.substr(prefix_length), node != nullptr ? node->tensor : nullptr, &leaf});
+    items.push_back({.name = leaf.name.substr(prefix_length),
+                     .tensor = node != nullptr ? node->tensor : nullptr,
+                     .leaf = &leaf,
+                     .coding = node != nullptr ? node->coding : Coding{}});
   }
   return items;
 }

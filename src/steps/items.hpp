@@ -19,9 +19,9 @@ struct Item {
   const Leaf* leaf;       ///< Where it came from.
   /// False once a filter has left it out. It keeps its place, so that its field counts as skipped.
   bool selected = true;
-  bool transformed = false;      ///< A rule has changed its values or their layout.
-  bool keeps_precision = false;  ///< A rule has made it, and says that it must not be rounded.
-  bool is_rearranged = false;    ///< A rule other than `split` or `shard` has changed it.
+  bool transformed = false;  ///< A rule has changed its values or their layout.
+  Coding coding = {};
+  bool is_rearranged = false;  ///< A rule other than `split` or `shard` has changed it.
   /// The axis along which a `shard` rule says that the ranks' parts follow each other, or -1.
   std::int8_t shard_axis = -1;
   std::shared_ptr<const std::string> new_name = {};

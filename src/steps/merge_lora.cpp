@@ -1,17 +1,20 @@
-#include "steps/merge_lora.hpp"
-
+// Adds a LoRA to the weights that it was trained for.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf/conventions.hpp"
+#include "hf/model_info.hpp"
+#include "hf/peft_adapter.hpp"
 #include "ops/codes.hpp"
 #include "ops/low_rank.hpp"
 #include "ops/weight_norm.hpp"
 #include "os/paths.hpp"
 #include "statedict/open.hpp"
+#include "steps/catalog.hpp"
 #include "steps/rules.hpp"
-#include "steps/word_embeddings.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
@@ -66,10 +69,28 @@ bool is_beside_lm_head(std::string_view embedding) {
           embedding.starts_with("backbone."));
 }
 
+// The output layers of masked language models, each known by the bias that the checkpoint has. An
+// untied one may need that bias under a second name.
+struct MaskedHead {
+  std::string_view bias;
+  std::string_view module;
+};
+
+constexpr auto kMaskedHeads =
+    std::to_array<MaskedHead>({{"cls.predictions.bias", "cls.predictions.decoder"},
+                               {"predictions.bias", "predictions.decoder"},
+                               {"vocab_projector.bias", "vocab_projector"},
+                               {"generator_lm_head.bias", "generator_lm_head"},
+                               {"lm_head.bias", "lm_head.decoder"}});
+
 class Merge {
  public:
-  Merge(const PeftAdapter& adapter, Items& items, std::vector<std::string>& notes)
-      : adapter_(adapter), items_(items), notes_(notes), index_(std::in_place, items) {}
+  Merge(const PeftAdapter& adapter, Draft& draft)
+      : adapter_(adapter),
+        draft_(draft),
+        items_(draft.items),
+        notes_(draft.edit().notes),
+        index_(std::in_place, items_) {}
 
   void run(double scale) {
     choose_prefixes();
@@ -95,6 +116,7 @@ class Merge {
       }
     }
     keep_tied_head();
+    if (adapter_.folder) draft_.edit_model().adapters.push_back(*adapter_.folder);
   }
 
  private:
@@ -109,6 +131,13 @@ class Merge {
   }
 
   void set(const Item& item, TensorPtr values) {
+    if (item.selected) expect_values(item);
+    if (item.leaf->name.starts_with("blk.")) {
+      fail(ErrorKind::unsupported,
+           "it is llama.cpp's {}, whose converter reorders and changes weights; merge into the "
+           "Hugging Face model",
+           printable(item.leaf->name));
+    }
     Item& own = items_[&item - items_.data()];
     own.tensor = std::move(values);
     own.transformed = true;
@@ -193,30 +222,54 @@ class Merge {
     index_.emplace(items_);
   }
 
+  void add_tensor(const std::string& name, TensorPtr values, const Leaf* sibling) {
+    if (tensor(name) != nullptr) return;
+    Item item{{}, std::move(values), sibling, true, true};
+    item.rename(name);
+    items_.push_back(std::move(item));
+    index_.emplace(items_);
+  }
+
+  // The module of an output layer that the checkpoint lacks, or nothing if it is not known.
+  std::string tied_head_for(const std::string& embedding) {
+    if (adapter_.is_for_causal_model && is_beside_lm_head(embedding)) return prefixes_("lm_head");
+    for (const auto& [bias, module] : kMaskedHeads) {
+      const Item* const found = tensor(prefixes_(std::string(bias)));
+      if (found == nullptr) continue;
+      add_tensor(prefixes_(std::string(module) + ".bias"), found->tensor, found->leaf);
+      return prefixes_(std::string(module));
+    }
+    return {};
+  }
+
   // An output layer that the base has only through a tie kept the old embedding in training.
   void keep_tied_head() {
-    const std::string head = prefixes_("lm_head.weight");
-    if (adapter_.keeps_ties || tensor(head) != nullptr) return;
+    const auto is_head = [](const Item& item) {
+      return item.tensor && names_output_layer(item.name);
+    };
+    if (adapter_.keeps_ties || old_embeddings_.empty() || std::ranges::any_of(items_, is_head))
+      return;
     for (const auto& [name, old] : old_embeddings_) {
       const Item* const embedding = tensor(prefixes_(name));
-      if (embedding == nullptr || !adapter_.is_for_causal_model || !is_beside_lm_head(name) ||
-          embedding->tensor->shape != old->shape) {
-        continue;
+      if (embedding == nullptr || !names_word_embedding(name)) continue;
+      const Leaf* const leaf = embedding->leaf;
+      const std::string head = embedding->tensor->shape == old->shape ? tied_head_for(name) : "";
+      if (!head.empty()) {
+        notes_.push_back(
+            fmt::format("merge_lora adds {}.weight with the base's {}, since the adapter changes "
+                        "only the embedding",
+                        printable(head), printable(prefixes_(name))));
+        add_tensor(head + ".weight", old, leaf);
+        draft_.edit_model().is_untied = true;
+        return;
       }
-      notes_.push_back(fmt::format(
-          "merge_lora adds {} with the base's {}, since the adapter changes only the embedding",
-          printable(head), printable(embedding->name)));
-      Item item{{}, old, embedding->leaf, true, true};
-      item.rename(head);
-      items_.push_back(std::move(item));
-      index_.emplace(items_);
-      return;
-    }
-    for (const auto& [name, old] : old_embeddings_) {
-      notes_.push_back(
-          fmt::format("merge_lora changes the embedding {}, and with it any output layer that the "
-                      "model ties to it and the checkpoint lacks",
-                      printable(prefixes_(name))));
+      if (adapter_.may_have_output_layer) {
+        fail(ErrorKind::unsupported,
+             "it changes the embedding {}, but not the output layer, which the checkpoint has only "
+             "through a tie; merge "
+             "into a base that was saved with both",
+             printable(prefixes_(name)));
+      }
     }
   }
 
@@ -235,7 +288,9 @@ class Merge {
       return own.substr(0, own.find('.') == std::string_view::npos ? 0 : own.rfind('.'));
     };
     const std::string_view parent = parent_of(parent_of(name));
-    std::optional<bool> verdict;
+    const auto [known, is_new] = verdicts_.try_emplace(std::string(parent));
+    std::optional<bool>& verdict = known->second;
+    if (!is_new) return verdict;
     for (const Item* const other : index_->below(parent)) {
       if (!other->tensor || !other->name.ends_with(".weight") || !is_oblong(*other) ||
           parent_of(parent_of(other->name)) != parent) {
@@ -244,7 +299,7 @@ class Merge {
       const Item* const bias = bias_of(*other);
       if (bias == nullptr) continue;
       const bool transposed = bias->tensor->numel() == other->tensor->shape[1];
-      if (verdict == !transposed) return std::nullopt;
+      if (verdict == !transposed) return verdict = std::nullopt;
       verdict = transposed;
     }
     return verdict;
@@ -261,6 +316,7 @@ class Merge {
 
   void merge(const Item& weight, const LoraLayer& layer, double scale) {
     if (!weight.selected) return;
+    expect_values(weight);
     set(weight, shared(merged_weight(*weight.tensor, layer, scale, is_transposed(weight, layer))));
     if (!layer.bias) return;
     const Item* const bias = bias_of(weight);
@@ -273,36 +329,55 @@ class Merge {
   }
 
   const PeftAdapter& adapter_;
+  Draft& draft_;
   Items& items_;
   std::vector<std::string>& notes_;
   std::optional<ItemIndex> index_;
   Prefixes prefixes_;
   bool has_plain_layers_ = false;
+  std::map<std::string, std::optional<bool>> verdicts_;  // On the layers of each parent.
   std::map<std::string, TensorPtr> old_embeddings_;  // Those that change, by the adapter's names.
 };
 
 }  // namespace
 
-Transform merge_lora_from(const std::string& path, double scale, const Opener& open) {
-  if (!std::isfinite(scale))
-    fail(ErrorKind::invalid_argument, "a LoRA's scale cannot be {}", scale);
-  Rule rule{"merge_lora", ""};
-  rule.rewrite = [adapter = read_peft_adapter(path, open), scale](Items& items,
-                                                                  const RuleContext& context) {
-    try {
-      Merge(adapter, items, context.notes).run(scale);
-    } catch (const Error& error) {
-      rethrow_in("merge_lora of " + adapter.name, error);
-    }
+std::vector<StepRow> adapter_steps() {
+  using enum Parameter::Type;
+  return {
+      {"merge_lora",
+       "Add the LoRA or DoRA in a folder of PEFT's",
+       "adapter",
+       {{"adapter", path},
+        {"scale", number, "1", "lora-scale",
+         "How strongly to merge the adapter before it (default 1)"}},
+       [](Given a) {
+         return transform::merge_lora(open_adapter(a.text("adapter"), a.opener()),
+                                      a.number("scale"));
+       }},
   };
-  return Rule::wrap(std::move(rule));
 }
 
 }  // namespace detail
 
+Transform transform::merge_lora(const Checkpoint& adapter, double scale) {
+  using namespace detail;
+  if (!std::isfinite(scale))
+    fail(ErrorKind::invalid_argument, "a LoRA's scale cannot be {}", scale);
+  PeftAdapter read = read_peft_adapter(adapter);
+  const std::string text = fmt::format("{} {}", read.name, scale);
+  return Rule::rewriting("merge_lora", text,
+                         [own = std::move(read), scale](Draft& draft, const RuleContext&) {
+                           try {
+                             Merge(own, draft).run(scale);
+                           } catch (const Error& error) {
+                             rethrow_in("merge_lora of " + own.name, error);
+                           }
+                         });
+}
+
 Transform transform::merge_lora(const std::filesystem::path& adapter, double scale) {
   const auto open_path = [](const std::string& path) { return open(detail::path_from(path)); };
-  return detail::merge_lora_from(detail::path_text(adapter), scale, open_path);
+  return merge_lora(detail::open_adapter(detail::path_text(adapter), open_path), scale);
 }
 
 }  // namespace statedict

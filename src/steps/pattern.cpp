@@ -81,6 +81,8 @@ bool Pattern::matches(std::string_view name) const {
   return RE2::PartialMatch(piece(name), *regex_);
 }
 
+int Pattern::group_count() const { return regex_->NumberOfCapturingGroups(); }
+
 Substitution::Substitution(Pattern pattern, std::string_view replacement)
     : pattern_(std::move(pattern)), parts_(1) {
   while (!replacement.empty()) {
@@ -96,13 +98,14 @@ Substitution::Substitution(Pattern pattern, std::string_view replacement)
   }
 }
 
-std::string Substitution::apply(std::string_view name) const {
+std::string Substitution::apply(std::string_view name, std::optional<std::size_t> only) const {
   const RE2& regex = *pattern_.regex_;
   std::vector<re2::StringPiece> groups(1 + regex.NumberOfCapturingGroups());
   const re2::StringPiece text = piece(name.empty() ? "" : name);
   std::string out;
   std::size_t copied = 0;
   bool replaced = false;
+  std::size_t index = 0;
   for (std::size_t from = 0; from <= name.size();) {
     if (!regex.Match(text, from, name.size(), RE2::UNANCHORED, groups.data(),
                      static_cast<int>(groups.size()))) {
@@ -112,7 +115,7 @@ std::string Substitution::apply(std::string_view name) const {
     const std::size_t end = begin + groups[0].size();
     from = end > begin ? end : end + std::max<std::size_t>(utf8_length(name.substr(end)), 1);
     // An empty match right after another is not one more, so "(.*)" replaces a name once.
-    if (replaced && end == copied) continue;
+    if ((replaced && end == copied) || (only && *only != index++)) continue;
     out += name.substr(copied, begin - copied);
     for (const Part& part : parts_) {
       out += part.text;

@@ -43,8 +43,9 @@ class Builder {
     const bool is_detached = item.transformed || (item.leaf->parent != kNoParent &&
                                                   branches_[item.leaf->parent].value->is<Object>());
     const PythonType type = is_detached ? PythonType::plain : value.python_type;
-    if (node->tensor == item.tensor && type == value.python_type) return &value;
-    return tree_.add(Value{TensorValue{item.tensor}, type});
+    if (node->tensor == item.tensor && node->coding == item.coding && type == value.python_type)
+      return &value;
+    return tree_.add(Value{TensorValue{.tensor = item.tensor, .coding = item.coding}, type});
   }
 
   const Value* run(const Items& items) {

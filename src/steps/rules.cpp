@@ -8,8 +8,6 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "steps/pattern.hpp"
-#include "tensor/blocks.hpp"
-#include "tensor/dtype.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
@@ -43,6 +41,11 @@ class BoundRule final : public Selected {
       std::swap(field_, names_[0]);
     } else if (!context.saving) {
       field_ = field_at_turn(rule, later);
+    }
+    if (!context.find_owners) {
+      fail(ErrorKind::invalid_argument,
+           "{} of '{}' selects by a struct's type, which a checkpoint lacks; give a pattern",
+           rule.verb, printable(rule.text()));
     }
     const Owners owners = context.find_owners(*rule.owner(), items);
     for (const std::string& owner : owners.names) {
@@ -88,13 +91,13 @@ class BoundRule final : public Selected {
 
 class Pass {
  public:
-  Pass(const Rule& rule, std::span<const Transform> later, const Items& items,
-       const RuleContext& context)
+  Pass(const Rule& rule, std::span<const Transform> later, Draft& draft, const RuleContext& context)
       : rule_(rule),
-        items_(items),
+        draft_(draft),
+        items_(draft.items),
         context_(context),
-        index_(items),
-        bound_(rule, later, items, index_, context) {}
+        index_(items_),
+        bound_(rule, later, items_, index_, context) {}
 
   // The new items, or nullopt if the rule matched nothing.
   std::optional<Items> run() {
@@ -123,7 +126,7 @@ class Pass {
  private:
   [[nodiscard]] std::optional<Application> names_for(const Item& item) {
     if (!item.tensor && rule_.type != Rule::Type::rename) return std::nullopt;
-    if (rule_.names) return rule_.names(item, bound_, index_);
+    if (rule_.names) return rule_.names(item, bound_, index_, draft_);
     if (!bound_.matches(item.name, item.leaf->name)) return std::nullopt;
     Application names;
     for (std::size_t i = 0; i < rule_.others.size() + rule_.outputs.size(); ++i) {
@@ -147,8 +150,10 @@ class Pass {
   Items apply(const Item& item, const Application& names) {
     std::vector<TensorPtr> inputs = {item.tensor};
     bool selected = item.selected;
+    const bool refuses_codes = rule_.on_codes == Rule::OnCodes::refuses;
     Items outputs;
     try {
+      if (refuses_codes && selected) expect_values(item);
       for (const std::string& name : names.others) {
         const Item* const other = index_.find(name);
         if (other == nullptr || !other->tensor) {
@@ -157,6 +162,7 @@ class Pass {
         consumed_.insert(other);
         inputs.push_back(other->tensor);
         expect_whole(*other);
+        if (refuses_codes && other->selected) expect_values(*other);
         selected = selected && (other->selected || names.follows_first);
       }
       for (const std::string& name : names.optional) {
@@ -167,11 +173,14 @@ class Pass {
         }
         inputs.push_back(other != nullptr ? other->tensor : nullptr);
       }
-      if (rule_.function) expect_whole(item);
+      if (rule_.function || names.function) expect_whole(item);
       // What is filtered out only needs its new names.
       std::vector<LazyTensor> tensors;
-      if (selected && rule_.function)
+      if (selected && names.function) {
+        tensors = names.function(item.name, inputs, context_);
+      } else if (selected && rule_.function) {
         tensors = context_.results.of(rule_, item.name, inputs, context_);
+      }
       for (std::size_t i = 0; i < names.outputs.size(); ++i) {
         Item& output = outputs.emplace_back(item);
         output.rename(names.outputs[i]);
@@ -181,9 +190,16 @@ class Pass {
         if (!tensors.empty() && rule_.type == Rule::Type::shard)
           output.shard_axis =
               static_cast<std::int8_t>(resolve_axis(*item.tensor, rule_.shard_axis));
-        if (!tensors.empty()) output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
+        if (tensors.empty()) continue;
+        output.tensor = std::make_shared<LazyTensor>(std::move(tensors[i]));
+        if (rule_.on_codes == Rule::OnCodes::interprets) output.coding = {};
+        output.coding.is_moved = output.coding.is_part();
       }
-      if (names.last_keeps_precision) outputs.back().keeps_precision = true;
+      if (names.makes_codes && selected) {
+        outputs.front().coding = {Coding::Role::codes};
+        outputs.back().coding = {Coding::Role::scale};
+        draft_.has_codes = true;
+      }
     } catch (const Error& error) {
       rethrow_in(fmt::format("{} of {}", rule_.verb, printable(item.name)), error);
     }
@@ -191,6 +207,7 @@ class Pass {
   }
 
   const Rule& rule_;
+  Draft& draft_;
   const Items& items_;
   const RuleContext& context_;
   ItemIndex index_;
@@ -230,58 +247,28 @@ std::vector<LazyTensor> RuleResults::of(const Rule& rule, std::string_view name,
   return found->second.results;
 }
 
-std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
-                                          const RuleContext& context) {
-  std::vector<std::string> idle;
-  std::vector<std::pair<const Rule*, std::string>> passed_over;
-  for (std::size_t i = 0; i < transforms.size(); ++i) {
-    const Rule& rule = Rule::of(transforms[i]);
-    if (rule.rewrite) {
-      rule.rewrite(items, context);
-      continue;
-    }
-    Pass pass(rule, transforms.subspan(i + 1), items, context);
-    for (const std::string& name : pass.bound().absent()) passed_over.emplace_back(&rule, name);
-    if (std::optional<Items> changed = pass.run()) {
-      items = *std::move(changed);
-      expect_distinct_names(items);
-      if (!rule.note.empty() && std::ranges::count(context.notes, rule.note) == 0)
-        context.notes.push_back(rule.note);
-    } else if (!pass.bound().may_match_nothing()) {
-      idle.push_back(fmt::format("{} of '{}'{} matches no tensor", rule.verb,
-                                 printable(rule.text()),
-                                 rule.owner() ? " in " + type_name(*rule.owner()) : ""));
-    }
+std::vector<std::string> apply_rule(const Rule& rule, std::span<const Transform> later,
+                                    Draft& draft, const RuleContext& context) {
+  Pass pass(rule, later, draft, context);
+  if (std::optional<Items> changed = pass.run()) {
+    draft.items = *std::move(changed);
+    expect_distinct_names(draft.items);
+  } else if (!pass.bound().may_match_nothing()) {
+    add_idle(draft, rule.verb, rule.text(), rule.owner());
   }
-  ItemIndex index(items);
-  for (const auto& [rule, name] : passed_over) {
-    if (index.find(name) == nullptr) continue;
-    fail(ErrorKind::mismatch,
-         "{} of {} comes before the rule that makes that tensor; move it later", rule->verb,
-         printable(name));
-  }
-  return idle;
+  return pass.bound().absent();
 }
 
-void apply_all_transforms(Items& items, std::span<const Transform> transforms,
-                          const RuleContext& context) {
-  const std::vector<std::string> idle = apply_transforms(items, transforms, context);
-  if (!idle.empty()) throw Error(ErrorKind::mismatch, idle[0]);
+void add_idle(Draft& draft, std::string_view verb, std::string_view pattern, const TypeId* owner) {
+  draft.idle_rules.push_back(fmt::format("{} of '{}'{} matches no tensor", verb, printable(pattern),
+                                         owner != nullptr ? " in " + type_name(*owner) : ""));
 }
 
-void apply_precision(Items& items, DType precision, std::span<const Pattern> spared) {
-  if (!is_floating(precision)) {
-    fail(ErrorKind::invalid_argument, "the precision must be a floating-point type, not {}",
-         to_string(precision));
-  }
-  for (Item& item : items) {
-    const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
-    if (item.selected && item.tensor && !item.tensor->failure && is_floating(item.tensor->dtype) &&
-        !item.keeps_precision && !is_step_counter(item) &&
-        !block_form(*item.tensor).was_asked_for && std::ranges::none_of(spared, matches)) {
-      item.tensor = std::make_shared<LazyTensor>(cast(*item.tensor, precision));
-    }
-  }
+void expect_values(const Item& item) {
+  if (!item.coding.is_part()) return;
+  fail(ErrorKind::mismatch,
+       "{} is part of a quantized weight; dequantize the model first (--dequantize)",
+       printable(item.name));
 }
 
 }  // namespace statedict::detail

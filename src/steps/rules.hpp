@@ -1,4 +1,5 @@
-// What a `Transform` holds, and the step of a plan that applies them.
+// What a `Transform` holds. Most steps are rules for single tensors, and say only which names they
+// take and give, and what they compute. The others rewrite the whole draft.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,7 @@
 
 #include "model/fields.hpp"
 #include "statedict/transform.hpp"
-#include "steps/items.hpp"
+#include "steps/draft.hpp"
 #include "steps/pattern.hpp"
 #include "transfer/transfer.hpp"
 
@@ -30,7 +31,8 @@ struct Application {
   std::vector<std::string> optional = {};
   /// Whether the outputs are selected with the first input, whatever filters say of the others.
   bool follows_first = false;
-  bool last_keeps_precision = false;
+  bool makes_codes = false;    ///< The outputs are codes and their scale.
+  RuleFunction function = {};  ///< In place of the rule's.
 };
 
 /// What a rule's selector makes of names, in one operation.
@@ -47,6 +49,8 @@ class Selected {
 
 struct Rule {
   enum class Type { ordinary, rename, shard };
+  /// What it does with the codes and scales of a quantized weight.
+  enum class OnCodes { moves, refuses, interprets };
 
   std::string verb;  ///< For messages.
   Selector selector;
@@ -59,12 +63,13 @@ struct Rule {
   /// It runs the user's code at once, so its results are remembered; see `RuleResults`.
   bool is_eager = false;
   /// For a rule whose names are no plain replacements. Nullopt passes the tensor over.
-  std::function<std::optional<Application>(const Item&, const Selected&, ItemIndex&)> names = {};
+  std::function<std::optional<Application>(const Item&, const Selected&, ItemIndex&, const Draft&)>
+      names = {};
   /// In place of all the above, for a rule that must see every item at once.
-  std::function<void(Items& items, const RuleContext& context)> rewrite = {};
+  std::function<void(Draft& draft, const RuleContext& context)> rewrite = {};
   bool only_cuts = false;
   std::int64_t shard_axis = 0;
-  std::string note = {};  ///< For the report, if it changes anything.
+  OnCodes on_codes = OnCodes::moves;
 
   [[nodiscard]] const std::string& text() const { return selector.text_; }
   [[nodiscard]] const TypeId* owner() const {
@@ -72,6 +77,11 @@ struct Rule {
   }
 
   static Transform wrap(Rule rule) { return Transform(std::make_shared<Rule>(std::move(rule))); }
+  static Transform rewriting(std::string verb, std::string text,
+                             std::function<void(Draft&, const RuleContext&)> function) {
+    return wrap(
+        {.verb = std::move(verb), .selector = std::move(text), .rewrite = std::move(function)});
+  }
   static const Rule& of(const Transform& transform) { return *transform.rule_; }
 };
 
@@ -93,29 +103,32 @@ class RuleResults {
   std::multimap<std::pair<const Rule*, std::size_t>, Known> known_;  // By the hash of the inputs.
 };
 
+/// Where a checkpoint is going.
+enum class Purpose { unknown, load, file, gguf };
+
 struct RuleContext {
   RuleResults& results;
-  std::vector<std::string>& notes;
-  /// Finds the model's structs of a type, given the items so far.
+  Purpose purpose = Purpose::unknown;
+  TransferOptions transfer = {};
+  /// Finds the model's structs of a type, given the items so far. Null if there is no model.
   std::function<Owners(const TypeId&, const Items&)> find_owners = {};
   /// Whether the items come from the model, rather than go to it.
   bool saving = false;
-  TransferOptions transfer = {};
   bool has_precision = false;  ///< Whether the floats will be rounded to one type afterwards.
   /// A model's tensors are shards already, so `shard` rules only mark them.
   bool has_shards = false;
 };
 
-/// Applies the transforms in order. Returns a sentence for each that could match nothing. Throws
-/// `ErrorKind::mismatch` for one that does not suit a tensor.
-std::vector<std::string> apply_transforms(Items& items, std::span<const Transform> transforms,
-                                          const RuleContext& context);
+/// Applies a rule that has no `rewrite` to each tensor that it selects, and returns the fields that
+/// it is for and that have no item yet. Throws `ErrorKind::mismatch` if it does not suit a tensor.
+std::vector<std::string> apply_rule(const Rule& rule, std::span<const Transform> later,
+                                    Draft& draft, const RuleContext& context);
 
-/// The same, but it throws for a rule that matches nothing.
-void apply_all_transforms(Items& items, std::span<const Transform> transforms,
-                          const RuleContext& context);
+/// Records in the draft that the rule selects nothing.
+void add_idle(Draft& draft, std::string_view verb, std::string_view pattern,
+              const TypeId* owner = nullptr);
 
-/// Rounds the floating-point tensors to `precision`, except step counters and the `spared` names.
-void apply_precision(Items& items, DType precision, std::span<const Pattern> spared = {});
+/// Throws `ErrorKind::mismatch` for codes or a scale.
+void expect_values(const Item& item);
 
 }  // namespace statedict::detail

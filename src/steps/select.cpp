@@ -6,9 +6,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf/codes.hpp"
+#include "steps/catalog.hpp"
+#include "steps/inverse_rename.hpp"
 #include "steps/levels.hpp"
 #include "steps/pattern.hpp"
-#include "steps/rebuild.hpp"
 #include "steps/rules.hpp"
 #include "tree/hidden.hpp"
 #include "tree/subtree.hpp"
@@ -16,27 +18,55 @@
 namespace statedict::detail {
 namespace {
 
-void filter(Items& items, const Selection& selection) {
-  const std::vector<Pattern> include(selection.include.begin(), selection.include.end());
-  const std::vector<Pattern> exclude(selection.exclude.begin(), selection.exclude.end());
+void note_if_idle(Draft& draft, std::string_view option, const std::string& text,
+                  const Pattern& pattern) {
+  const auto matches = [&](const Item& item) { return pattern.matches(item.name); };
+  if (std::ranges::none_of(draft.items, matches)) draft.idle_patterns.push_back({option, text});
+}
+
+std::vector<Pattern> patterns_of(Draft& draft, std::string_view option, const Strings& texts) {
+  std::vector<Pattern> patterns;
+  for (const std::string& text : texts)
+    note_if_idle(draft, option, text, patterns.emplace_back(text));
+  return patterns;
+}
+
+void filter(Draft& draft, const Selection& selection) {
+  const std::vector<Pattern> include = patterns_of(draft, "include", selection.include);
+  const std::vector<Pattern> exclude = patterns_of(draft, "exclude", selection.exclude);
   const std::unordered_set<std::string_view> names(selection.names.begin(), selection.names.end());
   const bool by_name = !include.empty() || !names.empty();
-  for (Item& item : items) {
+  draft.is_filtered = true;
+  for (Item& item : draft.items) {
     const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
     // `where` judges tensors only, so alone it lets every plain value through.
     const bool tested = selection.where && item.tensor;
-    item.selected = std::ranges::none_of(exclude, matches) &&
+    item.selected = item.selected && std::ranges::none_of(exclude, matches) &&
                     ((!by_name && !tested) || names.contains(item.name) ||
                      std::ranges::any_of(include, matches) ||
                      (tested && selection.where(Internal::entry(item.name, item.tensor))));
   }
 }
 
-void remap(Items& items, const Remap& rules) {
-  for (const auto& [pattern, replacement] : rules) {
-    const Substitution substitution(Pattern(pattern), replacement);
-    for (Item& item : items) item.rename(substitution.apply(item.name));
-  }
+Transform filtering(Selection selection) {
+  return Rule::rewriting("filter", "",
+                         [selection = std::move(selection)](Draft& draft, const RuleContext&) {
+                           filter(draft, selection);
+                         });
+}
+
+// Names may collide between the rules, but not after the last.
+Transform remapping(Remap rules) {
+  return Rule::rewriting("remap", "", [rules = std::move(rules)](Draft& draft, const RuleContext&) {
+    for (const auto& [text, replacement] : rules) {
+      const Pattern pattern(text);
+      note_if_idle(draft, "remap", text, pattern);
+      const Substitution substitution(pattern, replacement);
+      for (Item& item : draft.items) item.rename(substitution.apply(item.name));
+    }
+    draft.is_remapped = true;
+    expect_distinct_names(draft.items);
+  });
 }
 
 // Where the item's name has an integer key of a dict. Those are no layers' indices: they number an
@@ -88,10 +118,20 @@ void compact_indices(Items& items, std::span<const Branch> branches) {
   for (std::size_t i = 0; i < items.size(); ++i) items[i].rename(std::move(names[i]));
 }
 
+// Codes may carry their scales as attributes, and mean nothing without them.
+bool has_coded_attributes(const Leaf& leaf) {
+  const auto* node = leaf.value->get<TensorValue>();
+  return node != nullptr && node->attributes != nullptr && may_be_codes(*node->tensor);
+}
+
 // A pattern such as "^model" must not bring along all that hides below what it selects.
 std::vector<HiddenTensor> hidden_asked_for(const Names& names, const Limits& limits,
                                            const Selection& selection) {
-  if (selection.include.empty() && selection.names.empty()) return {};
+  std::unordered_set<std::string_view> coded;
+  for (const Leaf& leaf : names.leaves) {
+    if (has_coded_attributes(leaf) && leaf.parent != kNoParent) coded.insert(leaf.name);
+  }
+  if (selection.include.empty() && selection.names.empty() && coded.empty()) return {};
   std::vector<HiddenTensor> hidden = find_hidden(names, limits);
   if (hidden.empty()) return {};
   std::vector<std::pair<Pattern, bool>> patterns;  // And whether each matches a listed name.
@@ -102,7 +142,9 @@ std::vector<HiddenTensor> hidden_asked_for(const Names& names, const Limits& lim
   }
   const std::unordered_set<std::string_view> exact(selection.names.begin(), selection.names.end());
   std::erase_if(hidden, [&](const HiddenTensor& tensor) {
-    const std::string any_part = join_name(tensor.name.substr(0, tensor.owner_length), "?");
+    const std::string owner = tensor.name.substr(0, tensor.owner_length);
+    if (tensor.kind == HiddenTensor::Kind::attribute && coded.contains(owner)) return false;
+    const std::string any_part = join_name(owner, "?");
     const auto asks = [&](const std::pair<Pattern, bool>& one) {
       const auto& [pattern, matches_listed] = one;
       return pattern.matches(tensor.name) &&
@@ -135,59 +177,54 @@ Checkpoint with_hidden_tensors(const Checkpoint& root, const Selection& selectio
   return wider;
 }
 
-std::string idle_pattern_note(std::string_view option, std::string_view pattern) {
-  return fmt::format("the {} pattern '{}'{}", option, printable(pattern), kMatchesNothing);
-}
-
-std::vector<std::string> idle_patterns(std::span<const Leaf> leaves, const Selection& selection) {
-  std::vector<std::string> notes;
-  if (selection.include.empty() && selection.exclude.empty() && selection.remap.empty()) return {};
-  Items items = items_of(leaves);
-  const auto check = [&](std::string_view option, const std::string& text) {
-    const Pattern pattern(text);
-    const auto matches = [&](const Item& item) { return pattern.matches(item.name); };
-    if (std::ranges::none_of(items, matches)) notes.push_back(idle_pattern_note(option, text));
-  };
-  for (const std::string& text : selection.include) check("include", text);
-  for (const std::string& text : selection.exclude) check("exclude", text);
-  for (const auto& rule : selection.remap) {
-    check("remap", rule.first);
-    if (&rule != &selection.remap.back()) remap(items, {rule});
+std::vector<Transform> steps_of(const Selection& selection) {
+  std::vector<Transform> steps;
+  if (selection.filters()) steps.push_back(filtering(selection));
+  if (!selection.remap.empty()) steps.push_back(remapping(selection.remap));
+  if (selection.compact_indices) {
+    steps.push_back(Rule::rewriting("compact_indices", "", [](Draft& draft, const RuleContext&) {
+      compact_indices(draft.items, draft.names->branches);
+      expect_distinct_names(draft.items);
+    }));
   }
-  return notes;
+  return steps;
 }
 
-void apply_selection(Items& items, std::span<const Branch> branches, const Selection& selection) {
-  if (selection.filters()) filter(items, selection);
-  remap(items, selection.remap);
-  if (selection.compact_indices) compact_indices(items, branches);
-  if (selection.renames()) expect_distinct_names(items);
-}
-
-Checkpoint select(const Checkpoint& source, const Selection& selection) {
-  return select(source, selection, {}, {}, {});
-}
-
-Checkpoint select(const Checkpoint& source, const Selection& selection,
-                  std::span<const Transform> transforms, std::optional<DType> precision,
-                  const TransferOptions& options) {
-  Checkpoint root = source[selection.top_level_key.value_or("")];
-  if (!selection.filters() && !selection.renames() && transforms.empty() && !precision) return root;
-  root = with_hidden_tensors(root, selection);
-  const Subtree& subtree = Internal::subtree(root);
-  const Names& names = subtree.names();
-  Items items = items_of(names.leaves);
-  apply_selection(items, names.branches, selection);
-  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
-  for (std::string& note : idle_patterns(names.leaves, selection)) tree->add_note(std::move(note));
-  RuleResults results;
-  apply_all_transforms(items, transforms,
-                       {.results = results,
-                        .notes = tree->notes,
-                        .transfer = options,
-                        .has_precision = precision.has_value()});
-  if (precision) apply_precision(items, *precision);
-  return rebuild(Internal::checkpoint(tree, subtree.root, subtree.path), names, items);
+std::vector<StepRow> naming_steps() {
+  using enum Parameter::Type;
+  return {
+      {"include",
+       "Keep only the names that match",
+       "patterns",
+       {{"patterns", patterns}},
+       [](Given a) { return transform::include(a.texts("patterns")); }},
+      {"exclude",
+       "Drop the names that match",
+       "patterns",
+       {{"patterns", patterns}},
+       [](Given a) { return transform::exclude(a.texts("patterns")); }},
+      {"remap",
+       "Replace each match in a name; $1 is a group",
+       "pattern to",
+       {{"pattern", pattern}, {"to", text}},
+       [](Given a) { return transform::remap(a.text("pattern"), a.text("to")); },
+       [](Given a) {
+         const InverseRename inverse(a.text("pattern"), a.text("to"));
+         return transform::remap(inverse.pattern(), inverse.original());
+       }},
+  };
 }
 
 }  // namespace statedict::detail
+
+namespace statedict::transform {
+
+Transform include(Strings patterns) { return detail::filtering({.include = std::move(patterns)}); }
+
+Transform exclude(Strings patterns) { return detail::filtering({.exclude = std::move(patterns)}); }
+
+Transform remap(std::string pattern, std::string to) {
+  return detail::remapping({{std::move(pattern), std::move(to)}});
+}
+
+}  // namespace statedict::transform

@@ -1,4 +1,4 @@
-// Takes a root, filters and renames: once, for load, save, convert and compare.
+// The options that choose and rename, and the steps that they stand for.
 #pragma once
 
 #include <functional>
@@ -37,28 +37,14 @@ Selection selection_of(const Options& options) {
 }
 
 /// The leaves and branches of `root`. After the leaves come the hidden tensors that the selection
-/// asks for: by their names, or by a pattern that does not just select what they belong to.
+/// asks for: by their names, or by a pattern that does not just select what they belong to. The
+/// attributes of codes always do.
 Names names_for(const Checkpoint& root, const Selection& selection);
 /// The same checkpoint, whose `Subtree::names` are those.
 Checkpoint with_hidden_tensors(const Checkpoint& root, const Selection& selection);
 
-/// Filters and then renames items that came from below `branches`. Throws
-/// `ErrorKind::invalid_argument` for a bad pattern, or for two names that land on one.
-void apply_selection(Items& items, std::span<const Branch> branches, const Selection& selection);
-
-/// A note for each pattern of the selection that matches nothing, which is mostly a slip.
-std::vector<std::string> idle_patterns(std::span<const Leaf> leaves, const Selection& selection);
-std::string idle_pattern_note(std::string_view option, std::string_view pattern);
-/// How such a note ends.
-inline constexpr std::string_view kMatchesNothing = " matches nothing";
-
-/// What is selected, under its new names, nested as before where the names allow. Its notes end
-/// with those of `idle_patterns`.
-Checkpoint select(const Checkpoint& source, const Selection& selection);
-
-/// The same, transformed and rounded as by a load. The transforms select by patterns, not by type.
-Checkpoint select(const Checkpoint& source, const Selection& selection,
-                  std::span<const Transform> transforms, std::optional<DType> precision,
-                  const TransferOptions& options);
+/// Its filters and then its renames, which throw `ErrorKind::invalid_argument` for a bad pattern,
+/// or for two names that land on one. The key is left to the caller.
+std::vector<Transform> steps_of(const Selection& selection);
 
 }  // namespace statedict::detail

@@ -53,8 +53,33 @@ std::optional<LazyTensor> blocks_of(const LazyTensor& tensor) {
   return blocks;
 }
 
+std::optional<LazyTensor> reshaped_blocks(const LazyTensor& tensor, Dims shape) {
+  const std::optional<LazyTensor> blocks =
+      tensor.dtype == DType::float32 ? blocks_of(tensor) : std::nullopt;
+  if (!blocks) return std::nullopt;
+  Derivation decoding = tensor.pieces[0].storage->as_derived()->derivation();
+  decoding.inputs = {shared(reshape(*blocks, {-1}))};
+  return derived_tensor(DType::float32, std::move(shape), std::move(decoding));
+}
+
 LazyTensor without_blocks(const LazyTensor& tensor) {
-  return block_form(tensor).type != nullptr ? flattened(tensor, tensor.shape) : tensor;
+  if (block_form(tensor).type == nullptr) return tensor;
+  LazyTensor released = tensor;
+  for (Piece& piece : released.pieces) {
+    if (!form_of(piece).was_asked_for) continue;
+    Derivation decoding = piece.storage->as_derived()->derivation();
+    decoding.blocks.was_asked_for = false;
+    const auto count = static_cast<std::int64_t>(piece.storage->size() / sizeof(float));
+    piece.storage = std::make_shared<DerivedStorage>(DType::float32, count, std::move(decoding));
+  }
+  return flattened(released, tensor.shape);
+}
+
+bool comes_from_blocks(const LazyTensor& tensor) {
+  return !tensor.is_stored() && any_storage(tensor, [](const Storage& storage) {
+    return storage.as_derived() != nullptr &&
+           storage.as_derived()->derivation().blocks.type != nullptr;
+  });
 }
 
 std::uint64_t stored_bytes(const LazyTensor& tensor) {

@@ -34,8 +34,15 @@ BlockForm block_form(const LazyTensor& tensor);
 /// none, or if a view has cut or reordered them.
 std::optional<LazyTensor> blocks_of(const LazyTensor& tensor);
 
+/// The same values in `shape`, decoded from a row-major copy of the blocks. Nullopt unless it has
+/// whole blocks.
+std::optional<LazyTensor> reshaped_blocks(const LazyTensor& tensor, Dims shape);
+
 /// The same values, as a tensor that has no blocks.
 LazyTensor without_blocks(const LazyTensor& tensor);
+
+/// Whether any of its values are decoded from blocks, whatever was done to them since.
+bool comes_from_blocks(const LazyTensor& tensor);
 
 /// The size of its blocks if it has any, and else of its values.
 std::uint64_t stored_bytes(const LazyTensor& tensor);

@@ -106,5 +106,14 @@ bool needs_range_check(DType from, DType to) {
   return element_size(to) <= element_size(from) || (is_signed(from) && !is_signed(to));
 }
 
+bool may_overflow(DType from, DType to) {
+  from = component_type(from);
+  to = component_type(to);
+  if (from == to || !is_floating(to) || to == DType::float64 || from == DType::bool_) return false;
+  if (to == DType::float32) return from == DType::float64;
+  if (to == DType::bfloat16) return from == DType::float64 || from == DType::float32;
+  return to != DType::float16 || element_size(from) > 1 || from == DType::float8_e8m0fnu;
+}
+
 }  // namespace detail
 }  // namespace statedict

@@ -42,4 +42,7 @@ bool is_convertible(DType from, DType to);
 /// Whether some value of `from` does not fit the integral type `to` exactly.
 bool needs_range_check(DType from, DType to);
 
+/// Whether some finite value of `from` is beyond the range of the floating or complex type `to`.
+bool may_overflow(DType from, DType to);
+
 }  // namespace statedict::detail

@@ -116,6 +116,14 @@ LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin
   return result;
 }
 
+LazyTensor chunk_of(const LazyTensor& tensor, std::int64_t axis, std::int64_t index,
+                    std::int64_t count) {
+  const std::int64_t extent = tensor.shape[resolve_axis(tensor, axis)];
+  const std::int64_t size = divide_up(extent, count);
+  const std::int64_t begin = size > 0 && index <= extent / size ? size * index : extent;
+  return slice(tensor, axis, begin, begin + std::min(size, extent - begin));
+}
+
 LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
   expect_readable(tensor);
   const Dims asked = shape;
@@ -129,6 +137,8 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
          shape_text(asked));
   }
   if (shape != tensor.shape && !tensor.is_one_run()) {
+    if (std::optional<LazyTensor> blocks = reshaped_blocks(tensor, shape))
+      return *std::move(blocks);
     if (std::ranges::none_of(tensor.pieces, &Piece::is_unrounded))
       return flattened(tensor, std::move(shape));
     const LazyTensor wide = cast(tensor, working_type(tensor.dtype));

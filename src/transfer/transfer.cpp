@@ -138,6 +138,7 @@ class Transfer::State {
       batch.run(held_, [this](const TaskList& list) { run_tasks(list); });
     workers_.settle(sources_);
     for (const Source* source : sources_) source->check_unchanged();
+    if (!options_.counts_overflow) expect_no_overflow();
     if (options_.progress) options_.progress(shown, shown);
   }
 
@@ -285,9 +286,22 @@ class Transfer::State {
     if (losses == Losses{}) return;
     const std::lock_guard lock(losses_mutex_);
     job.losses += losses;
+    has_overflow_ = has_overflow_ || losses.overflowed > 0;
+  }
+
+  void expect_no_overflow() const {
+    if (!has_overflow_) return;
+    for (const JobState& job : jobs_) {
+      if (job.losses.overflowed == 0) continue;
+      fail(ErrorKind::range,
+           "{}: {} would overflow the narrower type; spare the tensor (keep_precision, "
+           "--keep-dtype), or choose a type with more range",
+           printable(job.name), count_text(job.losses.overflowed, "value"));
+    }
   }
 
   TransferOptions options_;
+  bool has_overflow_ = false;
   ReadBudget budget_;
   LongList<JobState> jobs_;
   std::size_t expected_jobs_ = 0;

@@ -23,6 +23,9 @@ struct TransferOptions {
   std::function<void(std::uint64_t done, std::uint64_t total)> progress = {};
   /// Whether chunks are copies even of memory, so that their bytes cannot change while in use.
   bool copy_chunks = false;
+  /// False makes `run` throw `ErrorKind::range` for a finite value that its type cannot hold. A
+  /// caller that sets it must look at the losses.
+  bool counts_overflow = false;
 };
 
 /// A run of a tensor's elements in row-major order. The bytes are aligned for their dtype, and

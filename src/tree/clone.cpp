@@ -15,7 +15,8 @@ Clone clone(const Value& root, Tree& tree) {
   std::vector<Value*> unfinished;  // Copies whose references still point into the old tree.
   const auto redirect = [&](const Value*& value, const Link& /*link*/) {
     if (const auto* node = value->get<TensorValue>()) {
-      Value* const copy = tree.add(Value{TensorValue{node->tensor}, value->python_type});
+      Value* const copy = tree.add(
+          Value{TensorValue{.tensor = node->tensor, .coding = node->coding}, value->python_type});
       result.tensors.push_back(copy->get<TensorValue>());
       value = copy;
     } else if (const auto* text = value->get<std::string>(); text && text->size() <= kShortText) {

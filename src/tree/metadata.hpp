@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct TypedItem {
   std::string key;
   std::uint32_t type;  ///< In the format's numbering.
   std::string bytes;
+  /// For a value that a step has set, what a format with only text holds of it.
+  std::optional<std::string> text = {};
 };
 
 struct TypedMetadata {

@@ -57,7 +57,7 @@ void for_each_reference(AnyValue& value, const Visit& visit) {
     visit_items(items, item);
     visit_items(own_unlisted, unlisted);
   } else if (auto* const node = value.template get<TensorValue>()) {
-    auto& [tensor, own_parts, attributes] = *node;
+    auto& [tensor, own_parts, attributes, coding] = *node;
     visit_one(own_parts, parts);
     visit_one(attributes, unlisted);
   }

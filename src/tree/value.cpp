@@ -86,14 +86,13 @@ TensorPtr Tree::share(LazyTensor&& tensor) {
 
 void Tree::take_origin(const Tree& other) {
   take_metadata(other);
-  visit_home = other.visit_home;
-  is_quantized = other.is_quantized;
-  was_dequantized = other.was_dequantized;
+  model = other.model;
 }
 
 void Tree::take_metadata(const Tree& other) {
   metadata = other.metadata;
   typed_metadata = other.typed_metadata;
+  has_set_metadata = other.has_set_metadata;
 }
 
 void Tree::add_note(std::string note) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,7 +18,7 @@
 
 namespace statedict::detail {
 
-class Folder;
+struct ModelInfo;
 struct Value;
 
 struct None {};
@@ -66,6 +65,20 @@ struct Object {
   std::vector<Dict::Item> unlisted = {};
 };
 
+/// What a tensor is to a quantized model. No step and no load may take a part for a weight.
+struct Coding {
+  enum class Role : std::uint8_t { none, codes, scale };
+
+  Role role = Role::none;  ///< Zero points and the like count as scales.
+  /// A step has rearranged this part, which may no longer fit the others.
+  bool is_moved = false;
+  /// One more than the index in `ModelInfo::quantizations`, or 0 if no config says how.
+  std::uint8_t scheme = 0;
+
+  bool operator==(const Coding&) const = default;
+  [[nodiscard]] bool is_part() const { return role != Role::none; }
+};
+
 /// A tensor as a node of the tree.
 struct TensorValue {
   TensorPtr tensor;
@@ -74,6 +87,7 @@ struct TensorValue {
   const Value* parts = nullptr;
   /// A dict of what Python had attached to it. A path reaches into this too.
   const Value* attributes = nullptr;
+  Coding coding = {};
 };
 
 /// The type that a value has in Python, where its data does not tell. Only writers and Python's own
@@ -143,13 +157,12 @@ class Tree {
   std::vector<std::string> notes;
   /// The files that it was read from, by their paths in their store. A derived tree has none.
   std::vector<std::string> files;
-  /// Calls its argument with the model's folder that it was read from. Null if it has none.
-  std::function<void(const std::function<void(const Folder&)>&)> visit_home;
   /// The roots of the files that it was joined from, by name, if it leaves some of their tensors
   /// out.
   std::vector<std::pair<std::string, const Value*>> source_roots;
-  bool is_quantized = false;      ///< Its tensors are the codes and scales of a quantized model.
-  bool was_dequantized = false;   ///< They were, and are now its weights.
+  /// Its config, its files and how it is quantized. Null if it lies nowhere and has none.
+  std::shared_ptr<const ModelInfo> model;
+  bool has_set_metadata = false;  ///< A step has, so a format without metadata will not do.
   bool may_hide_tensors = false;  ///< Whether its format has places for tensors without names.
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.
   std::uint64_t copy_allowance = std::uint64_t{64} << 20;

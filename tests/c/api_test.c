@@ -23,8 +23,10 @@ static void saves(void) {
       {"loss", STATEDICT_NONE, 0, 0, NULL},     {"odd", STATEDICT_OTHER, 0, 0, "[1]"}};
   statedict_options options = STATEDICT_OPTIONS_INIT;
   options.dtype = "float16";
-  EXPECT(statedict_save(kPath, tensors, 3, NULL, 0, &options), STATEDICT_OK,
-         "fc.w: 1 value overflowed");
+  EXPECT(statedict_save(kPath, tensors, 3, NULL, 0, &options), STATEDICT_ERROR_RANGE,
+         "fc.w: 1 value would overflow");
+  options.dtype = "bfloat16";
+  CHECK(statedict_save(kPath, tensors, 3, NULL, 0, &options) == STATEDICT_OK);
   options.no_overwrite = 1;
   EXPECT(statedict_save(kPath, tensors, 3, NULL, 0, &options), STATEDICT_ERROR_IO,
          "exists already");
@@ -75,6 +77,25 @@ static void loads_all_or_nothing(const statedict_checkpoint* file) {
   model[1].dtype = "int16";
   w[5] = 0;
   CHECK(statedict_load(file, model, 2, &options) == STATEDICT_OK && n[1] == 300 && w[5] == 0);
+}
+
+static void runs_a_recipe(const statedict_checkpoint* file) {
+  float w[6] = {0};
+  const statedict_tensor turned = {"turned", "float32", 2, (int64_t[]){3, 2}, w, sizeof w};
+  statedict_options options = STATEDICT_OPTIONS_INIT;
+  options.recipe =
+      "{\"steps\": [{\"step\": \"transpose\", \"tensors\": \"w$\"},"
+      "{\"step\": \"remap\", \"pattern\": \"^fc\\\\.w$\", \"to\": \"turned\"}]}";
+  CHECK(statedict_load(file, &turned, 1, &options) == STATEDICT_OK && w[1] == 3 && w[2] == 1);
+  options.reversed_recipe = 1;
+  CHECK(statedict_save("c-api-back.pt", &turned, 1, NULL, 0, &options) == STATEDICT_OK);
+  statedict_checkpoint* back = NULL;
+  CHECK(statedict_open("c-api-back.pt", NULL, &back) == STATEDICT_OK);
+  const statedict_tensor original = {"fc.w", "float32", 2, kMatrix, w, sizeof w};
+  CHECK(statedict_load(back, &original, 1, NULL) == STATEDICT_OK && w[1] == 1 && w[3] == 3);
+  statedict_close(back);
+  options.recipe = "{\"steps\": [{\"step\": \"ad\"}]}";
+  EXPECT(statedict_load(file, &turned, 1, &options), STATEDICT_ERROR_INVALID_ARGUMENT, "step 1");
 }
 
 static void compares(const statedict_checkpoint* file) {
@@ -147,6 +168,7 @@ int main(int argc, char** argv) {
   CHECK(statedict_open(kPath, NULL, &file) == STATEDICT_OK);
   lists(file);
   loads_all_or_nothing(file);
+  runs_a_recipe(file);
   compares(file);
   refuses_bad_arguments(file);
   statedict_close(file);

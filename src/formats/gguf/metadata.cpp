@@ -5,12 +5,10 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/gguf/types.hpp"
-#include "formats/json_tree.hpp"
 #include "io/bytes.hpp"
 #include "pickle/literals.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
-#include "transfer/read.hpp"
 
 namespace statedict::detail::gguf {
 namespace {
@@ -36,22 +34,6 @@ const Value* take_value(std::string_view& bytes, std::uint32_t type, Tree& tree)
   Sequence list{.items = std::vector<const Value*>(length)};
   for (const Value*& item : list.items) item = take_value(bytes, inner, tree);
   return tree.add(std::move(list));
-}
-
-// False if the value does not suit the type.
-bool append_value(std::string& out, const Value& value, std::uint32_t type) {
-  if (type == kString && value.is<std::string>()) {
-    append_string(out, *value.get<std::string>());
-    return true;
-  }
-  const std::optional<DType> dtype = number_type(type);
-  if (!dtype || !is_number(value)) return false;
-  const TensorPtr number = as_tensor(value);
-  std::string bytes(element_size(*dtype), '\0');
-  const Losses losses = convert(read_tensor({}, number, number->dtype).data(), number->dtype,
-                                bytes.data(), *dtype, 1);
-  out += bytes;
-  return losses == Losses{};
 }
 
 }  // namespace
@@ -87,33 +69,6 @@ std::uint64_t alignment_of(std::span<const TypedItem> items) {
 void append_string(std::string& out, std::string_view text) {
   append_little_endian(out, std::uint64_t{text.size()});
   out += text;
-}
-
-void set_from_text(TypedItem& item, std::string_view text) {
-  const std::uint32_t element =
-      item.type == kArray ? little_endian<std::uint32_t>(item.bytes) : item.type;
-  item.bytes.clear();
-  if (item.type == kString) return append_string(item.bytes, text);
-  Tree scratch;
-  bool suits = false;
-  try {
-    const Value& value = *parse_json_tree(text, scratch);
-    const auto* list = value.get<Sequence>();
-    if (item.type != kArray) {
-      suits = append_value(item.bytes, value, element);
-    } else if (list != nullptr) {
-      append_little_endian(item.bytes, element, std::uint64_t{list->items.size()});
-      suits = std::ranges::all_of(
-          list->items, [&](const Value* one) { return append_value(item.bytes, *one, element); });
-    }
-  } catch (const Error&) {
-    // The message below says more than the parser's.
-  }
-  if (suits) return;
-  const std::optional<DType> dtype = number_type(element);
-  fail(ErrorKind::invalid_argument, "the metadata {} is {}{}, which '{}' is not",
-       printable(item.key), item.type == kArray ? "a JSON array of " : "",
-       dtype ? to_string(*dtype) : "text", printable(text, 80));
 }
 
 }  // namespace statedict::detail::gguf

@@ -1,4 +1,4 @@
-// GGUF's metadata as values, and text as GGUF's metadata.
+// GGUF's metadata as values.
 #pragma once
 
 #include <optional>
@@ -21,9 +21,5 @@ std::optional<std::int64_t> integer_at(std::span<const TypedItem> items, std::st
 std::uint64_t alignment_of(std::span<const TypedItem> items);
 
 void append_string(std::string& out, std::string_view text);
-
-/// Gives the item a new value of the type that it has. Numbers, bools and arrays are spelled as in
-/// JSON. Throws `ErrorKind::invalid_argument`.
-void set_from_text(TypedItem& item, std::string_view text);
 
 }  // namespace statedict::detail::gguf

@@ -104,8 +104,7 @@ class Reader {
     LazyTensor blocks = dense_tensor(storage, DType::uint8, {bytes});
     if (big_endian) blocks = swap_halves(*type, std::make_shared<LazyTensor>(std::move(blocks)));
     blocks.expansion_limit = context_.tree.expansion_limit(context_.stored_bytes);
-    const LazyTensor values = dequantize_blocks({type}, blocks, std::move(shape));
-    return context_.dequantize ? without_blocks(values) : values;
+    return dequantize_blocks({type}, blocks, std::move(shape));
   }
 
   static StoragePtr storage_at(const TensorInfo& info, const SourcePtr& file, std::uint64_t data,

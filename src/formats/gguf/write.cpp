@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "formats/gguf/metadata.hpp"
 #include "formats/gguf/types.hpp"
+#include "formats/gguf/typing.hpp"
 #include "io/bytes.hpp"
 #include "tensor/blocks.hpp"
 #include "tensor/views.hpp"
@@ -26,32 +27,24 @@ constexpr std::size_t kMostAxes = 4;
 std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& options,
                                    std::vector<std::string>& notes) {
   std::vector<TypedItem> items;
-  std::vector<std::string> nested;
-  for (const TypedItem& item :
-       tree.typed_metadata ? std::span(tree.typed_metadata->items) : std::span<const TypedItem>()) {
+  const auto add = [&](TypedItem item) {
+    if (item.key.empty() || (item.text && item.key.starts_with(kSplitKeys)))
+      fail(ErrorKind::invalid_argument, "GGUF reserves the metadata key '{}'", printable(item.key));
     if (item.type == kArray && little_endian<std::uint32_t>(item.bytes) == kArray) {
-      nested.push_back(item.key);
-    } else if (!item.key.starts_with(kSplitKeys)) {
-      items.push_back(item);
+      fail(ErrorKind::unsupported,
+           "the metadata {0} is a nested array, which ggml refuses; remove it (--metadata "
+           "{0}:none=)",
+           printable(item.key));
     }
-  }
-  if (!nested.empty()) {
-    notes.push_back("ggml refuses nested arrays, so this metadata is left out: " +
-                    list_text(nested));
-  }
-  if (!tree.typed_metadata) {
+    if (!item.key.starts_with(kSplitKeys)) items.push_back(std::move(item));
+  };
+  for (std::size_t i = 0; tree.typed_metadata && i < tree.typed_metadata->items.size(); ++i)
+    add(tree.typed_metadata->items[i]);
+  for (const auto& [key, text] : options.metadata) add(typed_item(key, Value{text}, {}));
+  if (tree.format != "gguf" && find(items, "general.architecture") == nullptr) {
     notes.emplace_back(
         "the names are written as they are, and no tokenizer or architecture is added; for a model "
         "that llama.cpp runs, use its convert_hf_to_gguf.py");
-  }
-  for (const auto& [key, text] : options.metadata) {
-    if (key.empty() || key.starts_with(kSplitKeys)) {
-      fail(ErrorKind::invalid_argument, "GGUF reserves the metadata key '{}'", printable(key));
-    }
-    auto item = std::ranges::find(items, key, &TypedItem::key);
-    if (item == items.end())
-      item = items.insert(item, {key, key == kAlignmentKey ? kUint32 : kString, {}});
-    set_from_text(*item, text);
   }
   return items;
 }
@@ -107,7 +100,7 @@ std::set<std::string> keep_true_shapes(std::vector<TypedItem>& items,
     if (!item.key.starts_with(kTrueShapeKeys) || item.type != kArray) return false;
     const auto found = shapes.find(std::string_view(item.key).substr(kTrueShapeKeys.size()));
     if (found == shapes.end()) return true;
-    set_from_text(item, shape_text(*found->second));
+    item = typed_item(item.key, Value{shape_text(*found->second)}, {.old = &item});
     names.emplace(found->first);
     return false;
   });

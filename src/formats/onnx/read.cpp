@@ -55,7 +55,7 @@ class ModelReader {
   const Value* read_graphs() {
     // Outer graphs come first, so that they keep their names where inner ones repeat them.
     for (; !pending_.empty(); pending_.pop_front()) read_graph(pending_.front());
-    if (context_.recover_names) recover_names(values_, nodes_, tree_);
+    if (context_.options.recover_names) recover_names(values_, nodes_, tree_);
     Dict dict;
     std::map<std::string_view, std::size_t> uses;
     for (const auto& [name, value] : values_) {
@@ -106,7 +106,7 @@ class ModelReader {
       kAttribute = 5,
       kMetadata = 9
     };
-    const bool wants_all = context_.recover_names;
+    const bool wants_all = context_.options.recover_names;
     Node node;
     std::vector<ByteRange> attributes;
     file_.for_each_field(message, [&](const ProtoField& field) {

@@ -1,0 +1,25 @@
+// Plans a folder that `from_pretrained` loads as one model, and that holds nothing of another.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hf/model_info.hpp"
+#include "io/destination.hpp"
+#include "statedict/save.hpp"
+
+namespace statedict::detail {
+
+struct ModelFolder {
+  std::string file;  ///< The name of the weights.
+  Checkpoint weights;
+  SideFiles side = {};
+};
+
+/// `plain` is what `prepare_save` made of the model. `out` is the folder as it is before the save.
+/// `config_from` is the model whose config and files it gets in place of its own, or null.
+ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
+                              const ModelInfo* config_from, const SaveOptions& options,
+                              std::vector<std::string>& notes);
+
+}  // namespace statedict::detail

@@ -1,0 +1,100 @@
+// The steps that compute new values, by arithmetic or by the user's own function.
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "steps/catalog.hpp"
+#include "steps/rules.hpp"
+#include "tensor/derived.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
+#include "transfer/read.hpp"
+
+namespace statedict {
+namespace detail {
+namespace {
+
+using Combination = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
+
+Transform run_eagerly(Rule rule, Combination function) {
+  rule.is_eager = true;
+  rule.on_codes = Rule::OnCodes::interprets;
+  rule.function =
+      [function = std::move(function), wanted = std::max<std::size_t>(rule.outputs.size(), 1)](
+          std::string_view name, std::span<const TensorPtr> inputs, const RuleContext& context) {
+        std::vector<Tensor> tensors;
+        for (const TensorPtr& input : inputs)
+          tensors.push_back(read_tensor(name, input, input->dtype, context.transfer));
+        std::vector<LazyTensor> results;
+        for (Tensor& made : function(std::move(tensors)))
+          results.push_back(lazy_tensor(TensorView(std::move(made))));
+        if (results.size() != wanted) {
+          fail(ErrorKind::invalid_argument, "the function gave {} for {}",
+               count_text(results.size(), "tensor"), count_text(wanted, "name"));
+        }
+        return results;
+      };
+  return Rule::wrap(std::move(rule));
+}
+
+// The sum is exact enough in float64 to be rounded only once.
+LazyTensor plus(const LazyTensor& tensor, double value) {
+  if (!is_floating(tensor.dtype))
+    fail(ErrorKind::mismatch, "it is {}, and not floating-point", to_string(tensor.dtype));
+  const auto kernel = [value](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
+    in.read_into(0, first, count, DType::float64, out);
+    for (double& element : std::span(static_cast<double*>(out), count)) element += value;
+  };
+  return rounded_by_default(
+      derived_tensor(
+          DType::float64, tensor.shape,
+          {fmt::format("plus {}", value), {shared(cast(tensor, DType::float64))}, kernel}),
+      tensor.dtype);
+}
+
+}  // namespace
+
+std::vector<StepRow> value_steps() {
+  using enum Parameter::Type;
+  return {
+      {"add",
+       "Add a number to each element",
+       "tensors value",
+       {{"tensors", pattern}, {"value", number}},
+       [](Given a) { return transform::add(a.text("tensors"), a.number("value")); },
+       [](Given a) { return transform::add(a.text("tensors"), -a.number("value")); }},
+  };
+}
+
+}  // namespace detail
+
+Transform transform::add(Selector tensors, double value) {
+  using namespace detail;
+  if (!std::isfinite(value)) fail(ErrorKind::invalid_argument, "cannot add {}", value);
+  const auto sum = [value](std::string_view, std::span<const TensorPtr> inputs,
+                           const RuleContext&) { return std::vector{plus(*inputs[0], value)}; };
+  return Rule::wrap({.verb = "add",
+                     .selector = std::move(tensors),
+                     .function = sum,
+                     .on_codes = Rule::OnCodes::refuses});
+}
+
+Transform transform::apply(Selector tensors, std::function<Tensor(Tensor)> function) {
+  return detail::run_eagerly({"apply", std::move(tensors)},
+                             [function = std::move(function)](std::vector<Tensor> inputs) {
+                               inputs[0] = function(std::move(inputs[0]));
+                               return inputs;
+                             });
+}
+
+Transform transform::combine(Selector first, Strings others, Strings outputs,
+                             detail::Combination function) {
+  if (outputs.empty())
+    detail::fail(ErrorKind::invalid_argument, "combine needs a name for each result");
+  return detail::run_eagerly(
+      {"combine", std::move(first), {}, std::move(others), std::move(outputs)},
+      std::move(function));
+}
+
+}  // namespace statedict
