@@ -7,10 +7,10 @@
 #include <ranges>
 
 #include "base/fail.hpp"
+#include "base/nearest.hpp"
 #include "base/text.hpp"
 #include "compare/diagnose.hpp"
 #include "compare/locate.hpp"
-#include "load/suggest.hpp"
 #include "model/describe.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/views.hpp"

@@ -1,7 +1,7 @@
 // Tells the codes and scales of quantized weights from weights, by their dtypes and names.
 #pragma once
 
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 namespace statedict::detail {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 namespace statedict::detail {
 

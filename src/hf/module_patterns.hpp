@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "steps/pattern.hpp"
+#include "items/pattern.hpp"
 #include "tree/value.hpp"
 
 namespace statedict::detail {

@@ -5,8 +5,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "hf/conventions.hpp"
-#include "load/wrappers.hpp"
-#include "steps/rebuild.hpp"
+#include "items/rebuild.hpp"
+#include "items/wrappers.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {

@@ -3,9 +3,9 @@
 
 #include <string>
 
+#include "items/items.hpp"
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
-#include "steps/items.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {

@@ -4,9 +4,9 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "items/wrappers.hpp"
 #include "load/overlaps.hpp"
 #include "load/rivals.hpp"
-#include "load/wrappers.hpp"
 #include "steps/select.hpp"
 #include "tree/subtree.hpp"
 

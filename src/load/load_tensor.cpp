@@ -1,8 +1,8 @@
 // Reads one tensor of a file, without a model.
 
 #include "base/fail.hpp"
+#include "base/nearest.hpp"
 #include "base/text.hpp"
-#include "load/suggest.hpp"
 #include "statedict/store.hpp"
 #include "tree/subtree.hpp"
 

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "items/items.hpp"
 #include "load/assignment.hpp"
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
-#include "steps/items.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {

@@ -7,7 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "load/wrappers.hpp"
+#include "items/wrappers.hpp"
 
 namespace statedict::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/text.hpp"
-#include "load/wrappers.hpp"
+#include "items/wrappers.hpp"
 #include "tree/clone.hpp"
 #include "tree/subtree.hpp"
 

@@ -5,11 +5,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "items/pattern.hpp"
+#include "items/wrappers.hpp"
 #include "load/report.hpp"
-#include "load/wrappers.hpp"
 #include "optimizer/layout.hpp"
 #include "statedict/optimizer_state.hpp"
-#include "steps/pattern.hpp"
 
 namespace statedict::detail {
 namespace {

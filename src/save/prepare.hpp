@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "items/items.hpp"
 #include "model/fields.hpp"
 #include "statedict/save.hpp"
-#include "steps/items.hpp"
 
 namespace statedict::detail {
 

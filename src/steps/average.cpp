@@ -7,8 +7,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "hf/codes.hpp"
+#include "items/rebuild.hpp"
 #include "ops/mean.hpp"
-#include "steps/rebuild.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/subtree.hpp"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/nearest.hpp"
 #include "base/text.hpp"
 #include "formats/json_tree.hpp"
-#include "load/suggest.hpp"
-#include "steps/pattern.hpp"
+#include "items/pattern.hpp"
 #include "tensor/dtype.hpp"
 #include "tree/repr.hpp"
 

@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "hf/codes.hpp"
 #include "hf/model_info.hpp"
-#include "steps/rebuild.hpp"
+#include "items/rebuild.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {

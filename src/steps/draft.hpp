@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "items/items.hpp"
 #include "statedict/checkpoint.hpp"
-#include "steps/items.hpp"
 
 namespace statedict::detail {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "steps/pattern.hpp"
+#include "items/pattern.hpp"
 
 namespace statedict::detail {
 

@@ -7,7 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "steps/pattern.hpp"
+#include "items/pattern.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {

@@ -9,10 +9,10 @@
 #include <typeinfo>
 #include <vector>
 
+#include "items/pattern.hpp"
 #include "model/fields.hpp"
 #include "statedict/transform.hpp"
 #include "steps/draft.hpp"
-#include "steps/pattern.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "items/items.hpp"
 #include "statedict/checkpoint.hpp"
 #include "statedict/strings.hpp"
 #include "statedict/transform.hpp"
-#include "steps/items.hpp"
 #include "transfer/transfer.hpp"
 
 namespace statedict::detail {

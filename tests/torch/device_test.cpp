@@ -83,8 +83,7 @@ TEST(TorchDevice, PutsStateBesideEachParameter) {
       far({0}, {1}, torch::kFloat32), far({2}, {1}, torch::kFloat32)};
   optim::Adam optimizer(parameters);
   const Checkpoint file = python_file("adam");
-  load({{"model.1.weight", parameters[2]}, {"optimizer", optimizer}}, file,
-       {.allow_unused = true});
+  load({{"model.1.weight", parameters[2]}, {"optimizer", optimizer}}, file, {.allow_unused = true});
   EXPECT_TRUE(near(parameters[2]).equal(torch_tensor(file["model.1.weight"])));
   const Checkpoint saved = snapshot(optimizer);
   for (int i = 0; i < 3; ++i) {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "hf/model_info.hpp"
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 namespace statedict::detail {
 

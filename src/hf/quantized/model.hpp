@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/name_index.hpp"
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 namespace statedict::detail::quantized {
 

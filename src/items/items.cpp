@@ -1,4 +1,4 @@
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,12 +1,12 @@
-#include "steps/rebuild.hpp"
+#include "items/rebuild.hpp"
 
 #include <algorithm>
 #include <deque>
 #include <map>
 
 #include "base/text.hpp"
+#include "items/levels.hpp"
 #include "pickle/python_types.hpp"
-#include "steps/levels.hpp"
 #include "tree/plain.hpp"
 #include "tree/references.hpp"
 #include "tree/subtree.hpp"

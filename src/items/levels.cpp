@@ -1,4 +1,4 @@
-#include "steps/levels.hpp"
+#include "items/levels.hpp"
 
 #include <algorithm>
 #include <charconv>

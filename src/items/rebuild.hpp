@@ -1,8 +1,8 @@
 // Turns the items of a plan back into a tree.
 #pragma once
 
+#include "items/items.hpp"
 #include "statedict/checkpoint.hpp"
-#include "steps/items.hpp"
 
 namespace statedict::detail {
 

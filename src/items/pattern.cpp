@@ -1,4 +1,4 @@
-#include "steps/pattern.hpp"
+#include "items/pattern.hpp"
 
 #include <re2/re2.h>
 

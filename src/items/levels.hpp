@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "steps/items.hpp"
+#include "items/items.hpp"
 
 namespace statedict::detail {
 

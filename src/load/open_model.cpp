@@ -1,4 +1,4 @@
-#include "hf/open_model.hpp"
+#include "load/open_model.hpp"
 
 #include <algorithm>
 #include <limits>
