@@ -15,6 +15,7 @@
 #include "base/text.hpp"
 #include "formats/table.hpp"
 #include "gil.hpp"
+#include "hf/model_info.hpp"
 #include "io/local_store.hpp"
 #include "options.hpp"
 #include "save/background.hpp"
@@ -140,10 +141,14 @@ nb::object load_in_place(const Checkpoint& source, const nb::list& fields,
                         Buffer{reinterpret_cast<void*>(address), *dtype, shape, strides}));
   }
   const LoadReport report = without_gil([&] { return load(model, source, options); });
+  // A load that dequantizes takes back the file's note about codes.
+  Words notes = source.notes();
+  std::erase_if(
+      notes, [&](const std::string& note) { return std::ranges::count(report.notes, note) == 0; });
   return nb::make_tuple(
       nb::make_tuple(report.applied, report.skipped, report.missing, report.unused, report.errors,
                      report.overflowed, report.underflowed, report.top_level_key, report.notes),
-      warnings_of(report, source.notes(), options.precision));
+      warnings_of(report, notes, options.precision));
 }
 
 // torch.save takes any name, such as "last.tar". One that promises another format is still refused.
@@ -178,7 +183,8 @@ SaveReport save_to(nb::handle target, const std::filesystem::path& path, const C
 }
 
 nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::handle target,
-                     const Bound<SaveOptions>& options) {
+                     const Bound<SaveOptions>& options,
+                     std::map<std::string, std::string> model_files) {
   std::vector<nb::object> owners;
   Checkpoint tree;
   try {
@@ -186,6 +192,7 @@ nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::han
   } catch (const Error& error) {
     rethrow_in("cannot save " + shown_path(path.native()), error);
   }
+  if (!model_files.empty()) tree = with_model_files(tree, std::move(model_files));
   const SaveReport report = save_to(target, path, tree, options);
   // A `Path` would drop one of a URL's two slashes.
   const nb::object files = report.files.empty() || url_scheme(report.files[0].native()).empty()
@@ -213,7 +220,8 @@ void bind_files(nb::module_& module) {
   module.def("average", &statedict::average, nb::call_guard<WithoutGil>());
   module.def("load", load_tree);
   module.def("load_into", load_in_place);
-  module.def("save", save_tree, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("save", save_tree, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
   module.def("snapshot", snapshot_tree, nb::arg().none());
   nb::class_<BackgroundSave>(module, "BackgroundSave")
       .def("__init__",

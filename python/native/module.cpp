@@ -65,6 +65,12 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
                            /*readonly=*/0, flags);
 }
 
+template <Checkpoint (Checkpoint::*member)() const>
+nb::object plain_dict(const Checkpoint& self) {
+  TreeTensors none;
+  return to_python(without_gil([&] { return (self.*member)(); }), none, nb::none());
+}
+
 void bind_checkpoint(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
@@ -100,11 +106,9 @@ void bind_checkpoint(nb::module_& module) {
       .def("contains", [](const Checkpoint& self,
                           const nb::str& path) { return self.contains(path_text(path)); })
       .def("at", [](const Checkpoint& self, const nb::str& path) { return self[path_text(path)]; })
-      .def("metadata",
-           [](const Checkpoint& self) {
-             TreeTensors none;
-             return to_python(self.metadata(), none, nb::none());
-           })
+      .def("metadata", plain_dict<&Checkpoint::metadata>)
+      .def("config", plain_dict<&Checkpoint::config>)
+      .def("files", plain_dict<&Checkpoint::files>)
       .def("notes", &Checkpoint::notes)
       .def("text", [](const Checkpoint& self) {
         std::ostringstream text;
@@ -131,12 +135,18 @@ void bind_channel(nb::module_& module) {
           "shared", [](const std::string& name) { return Channel::shared(name); }, ReleasesGil())
       .def_static(
           "remove", [](const std::string& name) { Channel::remove(name); }, ReleasesGil())
-      .def("publish",
-           [](const Channel& self, nb::handle root, std::uint64_t version) {
-             std::vector<nb::object> owners;
-             const Checkpoint tree = from_python(root, owners);
-             without_gil([&] { self.publish(tree, version); });
-           })
+      .def(
+          "publish",
+          [](const Channel& self, nb::handle root, std::uint64_t version,
+             const Bound<SaveOptions>* options) {
+            std::vector<nb::object> owners;
+            const Checkpoint tree = from_python(root, owners);
+            without_gil([&] {
+              options != nullptr ? self.publish(tree, version, *options)
+                                 : self.publish(tree, version);
+            });
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("version", &Channel::version, ReleasesGil())
       .def("subscribe", &Channel::subscribe);
 }

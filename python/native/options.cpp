@@ -15,6 +15,7 @@
 #include "base/named_limits.hpp"
 #include "gil.hpp"
 #include "keywords.inc"
+#include "statedict/remote.hpp"
 #include "statedict/save.hpp"
 
 namespace statedict::python {
@@ -100,6 +101,14 @@ bool take(nb::handle given, Limits& option) {
     }
     option.*limit->member = value;
   }
+  return true;
+}
+
+bool take(nb::handle given, decltype(SaveOptions::config_from)& option) {
+  if (nb::isinstance<Checkpoint>(given)) return take(given, option.emplace<Checkpoint>());
+  std::filesystem::path path;
+  if (!take(given, path)) return false;
+  option = remote::store(path);
   return true;
 }
 

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._checkpoint import Checkpoint
 from ._files import load
 from ._frameworks import Framework
+from ._keywords import SharedKeywords
+from ._options import checked
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _LONGEST_SLEEP = 0.1  # Python handles Ctrl-C only between two sleeps.
 
@@ -61,9 +66,13 @@ class Channel:
         """Deletes a shared channel, if there is one."""
         _native.Channel.remove(name)
 
-    def publish(self, obj: object, version: int) -> None:
-        """Copies whatever `save` takes into the channel. `version` must be above the latest."""
-        self._native.publish(obj, version)
+    def publish(self, obj: object, version: int, **options: Unpack[SharedKeywords]) -> None:
+        """Copies whatever `save` takes into the channel. `version` must be above the latest.
+
+        The filters, transforms and precision are those of `save`.
+        """
+        steps = _native.SaveOptions(checked(options, SharedKeywords)) if options else None
+        self._native.publish(obj, version, steps)
 
     @property
     def version(self) -> int | None:

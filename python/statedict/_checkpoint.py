@@ -37,6 +37,16 @@ class Checkpoint:
         return self._native.metadata()
 
     @property
+    def config(self) -> dict[str, Any]:
+        """The model's `config.json`, as steps have changed it. Empty if it has none."""
+        return self._native.config()
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The files that go with its weights, such as the tokenizer's. It reads them now."""
+        return self._native.files()
+
+    @property
     def notes(self) -> list[str]:
         """What opening the file passed over or assumed."""
         return self._native.notes()

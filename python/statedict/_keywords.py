@@ -5,9 +5,11 @@ Type checkers read these classes, and so does the build, which binds the member 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypedDict
 
+from ._checkpoint import Checkpoint
 from ._data import Entry, Strings
 from .transform import Transform
 
@@ -56,8 +58,9 @@ class SaveKeywords(SharedKeywords, total=False):
 
     keep_precision: Strings
     format: Format | None
-    metadata: Mapping[str, str] | None
+    metadata: Mapping[str, object] | None
     max_shard_size: int
     overwrite: bool
     durable: bool
     sequential: bool
+    config_from: str | os.PathLike[str] | Checkpoint | None

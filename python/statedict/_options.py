@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from . import _native
-from ._checkpoint import entry_of
+from . import _native, transform
+from ._checkpoint import Checkpoint, entry_of
 from ._frameworks import installed_framework
 from .transform import Transform
 
@@ -30,6 +30,11 @@ def checked(
         plain["precision"] = _dtype_name(keywords["precision"])
     if "transforms" in plain:
         plain["transforms"] = _rules(plain["transforms"], framework)
+    if isinstance(metadata := plain.get("metadata"), dict):
+        # The option holds text, and the step that it stands for takes any type.
+        typed = [key for key, value in metadata.items() if not isinstance(value, str)]
+        steps = [transform.set_metadata(key, metadata.pop(key)) for key in typed]
+        plain["transforms"] = plain.get("transforms", []) + _rules(steps, framework)
     return plain
 
 
@@ -37,6 +42,8 @@ def _built_in(value: Any) -> Any:
     """No Python code may run while the native module reads it; see native/gil.hpp."""
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    if isinstance(value, Checkpoint):
+        return value._native
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):

@@ -15,6 +15,7 @@ from ._checkpoint import Checkpoint
 from ._data import NoteWarning
 from ._files import one_of, save, save_options, warn
 from ._keywords import SaveKeywords
+from ._models import model_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,7 +39,7 @@ class _Saving(Future[list[Any]]):
 
     def __init__(self, obj: object, path: str, options: _native.SaveOptions) -> None:
         super().__init__()
-        self._work = [(_native.snapshot(obj), path, options)]
+        self._work = [(_native.snapshot(obj), path, options, model_files(obj))]
         with _background.lock:
             self._native = _native.BackgroundSave(path)
             try:
@@ -61,8 +62,8 @@ class _Saving(Future[list[Any]]):
             self._native.end()
 
     def _save(self) -> list[Any]:
-        frozen, path, options = self._work.pop()  # The snapshot is freed before the future is done.
-        files, said = _native.save(Checkpoint(frozen, None), path, None, options)
+        frozen, path, options, own = self._work.pop()  # It is freed before the future is done.
+        files, said = _native.save(Checkpoint(frozen, None), path, None, options, own)
         warn(*said)
         return files
 

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "hf/model_files.hpp"
+#include "io/archive_store.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
 
@@ -67,6 +68,22 @@ ModelFiles ModelInfo::open_files(const std::optional<ModelConfig>& config) const
   }
   if (config) files[std::string(kConfigFile)] = config->file();
   return files;
+}
+
+Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std::string> files) {
+  const auto held = std::make_shared<decltype(files)>(std::move(files));
+  std::vector<std::string_view> names;
+  std::vector<SourcePtr> sources;
+  for (auto& [name, text] : *held) {
+    names.push_back(name);
+    sources.push_back(memory_source({held, text.data()}, text.size(), name));
+  }
+  const Folder home(std::make_shared<ArchiveStore>(
+      "the model", names, [sources](std::size_t position) { return sources[position]; }));
+  const Subtree& subtree = Internal::subtree(weights);
+  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
+  tree->model = std::make_shared<ModelInfo>(ModelInfo{.home = home, .owns_home = true});
+  return Internal::checkpoint(tree, subtree.root, subtree.path);
 }
 
 }  // namespace detail

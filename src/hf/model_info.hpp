@@ -61,4 +61,7 @@ struct ModelInfo {
   [[nodiscard]] ModelFiles open_files(const std::optional<ModelConfig>& config) const;
 };
 
+/// `weights` as a model that lies nowhere, and has these files, by their names.
+Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std::string> files);
+
 }  // namespace statedict::detail

@@ -26,6 +26,12 @@ void expect_no_run(const Names& names) {
   }
 }
 
+// PEFT wraps the whole model, and transformers' `add_adapter` only the layers.
+bool is_of_live_adapter(std::string_view name) {
+  return name.ends_with(".base_layer.weight") ||
+         (name.starts_with("base_model.") && name.find(".lora_A.") != std::string_view::npos);
+}
+
 // One more than the highest number of a layer, or 0.
 std::uint64_t count_layers(const Items& items) {
   std::uint64_t count = 0;
@@ -72,8 +78,7 @@ Checkpoint as_published(const Checkpoint& weights, const ModelConfig& config, bo
   });
   bool is_renamed = false;
   for (Item& item : items) {
-    if (item.name.find(".lora_A.") != std::string_view::npos &&
-        item.name.starts_with("base_model.")) {
+    if (is_of_live_adapter(item.name)) {
       fail(ErrorKind::invalid_argument,
            "{} belongs to an adapter that is not merged; have PEFT save the adapter, and merge it "
            "(--merge-lora)",
