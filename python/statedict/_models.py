@@ -22,5 +22,7 @@ def model_files(obj: Any) -> dict[str, str]:
     config.architectures = [type(obj).__name__.removeprefix("FSDP")]
     files = {"config.json": config.to_json_string()}
     if obj.can_generate():
-        files["generation_config.json"] = obj.generation_config.to_json_string(keys_to_pop=["compile_config"])
+        files["generation_config.json"] = obj.generation_config.to_json_string(
+            keys_to_pop=["compile_config"]
+        )
     return files

@@ -190,7 +190,11 @@ Checkpoint open_adapter(const std::string& path,
     } catch (const Error& error) {
       if (!error.is_no_such_file()) throw;
       try {
-        return open(Folder::joined(folder, "adapter_model.bin"));
+        Checkpoint older = open(Folder::joined(folder, "adapter_model.bin"));
+        // A broken link is there, although opening it finds no file.
+        const std::optional<Folder>& home = Internal::subtree(older).tree->model->home;
+        if (home && home->has("adapter_model.safetensors")) throw Error(error);
+        return older;
       } catch (const Error& second) {
         throw Error(second.is_no_such_file() ? error : second);
       }
