@@ -55,20 +55,17 @@ namespace {
 using namespace detail;
 using Words = std::vector<std::string>;
 
-// The notes, and a sentence for each way in which values did not fit the precision.
+// The notes, and a sentence if values were too small for the precision.
 template <class Report>
 nb::object warnings_of(const Report& report, const Words& notes, std::optional<DType> precision) {
+  Words names;
+  for (const auto& [name, count] : report.underflowed) names.push_back(name);
   Words range;
-  const auto add = [&](const auto& counts, std::string_view what) {
-    Words names;
-    for (const auto& [name, count] : counts) names.push_back(name);
-    if (names.empty()) return;
-    range.push_back(fmt::format("values {} {} in {}", what,
+  if (!names.empty()) {
+    range.push_back(fmt::format("values underflow to zero as {} in {}",
                                 precision ? to_string(*precision) : "their dtype",
                                 list_text(names)));
-  };
-  add(report.overflowed, "are beyond the range of");
-  add(report.underflowed, "underflow to zero as");
+  }
   return nb::make_tuple(range, notes);
 }
 

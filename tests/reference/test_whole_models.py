@@ -157,3 +157,30 @@ def test_embed_replaces_only_its_own_files(statedict, saved, tmp_path):
     assert files_in(tmp_path / "src") == before
     statedict(*line, "--force")
     assert files_in(tmp_path / "src") != before
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, torch.compile, torch.nn.DataParallel])
+def test_python_saves_a_transformers_model_with_its_config(tmp_path, wrap):
+    model = models.llama(tie_word_embeddings=True)
+    sd.save(wrap(model), f"{tmp_path}/now/")
+    sd.save_async(wrap(model), f"{tmp_path}/later/").result()
+    assert files_in(tmp_path / "now") == files_in(tmp_path / "later")
+    assert_loads_as(tmp_path / "now", model)
+
+
+def test_python_borrows_a_config_from_a_path_or_a_checkpoint(tmp_path):
+    models.llama(base := tmp_path / "base")
+    model = models.llama(seed=1)
+    for name, source in {"a": base, "b": sd.open(base)}.items():
+        sd.save(model.state_dict(), f"{tmp_path}/{name}/", config_from=source)
+        assert_loads_as(tmp_path / name, model)
+
+
+def test_a_broken_link_never_lets_an_older_adapter_stand_in(tmp_path):
+    models.adapted(models.llama(), tmp_path, ["q_proj"])
+    file = tmp_path / "adapter_model.safetensors"
+    torch.save(sd.load(file), tmp_path / "adapter_model.bin")
+    file.unlink()
+    tf.merge_lora(tmp_path)
+    file.symlink_to(tmp_path / "gone")
+    assert "adapter_model.safetensors" in str(failure("io", tf.merge_lora, tmp_path))
