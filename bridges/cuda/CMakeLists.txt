@@ -1,6 +1,6 @@
-find_package(CUDAToolkit QUIET)
+find_package(CUDAToolkit 12.5 QUIET)
 if(NOT CUDAToolkit_FOUND)
-  message(NOTICE "statedict: statedict::cuda is left out; it needs the CUDA toolkit")
+  message(NOTICE "statedict: statedict::cuda is left out; it needs the CUDA toolkit, 12.5 or later")
   return()
 endif()
 

@@ -1,12 +1,14 @@
 // A `Device` over the CUDA runtime. The core runs at least two threads against it, each with a
 // pinned buffer: one fills or empties its buffer while the other's is on the bus.
+#include <cuda.h>
+
 #include <limits>
 #include <map>
 #include <mutex>
+#include <new>
 #include <string>
 
 #include "statedict/cuda.hpp"
-#include "statedict/detail/threads.hpp"
 
 namespace statedict::cuda {
 namespace {
@@ -17,40 +19,96 @@ void check(cudaError_t status, const char* call) {
   throw Error(ErrorKind::device, std::string(call) + ": " + cudaGetErrorString(status));
 }
 
-// Makes a GPU this thread's current one for a while.
+// Calls a function of the driver. The runtime finds it, so that a program that links this bridge
+// also starts on a machine without a driver.
+template <class Function>
+class DriverCall {
+ public:
+  explicit DriverCall(const char* name) : name_(name) {
+    constexpr unsigned kVersion = 12000;
+    void* address = nullptr;
+    check(cudaGetDriverEntryPointByVersion(name, &address, kVersion, cudaEnableDefault, nullptr),
+          name);
+    function_ = reinterpret_cast<Function*>(address);
+  }
+
+  void operator()(auto... arguments) const {
+    // The two interfaces number their errors alike.
+    check(static_cast<cudaError_t>(unchecked(arguments...)), name_);
+  }
+  CUresult unchecked(auto... arguments) const noexcept {
+    return function_ != nullptr ? function_(arguments...) : CUDA_ERROR_NOT_FOUND;
+  }
+
+ private:
+  const char* name_;
+  Function* function_;
+};
+
+struct Driver {
+  DriverCall<decltype(cuDeviceGet)> find{"cuDeviceGet"};
+  DriverCall<decltype(cuDevicePrimaryCtxRetain)> retain{"cuDevicePrimaryCtxRetain"};
+  DriverCall<decltype(cuDevicePrimaryCtxRelease)> release{"cuDevicePrimaryCtxRelease"};
+  DriverCall<decltype(cuCtxPushCurrent)> push{"cuCtxPushCurrent"};
+  DriverCall<decltype(cuCtxPopCurrent)> pop{"cuCtxPopCurrent"};
+};
+
+const Driver& driver() {
+  static const Driver calls;
+  return calls;
+}
+
+// Makes a GPU this thread's current one for a while. cudaSetDevice could not undo that: going back
+// on a thread that never chose a GPU would create a context on GPU 0.
 class CurrentGpu {
  public:
-  explicit CurrentGpu(int index) : index_(index) {
-    check(cudaGetDevice(&before_), "cudaGetDevice");
-    if (before_ != index_) check(cudaSetDevice(index_), "cudaSetDevice");
+  explicit CurrentGpu(int index) {
+    driver_.find(&gpu_, index);
+    driver_.retain(&context_, gpu_);
+    try {
+      driver_.push(context_);
+    } catch (...) {
+      driver_.release.unchecked(gpu_);
+      throw;
+    }
   }
   CurrentGpu(const CurrentGpu&) = delete;
   CurrentGpu& operator=(const CurrentGpu&) = delete;
   ~CurrentGpu() {
-    // A new thread starts on GPU 0, and going back to it would create a context there.
-    if (before_ != index_ && !detail::is_helper_thread()) cudaSetDevice(before_);
+    driver_.pop.unchecked(&context_);
+    driver_.release.unchecked(gpu_);
   }
 
  private:
-  int index_;
-  int before_ = 0;
+  const Driver& driver_ = driver();
+  CUdevice gpu_ = 0;
+  CUcontext context_ = nullptr;
 };
 
+cudaPointerAttributes attributes_of(const void* memory) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
+  return attributes;
+}
+
 // Pinning costs far more than a copy, so buffers are kept: as many as were ever in use at once.
+// The pool owns their memory, because cudaDeviceReset frees what the runtime allocated.
 class PinnedPool {
  public:
   std::shared_ptr<void> lend(std::size_t bytes) {
-    Spares::node_type spare = take(bytes);
-    if (spare.empty()) {
-      void* data = nullptr;
-      check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "cudaHostAlloc");
-      spare = Spares{{bytes, data}}.extract(bytes);
-    }
+    constexpr std::size_t kLargestPage = 65536;  // Two registered buffers cannot share a page.
+    const std::size_t size = (bytes / kLargestPage + 1) * kLargestPage;
+    Spares::node_type spare = take(size);
+    if (spare.empty())
+      spare = Spares{{size, operator new (size, std::align_val_t{kLargestPage})}}.extract(size);
     void* const data = spare.mapped();
-    return {data, [this, spare = std::move(spare)](void*) mutable {
-              const std::lock_guard lock(mutex_);
-              spares_.insert(std::move(spare));
-            }};
+    std::shared_ptr<void> lent(data, [this, spare = std::move(spare)](void*) mutable {
+      const std::lock_guard lock(mutex_);
+      spares_.insert(std::move(spare));
+    });
+    if (attributes_of(data).type == cudaMemoryTypeUnregistered)
+      check(cudaHostRegister(data, size, cudaHostRegisterPortable), "cudaHostRegister");
+    return lent;
   }
 
  private:
@@ -65,7 +123,7 @@ class PinnedPool {
   Spares spares_;
 };
 
-// Never destroyed: the runtime may have shut down by then, and frees the buffers itself.
+// Never destroyed: the runtime may have shut down by then, and could not unpin the buffers.
 PinnedPool& pinned_pool() {
   static auto* const pool = new PinnedPool;
   return *pool;
@@ -113,8 +171,11 @@ class Gpu final : public Device {
           "cudaEventCreate");
     const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> guard(done, cudaEventDestroy);
     check(enqueue(), "cudaMemcpyAsync");
-    check(cudaEventRecord(done, stream_), "cudaEventRecord");
-    check(cudaEventSynchronize(done), "cudaEventSynchronize");
+    if (cudaEventRecord(done, stream_) == cudaSuccess)
+      return check(cudaEventSynchronize(done), "cudaEventSynchronize");
+    // Another GPU's stream takes the copy, but not the event.
+    cudaGetLastError();
+    check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
   }
 
   int index_;
@@ -122,19 +183,21 @@ class Gpu final : public Device {
 };
 
 int gpu_of(const void* memory) {
-  cudaPointerAttributes attributes{};
-  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
-  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged) {
+  const cudaPointerAttributes attributes = attributes_of(memory);
+  if (attributes.type == cudaMemoryTypeDevice) return attributes.device;
+  if (attributes.type != cudaMemoryTypeManaged)
     throw Error(ErrorKind::device, "this memory is on no GPU; host memory needs no Device");
-  }
-  return attributes.device;
+  // Managed memory belongs to no GPU. The work to wait for is on the one that the caller uses.
+  int current = 0;
+  check(cudaGetDevice(&current), "cudaGetDevice");
+  return current;
 }
 
 }  // namespace
 
 std::shared_ptr<Device> device_of(const void* memory, cudaStream_t stream) {
-  // That handle means another stream on each thread. The legacy stream waits for them all.
-  if (stream == cudaStreamPerThread) stream = cudaStreamLegacy;
+  // These handles can mean another stream on each thread. The legacy stream waits for them all.
+  if (stream == nullptr || stream == cudaStreamPerThread) stream = cudaStreamLegacy;
   const std::pair key(gpu_of(memory), stream);
 
   // Fields on one stream share a device, and so a thread's staging buffer.

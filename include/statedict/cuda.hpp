@@ -15,8 +15,9 @@
 namespace statedict::cuda {
 
 /// The GPU that `memory` lies on. Copies go through pinned buffers and are queued on `stream`, so
-/// they follow the work that is queued there already. The stream is that GPU's, and outlives the
-/// result. Any thread may use it. Throws `ErrorKind::device` if there is no such GPU.
+/// they follow the work that is queued there already. The stream outlives the result. For managed
+/// memory, the GPU is this thread's current one. Any thread may use it. Throws `ErrorKind::device`
+/// if there is no such GPU.
 [[nodiscard]] STATEDICT_API std::shared_ptr<Device> device_of(const void* memory,
                                                               cudaStream_t stream = nullptr);
 

@@ -9,12 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "statedict/detail/threads.hpp"
-
 namespace statedict::detail {
 namespace {
-
-thread_local bool is_helper = false;
 
 class Schedule {
  public:
@@ -54,8 +50,6 @@ class Schedule {
 
 }  // namespace
 
-bool is_helper_thread() noexcept { return is_helper; }
-
 void run_parallel(std::size_t tasks, unsigned threads,
                   const std::function<void(unsigned thread, std::size_t task)>& run,
                   const std::function<void()>& while_waiting) {
@@ -85,7 +79,6 @@ void run_parallel(std::size_t tasks, unsigned threads,
     helpers.reserve(threads - 1);
     for (unsigned thread = 1; thread < threads; ++thread) {
       helpers.emplace_back([&, thread] {
-        is_helper = true;
         work(thread);
         const std::lock_guard lock(mutex);
         ++finished;

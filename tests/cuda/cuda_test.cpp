@@ -53,6 +53,16 @@ TEST_F(Cuda, LoadsSavesAndSnapshots) {
   EXPECT_TRUE(read_file(folder / "out.pt") == read_file(folder / "in.pt"));
 }
 
+TEST_F(Cuda, WorksAfterAReset) {
+  values = iota({kRows, kColumns});
+  load(field(), snapshot(values));
+  TearDown();
+  ASSERT_EQ(cudaDeviceReset(), cudaSuccess);
+  SetUp();
+  load(field(), snapshot(values));
+  EXPECT_TRUE(compare(field(), values, {.rtol = 0, .atol = 0}));
+}
+
 TEST_F(Cuda, FollowsTheWorkOnItsStream) {
   ASSERT_EQ(cudaMemsetAsync(memory, 0, values.nbytes(), stream), cudaSuccess);
   ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);

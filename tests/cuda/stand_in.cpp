@@ -1,24 +1,35 @@
 // A stand-in for the CUDA runtime, with two GPUs in host memory, so that cuda_test.cpp also runs on
 // a machine without one. A stream does its work only when something waits for it.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
+#include <string_view>
 #include <thread>
 #include <vector>
 
 #include "statedict/cuda.hpp"
 #include "support/tensors.hpp"
 
+struct CUctx_st {
+  int gpu;
+};
+
 struct CUstream_st {
+  int gpu = 0;
   std::vector<std::function<void()>> queued;
 };
 
 struct CUevent_st {
+  int gpu = 0;
   cudaStream_t stream = nullptr;
 };
 
@@ -27,21 +38,64 @@ namespace {
 struct Allocation {
   std::vector<std::byte> bytes;
   int gpu;
+  cudaMemoryType type;
 };
 
 std::mutex runtime_mutex;
 std::map<const void*, Allocation> allocations;
-CUstream_st default_stream;
+std::set<const void*> pinned;
+std::array<CUctx_st, 2> contexts{{{0}, {1}}};
+std::array<CUstream_st, 2> legacy_streams{{{0, {}}, {1, {}}}};
+thread_local std::array<CUstream_st, 2> own_streams{{{0, {}}, {1, {}}}};
 thread_local int current_gpu = 0;
+thread_local std::vector<int> earlier_gpus;
 std::atomic<int> choices_of_gpu_0 = 0;
 std::atomic<int> copies_by_other_threads = 0;
 std::atomic<int> events_made = 0;
 const std::thread::id main_thread = std::this_thread::get_id();
 
+// As in a program that is compiled with a default stream for each thread.
+CUstream_st& named(cudaStream_t stream) {
+  if (stream == cudaStreamLegacy) return legacy_streams.at(current_gpu);
+  return stream != nullptr ? *stream : own_streams.at(current_gpu);
+}
+
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   const std::lock_guard lock(runtime_mutex);
-  (stream != nullptr ? *stream : default_stream).queued.push_back(std::move(work));
+  named(stream).queued.push_back(std::move(work));
   return cudaSuccess;
+}
+
+cudaError_t allocate(void** memory, std::size_t bytes, cudaMemoryType type) {
+  const std::lock_guard lock(runtime_mutex);
+  Allocation made{std::vector<std::byte>(bytes), current_gpu, type};
+  *memory = made.bytes.data();
+  allocations.emplace(*memory, std::move(made));
+  return cudaSuccess;
+}
+
+CUresult find_gpu(CUdevice* gpu, int index) {
+  *gpu = index;
+  return CUDA_SUCCESS;
+}
+
+CUresult retain_context(CUcontext* context, CUdevice gpu) {
+  choices_of_gpu_0 += gpu == 0 ? 1 : 0;
+  *context = &contexts.at(gpu);
+  return CUDA_SUCCESS;
+}
+
+CUresult release_context(CUdevice /*gpu*/) { return CUDA_SUCCESS; }
+
+CUresult push_context(CUcontext context) {
+  earlier_gpus.push_back(std::exchange(current_gpu, context->gpu));
+  return CUDA_SUCCESS;
+}
+
+CUresult pop_context(CUcontext* /*context*/) {
+  current_gpu = earlier_gpus.back();
+  earlier_gpus.pop_back();
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -67,12 +121,31 @@ cudaError_t cudaSetDevice(int gpu) {
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an error of the stand-in"; }
 
-cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
-  const std::lock_guard lock(runtime_mutex);
-  Allocation made{std::vector<std::byte>(bytes), current_gpu};
-  *memory = made.bytes.data();
-  allocations.emplace(*memory, std::move(made));
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*status*/) {
+  const std::map<std::string_view, void*> functions{
+      {"cuDeviceGet", reinterpret_cast<void*>(find_gpu)},
+      {"cuDevicePrimaryCtxRetain", reinterpret_cast<void*>(retain_context)},
+      {"cuDevicePrimaryCtxRelease", reinterpret_cast<void*>(release_context)},
+      {"cuCtxPushCurrent", reinterpret_cast<void*>(push_context)},
+      {"cuCtxPopCurrent", reinterpret_cast<void*>(pop_context)}};
+  *function = functions.at(name);
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceReset() {
+  const std::lock_guard lock(runtime_mutex);
+  pinned.clear();
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  return allocate(memory, bytes, cudaMemoryTypeDevice);
+}
+
+cudaError_t cudaMallocManaged(void** memory, std::size_t bytes, unsigned /*flags*/) {
+  return allocate(memory, bytes, cudaMemoryTypeManaged);
 }
 
 cudaError_t cudaFree(void* memory) {
@@ -80,21 +153,22 @@ cudaError_t cudaFree(void* memory) {
   return allocations.erase(memory) == 1 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) {
-  *memory = std::malloc(bytes);
-  return cudaSuccess;
+cudaError_t cudaHostRegister(void* memory, std::size_t /*bytes*/, unsigned /*flags*/) {
+  const std::lock_guard lock(runtime_mutex);
+  return pinned.insert(memory).second ? cudaSuccess : cudaErrorHostMemoryAlreadyRegistered;
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* memory) {
   const std::lock_guard lock(runtime_mutex);
   const auto found = allocations.find(memory);
-  attributes->type = found != allocations.end() ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
+  const auto on_host = pinned.contains(memory) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+  attributes->type = found != allocations.end() ? found->second.type : on_host;
   attributes->device = found != allocations.end() ? found->second.gpu : 0;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new CUstream_st;
+  *stream = new CUstream_st{current_gpu, {}};
   return cudaSuccess;
 }
 
@@ -105,8 +179,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::lock_guard lock(runtime_mutex);
-  for (const auto& work : std::exchange((stream != nullptr ? *stream : default_stream).queued, {}))
-    work();
+  for (const auto& work : std::exchange(named(stream).queued, {})) work();
   return cudaSuccess;
 }
 
@@ -142,7 +215,7 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpy
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   ++events_made;
-  *event = new CUevent_st;
+  *event = new CUevent_st{current_gpu, nullptr};
   return cudaSuccess;
 }
 
@@ -152,6 +225,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (event->gpu != named(stream).gpu) return cudaErrorInvalidResourceHandle;
   event->stream = stream;
   return cudaSuccess;
 }
@@ -175,10 +249,53 @@ TEST(CudaStandIn, WorkOnTheSecondGpuNeverChoosesTheFirst) {
   EXPECT_GT(copies_by_other_threads, 0);
   EXPECT_EQ(choices_of_gpu_0, 0);
 
+  std::jthread([&] {  // A user's thread that has chosen no GPU.
+    load(field, values);
+    EXPECT_EQ(current_gpu, 0);
+  })
+      .join();
+  EXPECT_EQ(choices_of_gpu_0, 0);
   cudaSetDevice(0);
-  load(field, values);
-  EXPECT_EQ(current_gpu, 0);
   cudaFree(memory);
+}
+
+constexpr float kFourOnes = std::bit_cast<float>(0x01010101);
+
+float read_on_another_thread(const Buffer& field) {
+  float value = 0;
+  std::jthread([&] { value = snapshot(field).as<std::vector<float>>().at(0); }).join();
+  return value;
+}
+
+TEST(CudaStandIn, ACopyOnTheStreamOfAnotherGpuIsAwaited) {
+  void* memory = nullptr;
+  cudaMalloc(&memory, 4);
+  CUstream_st stream{1, {}};
+  cudaMemsetAsync(memory, 1, 4, &stream);
+  EXPECT_EQ(read_on_another_thread(cuda::buffer(static_cast<float*>(memory), {1}, &stream)),
+            kFourOnes);
+  cudaFree(memory);
+}
+
+TEST(CudaStandIn, ManagedMemoryFollowsTheDefaultStreamOfTheCallersGpu) {
+  void* memory = nullptr;
+  cudaMallocManaged(&memory, 4, cudaMemAttachGlobal);
+  cudaSetDevice(1);
+  cudaMemsetAsync(memory, 1, 4, cudaStreamLegacy);
+  EXPECT_EQ(read_on_another_thread(cuda::buffer(static_cast<float*>(memory), {1})), kFourOnes);
+  cudaSetDevice(0);
+  cudaFree(memory);
+}
+
+TEST(CudaStandIn, BuffersArePinnedAgainAfterAReset) {
+  for (int round = 0; round < 2; ++round) {
+    cudaDeviceReset();
+    void* memory = nullptr;
+    cudaMalloc(&memory, 4);
+    load(cuda::buffer(static_cast<float*>(memory), {1}), snapshot(iota({1})));
+    EXPECT_FALSE(pinned.empty());
+    cudaFree(memory);
+  }
 }
 
 // Each copy has an event, and waits for it.

@@ -1,7 +1,9 @@
 #include "os/file.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -18,6 +20,15 @@ DWORD at_once(std::size_t bytes) {
 
 std::uint64_t joined(DWORD high, DWORD low) { return std::uint64_t{high} << 32 | low; }
 
+// ReFS needs all 128 bits to tell the files of a volume apart. FAT has only the shorter id.
+FileId id_of(const File& file, const BY_HANDLE_FILE_INFORMATION& info) {
+  FILE_ID_INFO wide{};
+  if (GetFileInformationByHandleEx(handle_of(file), FileIdInfo, &wide, sizeof wide) == 0)
+    return {info.dwVolumeSerialNumber, joined(info.nFileIndexHigh, info.nFileIndexLow)};
+  const auto [low, high] = std::bit_cast<std::array<std::uint64_t, 2>>(wide.FileId);
+  return {wide.VolumeSerialNumber ^ high, low};
+}
+
 std::optional<FileStatus> status_from(const File& file) {
   using enum FileStatus::Kind;
   if (GetFileType(handle_of(file)) != FILE_TYPE_DISK) return FileStatus{other, {}, 0, {}};
@@ -27,7 +38,7 @@ std::optional<FileStatus> status_from(const File& file) {
   const auto ticks = static_cast<std::int64_t>(
       joined(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime));
   return FileStatus{(info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? folder : regular,
-                    {info.dwVolumeSerialNumber, joined(info.nFileIndexHigh, info.nFileIndexLow)},
+                    id_of(file, info),
                     joined(info.nFileSizeHigh, info.nFileSizeLow),
                     {ticks / kTicksPerSecond, ticks % kTicksPerSecond * 100}};
 }
