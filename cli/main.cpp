@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "base/named_limits.hpp"
+#include "base/nearest.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "os/process.hpp"
@@ -310,8 +311,13 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
   Words names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   const Words given = app.remaining();
-  return (given.empty() ? "no command given" : "unknown command '" + shown(given[0]) + "'") +
-         "; use one of " + detail::list_text(names, names.size()) + ", or see statedict --help";
+  const std::string wrong =
+      given.empty() ? "no command given" : "unknown command '" + shown(given[0]) + "'";
+  const std::vector<std::string_view> known(names.begin(), names.end());
+  if (const auto nearest = given.empty() ? std::nullopt : detail::nearest_name(given[0], known))
+    return wrong + "; did you mean '" + std::string(*nearest) + "'?";
+  return wrong + "; use one of " + detail::list_text(names, names.size()) +
+         ", or see statedict --help";
 }
 
 int run(Words words) {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
-#include "formats/detect.hpp"
+#include "formats/table.hpp"
 #include "hf/codes.hpp"
 #include "hf/model_files.hpp"
 #include "hf/model_info.hpp"
@@ -26,6 +26,14 @@ bool lies_remotely(const Names& names) {
       return file->is_remote();
   }
   return false;
+}
+
+// A file of any other format has more than its tensors, such as a graph.
+bool holds_only_a_tree(std::string_view format) {
+  return format == "pytorch-legacy" ||
+         std::ranges::any_of(format_table(), [&](const FormatRow& row) {
+           return row.written_as && row.name == format;
+         });
 }
 
 // The innermost of the homes that the whole checkpoint has.
@@ -105,7 +113,7 @@ Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opene
   tree->model = model;
   model->is_remote = lies_remotely(names);
   // Each note says what opening passed over, and an archive may hold more than the checkpoint.
-  model->is_whole = tree->notes.empty() && homes.size() <= 1;
+  model->is_whole = tree->notes.empty() && homes.size() <= 1 && holds_only_a_tree(tree->format);
   if (const Home* const home = home_of(subtree.root, homes)) {
     model->home = home->folder;
     model->file = home->file;

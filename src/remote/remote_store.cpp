@@ -1,5 +1,7 @@
 #include "remote/remote_store.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/commit_journal.hpp"
@@ -113,14 +115,8 @@ void RemoteStore::expect(const std::vector<std::string>& names) {
       const auto known = files_.find(names[first + i]);
       opened[i] = known != files_.end() ? known->second : request_file(names[first + i]);
     });
-    for (std::size_t i = 0; i < opened.size(); ++i) {
-      files_.emplace(names[first + i], opened[i]);
-      try {
-        open(names[first + i]);
-      } catch (const Error& error) {
-        rethrow_in("the shard " + printable(names[first + i]), error);
-      }
-    }
+    for (std::size_t i = 0; i < opened.size(); ++i) files_.emplace(names[first + i], opened[i]);
+    if (std::ranges::any_of(opened, [](const OpenedFile& one) { return !one.source; })) return;
   }
 }
 

@@ -1,33 +1,19 @@
 #include "save/in_place.hpp"
 
-#include <algorithm>
-
 #include "base/fail.hpp"
 #include "formats/shard_names.hpp"
-#include "formats/table.hpp"
 #include "hf/model_info.hpp"
 #include "steps/rules.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
-namespace {
-
-// A file of any other format has more than its tensors, such as a graph.
-bool holds_only_a_tree(std::string_view format) {
-  return format == "pytorch-legacy" ||
-         std::ranges::any_of(format_table(), [&](const FormatRow& row) {
-           return row.written_as && row.name == format;
-         });
-}
-
-}  // namespace
 
 void expect_source_survives(const Checkpoint& plain, const Folder& out, const std::string& file,
                             bool is_folder, bool drops) {
   const Tree& tree = *Internal::subtree(plain).tree;
   if (!tree.model || !tree.model->home) return;
   const ModelInfo& model = *tree.model;
-  const bool loses = drops || !model.is_whole || !holds_only_a_tree(tree.format);
+  const bool loses = drops || !model.is_whole;
   const bool outdates_config = !is_folder && model.owns_home &&
                                ((model.is_dequantized && !model.quantizations.empty()) ||
                                 model.is_untied || model.vocabulary);

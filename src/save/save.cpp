@@ -201,13 +201,12 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
   const Checkpoint& plain = folder.weights;
   const std::size_t earlier_notes = notes.size();
   LayoutOptions layout = layout_options(*format, plain, notes);
+  layout.mark = extras.mark;
+  const Weights weights =
+      lay_out_weights(*format, plain, target.file, layout, options.max_shard_size);
   expect_source_survives(plain, Folder(output.store(), target.folder), target.file, is_folder,
                          notes.size() > earlier_notes);
-  layout.mark = extras.mark;
-  SaveReport report =
-      write_weights(output, target, is_folder,
-                    lay_out_weights(*format, plain, target.file, layout, options.max_shard_size),
-                    folder.side, options);
+  SaveReport report = write_weights(output, target, is_folder, weights, folder.side, options);
   report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
   return report;
 }

@@ -63,6 +63,8 @@ static void loads_all_or_nothing(const statedict_checkpoint* file) {
 
   statedict_options options = STATEDICT_OPTIONS_INIT;
   options.allow_partial = 1;
+  EXPECT(statedict_load(file, model, 2, &options), STATEDICT_ERROR_MISMATCH, "fc.n");
+  options.allow_unused = 1;
   EXPECT(statedict_load(file, model, 2, &options), STATEDICT_OK, "missing: fc.m");
   CHECK(w[5] == 70000 && n[0] == 0);
   options.forbid_unused = 1;

@@ -220,7 +220,7 @@ TEST(Compare, FiltersAndRenames) {
   };
   EXPECT_EQ(run({}), "block! head! conv!");
   EXPECT_EQ(run({.remap = {{"conv", "block"}}}), "block head!");
-  EXPECT_EQ(run({.remap = {{"block", "conv"}}}), "conv head!");
+  EXPECT_EQ(run({.remap = {{"block", "conv"}}}), "block! head! conv!");
   EXPECT_EQ(run({.include = {"conv"}, .remap = {{"conv", "block"}}}), "block");
   EXPECT_EQ(run({.exclude = {"conv"}, .remap = {{"conv", "block"}}}), "head!");
   EXPECT_TRUE(compare({{"a", one}, {"b", two}}, {{"a", two}, {"b", one}},

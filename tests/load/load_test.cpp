@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "steps/select.hpp"
+#include "steps/driver.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
@@ -155,19 +155,20 @@ TEST(Load, RemapsRunInOrderAndReplaceEveryMatch) {
       ElementsAre("a.0.b.0", "a.0.b.1", "a.1.b.0"));
 }
 
-TEST(Load, PrecisionRoundsFloatsAndCountsOverflow) {
+TEST(Load, PrecisionRoundsFloatsAndRefusesOverflow) {
   Tensor kept;
   std::vector<double> widened;
   Tensor counter;
-  const Tensor values = tensor_of<float>({1.0001F, 1e6F, INFINITY});
-  const LoadReport report = load(
-      {{"kept", kept}, {"widened", widened}, {"counter", counter}},
-      checkpoint_of({{"kept", values}, {"widened", values}, {"counter", tensor_of<int>({70001})}}),
-      {.precision = DType::float16});
+  const Tensor values = tensor_of<float>({1.0001F, 6e4F, INFINITY});
+  load({{"kept", kept}, {"widened", widened}, {"counter", counter}},
+       checkpoint_of({{"kept", values}, {"widened", values}, {"counter", tensor_of<int>({70001})}}),
+       {.precision = DType::float16});
   EXPECT_EQ(kept.dtype(), DType::float16);
-  EXPECT_THAT(widened, ElementsAre(1, INFINITY, INFINITY));
+  EXPECT_THAT(widened, ElementsAre(1, 6e4, INFINITY));
   EXPECT_THAT(counter.values<int>(), ElementsAre(70001));
-  EXPECT_THAT(report.overflowed, ElementsAre(std::pair("kept", 1), std::pair("widened", 1)));
+  EXPECT_ERROR(load(widened, checkpoint_of({{"x", tensor_of<float>({1, 2, 1e6})}}),
+                    {.precision = DType::float16}),
+               range, "would overflow float16");
   EXPECT_ERROR(load(kept, checkpoint_of({{"x", values}}), {.precision = DType::int8}),
                invalid_argument, "int8");
 }

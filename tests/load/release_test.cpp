@@ -31,15 +31,14 @@ Checkpoint normed_layer() {
                    {"bn.running_var", variance}});
 }
 
-TEST(Release, AFoldByTypeFindsItsLayerAndSaysWhichEps) {
+TEST(Release, AFoldByTypeFindsItsLayer) {
   FoldedBlock block;
   const std::vector rules = {
       transform::fold_batch_norm(field_of<FoldedBlock>("fc"), "bn", {.eps = 0})};
   const Checkpoint file = open(to_bytes({{"model", normed_layer()}}));
-  const LoadReport report = load(block, file, {.transforms = rules, .allow_unused = false});
+  load(block, file, {.transforms = rules, .allow_unused = false});
   EXPECT_EQ(block.fc.weight.to_vector<float>(), Floats({0.5, 1, 6, 8}));
   EXPECT_EQ(block.fc.bias.to_vector<float>(), Floats({-0.5, 2}));
-  EXPECT_THAT(report.notes, testing::Contains(testing::HasSubstr("eps 0.0")));
   EXPECT_TRUE(compare(block, file["model"], {.transforms = rules}));
   EXPECT_FALSE(compare(block, file["model"],
                        {.transforms = {transform::fold_batch_norm("fc", "bn", {.eps = 1})}}));

@@ -41,14 +41,14 @@ TEST(Broadcast, FillsEveryKindOfField) {
   const Tensor large = iota({1100, 1001});
   const Tensor pair = iota({2}, 1);
   if (rank == 0) {
-    const Tensor huge = tensor_of<float>({1e6, 1});
+    const Tensor extreme = tensor_of<float>({6e4, 1e-9});
     const Checkpoint sent = checkpoint_of({{"turned", large},
                                            {"remote", large},
                                            {"view", pair},
                                            {"in", pair},
                                            {"out", pair},
                                            {"deque", pair},
-                                           {"half", huge},
+                                           {"half", extreme},
                                            {"scalar", iota({}, 3)},
                                            {"none", Tensor()},
                                            {"epoch", 4},
@@ -85,7 +85,7 @@ TEST(Broadcast, FillsEveryKindOfField) {
   EXPECT_EQ(std::tuple(scalar, epoch, name), std::tuple(3, 4, "net"));
   EXPECT_EQ(report.applied.size(), 11);
   EXPECT_THAT(report.unused, ElementsAre("unused"));
-  EXPECT_THAT(report.overflowed, ElementsAre(std::pair("half", 1)));
+  EXPECT_THAT(report.underflowed, ElementsAre(std::pair("half", 1)));
 }
 
 TEST(Broadcast, SendsACheckpointWithinACommunicator) {
@@ -158,15 +158,14 @@ TEST(Broadcast, DamageInADistributedCheckpointChangesNoRank) {
   EXPECT_EQ(first.values<float>()[0], rank);
 }
 
-TEST(Shard, InASaveGetsANoteOnlyWhereItCutsAModel) {
+TEST(Shard, InASaveCutsAFileAndRefusesAModel) {
   const SaveOptions options{.transforms = {mpi::shard("w", 0)}};
   const Tensor whole = iota({8 * ranks});
   SaveReport report;
   const Checkpoint cut = open(to_bytes(open(to_bytes({{"w", whole}})), options, &report));
   EXPECT_EQ(floats(cut["w"].as<Tensor>()), floats(iota({8}, static_cast<float>(8 * rank))));
   EXPECT_THAT(report.notes, ElementsAre());
-  EXPECT_FALSE(to_bytes({{"w", whole}}, options, &report).empty());
-  EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("mpi::shard")));
+  EXPECT_ERROR(to_bytes({{"w", whole}}, options), invalid_argument, "mpi::shard");
 }
 
 TEST(Broadcast, FillsAnArenaAndTheViewsOfIt) {

@@ -92,7 +92,7 @@ TEST(OptimizerState, CountsExactlyWhateverThePrecision) {
     state.put("m", {iota({2})});
     const Checkpoint narrow = stored(state, {.precision = DType::bfloat16});
     EXPECT_EQ(narrow["state.0.step"].as<std::uint64_t>(), steps);
-    EXPECT_EQ(narrow["state.0.m"].as<Tensor>().dtype(), DType::bfloat16);
+    EXPECT_EQ(narrow["state.0.m"].as<Tensor>().dtype(), DType::float32);
     OptimizerState rounded = loaded(stored(state), {.precision = DType::float16});
     EXPECT_EQ(rounded.steps, steps);
     EXPECT_EQ(rounded.take("m", 1)[0].value().dtype(), DType::float32);

@@ -245,7 +245,7 @@ def test_limits_can_be_changed(statedict, save):
     ("words", "phrase"),
     [
         ("", "no command"),
-        ("insect x", "'insect' is no command"),
+        ("insect x", "unknown command 'insect'"),
         ("inspect", "FILE"),
         ("inspect x --bogus", "--bogus"),
         ("inspect x y", "y; see"),
@@ -299,7 +299,7 @@ def test_colour_on_a_terminal(statedict, save, no_color, coloured):
 def test_help_takes_a_command(statedict):
     assert statedict("help", "convert") == statedict("convert", "--help")
     assert statedict("help") == statedict("--help")
-    assert "'convrt' is no command" in statedict.error("help", "convrt")
+    assert "unknown command 'convrt'; did you mean 'convert'?" in statedict.error("help", "convrt")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int16, torch.float64])

@@ -215,16 +215,19 @@ def test_the_metadata_of_an_empty_dict_is_kept_only_if_it_is_plain(convert, meta
     assert getattr(result["empty"], "_metadata", None) == kept
 
 
-def test_dtype_touches_only_floats_and_warns_of_overflow(convert):
+def test_dtype_touches_only_floats_and_refuses_overflow(convert, statedict, saved, tmp_path):
     tensors = {
-        "weight": torch.tensor([1.0001, 1e6]),
+        "weight": torch.tensor([1.0001, 6e4]),
         "state.0.step": torch.tensor(70000.0),
         "running_var": torch.tensor([1e-9]),
         "count": torch.tensor([70001]),
     }
     path = convert(tensors, "out.safetensors", "--dtype", "float16", "--keep-dtype", "_var$")
     assert_same(load_file(path), tensors | {"weight": tensors["weight"].half()})
-    assert "1 value of weight overflow float16" in convert.said
+    big = saved({"weight": torch.tensor([1e6])})
+    assert "would overflow" in statedict.error(
+        "convert", big, tmp_path / "big.pt", "--dtype", "float16"
+    )
 
 
 def test_a_file_that_another_tool_rewrote_still_loads(convert, statedict, tmp_path):
@@ -234,9 +237,11 @@ def test_a_file_that_another_tool_rewrote_still_loads(convert, statedict, tmp_pa
     assert "no checksums" in statedict("verify", theirs)
     assert statedict("show", theirs, "epoch").strip() == "4"
     save_file({"renamed": torch.zeros(2)}, theirs, metadata_of(ours))
-    statedict("convert", theirs, theirs, "--force")
-    assert "all checksums match" in statedict("verify", theirs)
-    assert list(load_file(theirs)) == ["renamed"]
+    # Its header still has the epoch, which no longer has a place.
+    assert "it is the source" in statedict.error("convert", theirs, theirs, "--force")
+    statedict("convert", theirs, ours, "--force")
+    assert "all checksums match" in statedict("verify", ours)
+    assert list(load_file(ours)) == ["renamed"]
 
 
 @pytest.mark.parametrize("shards", [[], ["--max-shard-size", "4KB"]])

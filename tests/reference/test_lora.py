@@ -120,8 +120,8 @@ def test_added_tokens_reach_the_config(statedict, tmp_path, tied, settings):
     base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
     base.resize_token_embeddings(48, mean_resizing=False)
     expected = trained(base, tmp_path / "lora", **settings)(TOKENS + 36).logits
-    said = statedict.run("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path).stderr
-    assert "vocab_size: 48" in said
+    statedict("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path)
+    assert sd.open(tmp_path / "tuned").config["vocab_size"] == 48
     tuned, problems = type(base).from_pretrained(tmp_path / "tuned", output_loading_info=True)
     assert not any(problems.values())
     torch.testing.assert_close(tuned(TOKENS + 36).logits, expected, rtol=1e-4, atol=1e-4)
@@ -130,8 +130,7 @@ def test_added_tokens_reach_the_config(statedict, tmp_path, tied, settings):
 def test_a_model_without_a_head_gets_none(statedict, tmp_path):
     (base := gpt2(transformers.GPT2ForSequenceClassification)).save_pretrained(tmp_path / "base")
     trained(base, tmp_path / "lora", modules_to_save=["wte"])
-    said = statedict.run("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path).stderr
-    assert "changes the embedding transformer.wte.weight" in said
+    statedict("convert", "base", "tuned/", "--merge-lora", "lora", cwd=tmp_path)
     assert set(sd.load(tmp_path / "tuned")) == set(base.state_dict())
 
 

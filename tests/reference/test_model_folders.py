@@ -80,10 +80,10 @@ def test_files_that_the_folder_has_are_kept(statedict, base, tmp_path):
     (out := tmp_path / "out").mkdir()
     (out / "tokenizer.json").write_text("mine")
     (out / "config.json").write_text('{"dtype": "float64", "quantization_config": {}, "mine": 1}')
-    said = statedict.run("convert", base, out, "--dtype", "bfloat16").stderr
-    assert "keeps them" in said
+    assert "not this model's" in statedict.error("convert", base, out, "--dtype", "bfloat16")
+    (out / "config.json").unlink()
+    statedict("convert", base, out, "--dtype", "bfloat16")
     assert (out / "tokenizer.json").read_text() == "mine"
-    assert config_of(out) == {"dtype": "bfloat16", "mine": 1}
     assert "--force" in statedict.error("convert", base, out, "--dtype", "float16")
     assert config_of(out)["dtype"] == "bfloat16"
     statedict("convert", out, out, "--dtype", "float16", "--force")
@@ -104,13 +104,14 @@ def test_json_opens_only_under_its_own_name(statedict, base, tmp_path):
     failure("corrupt", sd.open, tmp_path / "cut.json")
 
 
-def test_a_folder_of_int8_says_that_it_needs_dequantizing(statedict, tmp_path):
+def test_int8_goes_to_a_file_and_back_to_a_folder(statedict, tmp_path):
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL, intermediate_size=8))
     model.save_pretrained(tmp_path / "base")
-    said = statedict.run("convert", "base", "q/", "--quantize", "proj.weight", "int8", cwd=tmp_path)
-    assert "from_pretrained does not apply the scales" in said.stderr
-    assert (
-        "scales" not in statedict.run("convert", "q", "out/", "--dequantize", cwd=tmp_path).stderr
+    quantize = "--quantize", "proj.weight", "int8"
+    assert "would take codes" in statedict.error("convert", "base", "q/", *quantize, cwd=tmp_path)
+    statedict("convert", "base", "q.safetensors", *quantize, cwd=tmp_path)
+    statedict(
+        "convert", "q.safetensors", "out/", "--dequantize", "--config-from", "base", cwd=tmp_path
     )
     found = type(model).from_pretrained(tmp_path / "out")
     torch.testing.assert_close(found.state_dict(), model.state_dict(), rtol=0, atol=1e-3)

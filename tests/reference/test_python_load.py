@@ -184,8 +184,8 @@ def test_options_select_rename_and_round(saved, net):
         "l.0.bias",
         "l.1.bias",
     ]
-    with pytest.warns(UserWarning, match="beyond the range of float16 in big"):
-        half = sd.load(path, precision=torch.float16)
+    assert "big" in str(failure("range", sd.load, path, precision=torch.float16))
+    half = sd.load(path, precision=torch.float16, exclude="big")
     assert_same(half["model"], net.half().state_dict())
     assert half["step"].dtype == torch.float32
     with pytest.raises(ZeroDivisionError):

@@ -34,8 +34,7 @@ def test_a_model_opens_as_stored_with_a_note(statedict, tmp_path):
     assert sd.open(folder / "optimizer.pt", dequantize=True).notes == []
     assert "fc.weight_scale_inv" not in statedict("scaffold", folder, "--dequantize")
     (folder / "config.json").write_text("{")
-    assert sd.open(folder).notes == []
-    assert "config.json" in str(failure("corrupt", sd.open, folder, dequantize=True))
+    assert "config.json" in str(failure("corrupt", sd.open, folder))
 
 
 def test_block_fp8_as_transformers_gives_it(tmp_path):
@@ -90,7 +89,7 @@ def without(tensors, name):
         (PARTS, {"quant_method": "awq", "bits": 4, "version": "GEMV"}, "unsupported", "gemv"),
         (PARTS, GPTQ | {"group_size": 8}, "corrupt", "scales have the shape"),
         (PARTS, GPTQ | {"bits": 8}, "corrupt", "8 bits"),
-        (PARTS, FP8, "corrupt", "fc.qweight"),
+        (PARTS, FP8, "corrupt", "no part of fp8"),
         (PARTS | {"fc.g_idx": PARTS["fc.g_idx"] + 2}, GPTQ, "corrupt", "group 2"),
         *[(without(PARTS, name), GPTQ, "corrupt", name) for name in PARTS],
         (without(fp8_layer(), "scale"), FP8, "corrupt", "scales are missing"),

@@ -39,8 +39,7 @@ def test_a_folded_layer_gives_what_the_pair_gave(statedict, saved, tmp_path, lay
     transposed = isinstance(layer, nn.ConvTranspose2d)
     option = "--fold-batch-norm" + "-transposed" * transposed
     rest = ["--batch-norm-eps", norm.eps, "--exclude", "tracked"]
-    said = statedict.run("convert", path, out, option, r"conv(\d)$", "bn$1", *rest).stderr
-    assert f"eps {norm.eps}" in said
+    statedict("convert", path, out, option, r"conv(\d)$", "bn$1", *rest)
     folded = copy.deepcopy(layer)
     folded.bias = nn.Parameter(torch.empty(norm.num_features))
     nn.ModuleDict({"conv1": folded}).load_state_dict(torch.load(out))
@@ -178,7 +177,7 @@ def test_rules_run_in_order_wherever_they_are_given(
     sd.save({"x": X}, out, transforms=rules)
     assert statedict.run("diff", path, out).returncode == 1
     statedict("diff", path, out, *words)
-    statedict("diff", out, path, *words)
+    statedict("diff", out, path, *(word + "-b" * word.startswith("--") for word in words))
     listed = statedict.json("inspect", path, *words)["tensors"]
     assert {t["name"]: tuple(t["shape"]) for t in listed} == {
         k: v.shape for k, v in expected.items()

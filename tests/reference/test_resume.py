@@ -197,12 +197,12 @@ def test_milestones_come_back_from_a_distributed_checkpoint(tmp_path):
     assert resumed[2].get_last_lr() == [pytest.approx(1e-3)]
 
 
-def test_underflow_is_reported_as_overflow_is(statedict, saved, tmp_path):
-    path = saved({"exp_avg_sq": torch.tensor([1e-10, 0, -1e-9, 1]), "fine": torch.zeros(2)})
+def test_underflow_is_reported(statedict, saved, tmp_path):
+    path = saved({"small": torch.tensor([1e-10, 0, -1e-9, 1]), "fine": torch.zeros(2)})
     said = statedict.run("convert", path, tmp_path / "a.pt", "--dtype", "float16").stderr
-    assert "warning: 2 values of exp_avg_sq underflow float16" in said
+    assert "warning: 2 values of small underflow float16" in said
     assert "fine" not in said
-    with pytest.warns(UserWarning, match="underflow to zero as float16 in exp_avg_sq$"):
+    with pytest.warns(UserWarning, match="underflow to zero as float16 in small$"):
         sd.load(path, precision="float16")
     with pytest.warns(UserWarning, match="underflow"):
         sd.save(sd.open(path), tmp_path / "b.pt", precision="float16")

@@ -137,7 +137,8 @@ def test_a_fold_goes_by_what_a_module_records(saved, kind):
     net = nn.Sequential(kind(3, 3, 2), nn.BatchNorm1d(3, eps=0.01)).eval()
     net[1].running_var.uniform_(1e-3, 1e-2)
     fold, layer, x = tf.fold_batch_norm("0", "1"), copy.deepcopy(net[0]), torch.randn(2, 3, 4)
-    layer.load_state_dict(sd.load(saved(net), transforms=fold)["0"])
+    folded = sd.load(saved(net), transforms=fold)["0"]
+    layer.load_state_dict({name: folded[name] for name in ("weight", "bias")})
     torch.testing.assert_close(layer(x), net(x))
     assert "--batch-norm-eps" in str(
         failure("mismatch", sd.load, saved(net.state_dict()), transforms=fold)
@@ -195,7 +196,7 @@ def test_random_mixtures_of_features_give_the_references_weights(no_accounts, tm
                 options |= {"top_level_key": "model"} | (
                     {"config_from": tmp_path / kind} if "folder" in chosen else {}
                 )
-            root = f"s3://bucket/{turn}" if "bucket" in chosen else tmp_path / str(turn)
+            root = f"s3://b/{turn}" if "bucket" in chosen else tmp_path / str(turn)
             (tmp_path / str(turn)).mkdir()
             out = f"{root}/" if "folder" in chosen else f"{root}/out.safetensors"
             try:

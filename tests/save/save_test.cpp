@@ -121,9 +121,10 @@ TEST(Save, OptionsApplyByTheModelsNames) {
   EXPECT_ERROR(to_bytes(net, {.transforms = {transform::transpose("wieght")}}), mismatch, "wieght");
 
   const TempFolder folder;
+  EXPECT_ERROR(save(folder / "a.pt", {{"big", iota({3}, 65'519)}}, {.precision = DType::float16}),
+               range, "big: 2 values would overflow");
   const SaveReport report =
-      save(folder / "a.pt", {{"big", iota({3}, 65'519)}}, {.precision = DType::float16});
-  EXPECT_THAT(report.overflowed, ElementsAre(std::pair("big", 2)));
+      save(folder / "a.pt", {{"big", iota({3}, 65'517)}}, {.precision = DType::float16});
   EXPECT_THAT(report.files, ElementsAre(folder / "a.pt"));
 }
 
@@ -223,10 +224,10 @@ class RandomTree {
 TEST(Save, BytesComeWithAReport) {
   SaveReport report;
   const std::vector<std::byte> bytes =
-      to_bytes({{"w", std::vector{1e6F, 1.0F}}, {"best", std::nullopt}},
+      to_bytes({{"w", std::vector{1e-9F, 1.0F}}, {"best", std::nullopt}},
                {.precision = DType::float16, .format = Format::npz}, &report);
   EXPECT_THAT(open(bytes).keys(), ElementsAre("w"));
-  EXPECT_THAT(report.overflowed, ElementsAre(testing::Pair("w", 1)));
+  EXPECT_THAT(report.underflowed, ElementsAre(testing::Pair("w", 1)));
   EXPECT_THAT(report.notes, ElementsAre(testing::HasSubstr("left out: best")));
 }
 

@@ -170,7 +170,7 @@ TEST(Steps, ShardsAreThoseOfChunk) {
 
 TEST(Steps, OneListServesLoadSaveCompareAndPublish) {
   const Checkpoint source = checkpoint_of({{"a", iota({2, 2})}, {"unwanted", iota({1})}});
-  const std::vector steps = {transform::transpose("a"), transform::remap("^a$", "b"),
+  const std::vector steps = {transform::transpose("^a$"), transform::remap("^a$", "b"),
                              transform::add("b", 1), transform::exclude({"unwanted"})};
   const auto expected = ElementsAre(1, 3, 2, 4);
   Tensor loaded;
@@ -239,8 +239,9 @@ TEST(Steps, AModelGetsCodesOnlyWithTheirScales) {
   Tensor alone = iota({1, 128});
   EXPECT_ERROR(load(alone, file["out.weight"]), unsupported, "quantized");
   EXPECT_ERROR(transformed(file, {transform::add("weight$", 1)}), mismatch, "dequantize");
-  EXPECT_ERROR(transformed(file, {transform::transpose("weight$"), transform::dequantize()}),
-               invalid_argument, "before that step");
+  EXPECT_ERROR(
+      transformed(file, {transform::reshape("weight$", {1, 2, 64}), transform::dequantize()}),
+      invalid_argument, "before that step");
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ constexpr auto kStandardKeys = std::to_array<std::pair<std::string_view, std::st
      ".conv_kernel "
      ".time_step_rank .l_cache .group_norm_groups .indexer.top_k .num_mel_bins .n_wa_pattern "
      ".stack_factor "
-     ".active_idx .num_inputs _pixels"},
+     ".active_idx .num_inputs _pixels _tiles .downsample_rate .max_pos_emb"},
     {"f32",
      "_epsilon _scale .scale _softcapping .freq_base .freq_base_swa .scale_linear .factor _factor "
      ".scaling.alpha "
