@@ -171,12 +171,7 @@ class CurlClient final : public Http {
     set(CURLOPT_XFERINFOFUNCTION, &Exchange::on_progress);
     set(CURLOPT_XFERINFODATA, &exchange);
     set(CURLOPT_NOPROGRESS, request.while_waiting ? 0L : 1L);
-    // Of several, the last counts.
-    for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-      // NOLINTNEXTLINE(concurrency-mt-unsafe)
-      if (const char* const file = std::getenv(variable); file != nullptr && *file != 0)
-        set(CURLOPT_CAINFO, file);
-    }
+    if (!request.certificates.empty()) set(CURLOPT_CAINFO, request.certificates.c_str());
     if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());

@@ -21,29 +21,37 @@ bool is_commit(std::string_view text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-std::string or_else(const std::string& given, const std::string& fallback) {
-  return given.empty() ? fallback : given;
-}
-
 std::string hub_home() {
-  const std::string caches =
-      or_else(from_environment({"XDG_CACHE_HOME"}), from_environment({"HOME"}) + "/.cache");
-  return or_else(from_environment({"HF_HOME"}), caches + "/huggingface");
+  const std::string caches = first_given(
+      {path_from_environment({"XDG_CACHE_HOME"}), from_environment({"HOME"}) + "/.cache"});
+  return first_given({path_from_environment({"HF_HOME"}), caches + "/huggingface"});
 }
 
 std::string hub_token() {
   if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {};
   const std::string given = from_environment({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  return trimmed_line(!given.empty() ? given
-                                     : text_of_file(or_else(from_environment({"HF_TOKEN_PATH"}),
-                                                            hub_home() + "/token")));
+  if (!given.empty()) return trimmed_line(given);
+  return trimmed_line(
+      text_of_file(first_given({path_from_environment({"HF_TOKEN_PATH"}), hub_home() + "/token"})));
 }
+
+bool is_hub_offline() {
+  return is_switched_on("HF_HUB_OFFLINE") || is_switched_on("TRANSFORMERS_OFFLINE");
+}
+
+struct Repository {
+  std::string type;  // "models", "datasets" or "spaces".
+  std::string id;    // "ORG/NAME"
+
+  // Only a model's URL leaves out the type.
+  [[nodiscard]] std::string path() const { return type == "models" ? id : type + '/' + id; }
+};
 
 class HubService final : public Service {
  public:
   explicit HubService(const remote::Options& options)
-      : endpoint(Url::parse(or_else(or_else(options.endpoint, from_environment({"HF_ENDPOINT"})),
-                                    "https://huggingface.co"))),
+      : endpoint(Url::parse(first_given(
+            {options.endpoint, from_environment({"HF_ENDPOINT"}), "https://huggingface.co"}))),
         token_(options.token.empty() ? hub_token() : options.token) {}
 
   void authorize(const std::string& /*method*/, const Url& url, HttpHeaders& headers) override {
@@ -65,6 +73,8 @@ class HubService final : public Service {
     return {};
   }
 
+  [[nodiscard]] bool signs_ranges() const override { return true; }
+
   static constexpr int kNotCached = -1;  // The status of a reply that was never sent.
   const Url endpoint;
 
@@ -74,21 +84,22 @@ class HubService final : public Service {
 
 class HubStore final : public RemoteStore {
  public:
-  HubStore(std::shared_ptr<Session> session, Url endpoint, const std::string& repository,
+  HubStore(std::shared_ptr<Session> session, Url endpoint, const Repository& repository,
            const std::string& revision)
-      : RemoteStore(std::move(session),
-                    fmt::format("hf://{}{}{}", repository, revision.empty() ? "" : "@", revision)),
+      : RemoteStore(std::move(session), fmt::format("hf://{}{}{}", repository.path(),
+                                                    revision.empty() ? "" : "@", revision)),
         endpoint_(std::move(endpoint)),
         repository_(repository),
-        revision_(or_else(revision, "main")),
-        cache_(fmt::format("{}/models--{}--{}",
-                           or_else(from_environment({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}),
-                                   hub_home() + "/hub"),
-                           folder_name(repository), file_name(repository))) {}
+        revision_(first_given({revision, "main"})),
+        cache_(fmt::format(
+            "{}/{}--{}--{}",
+            first_given({path_from_environment({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}),
+                         hub_home() + "/hub"}),
+            repository.type, folder_name(repository.id), file_name(repository.id))) {}
 
  private:
   [[nodiscard]] Url resolve_url(const std::string& name) const {
-    return endpoint_.below(fmt::format("{}/resolve/{}/{}", url_escaped(repository_),
+    return endpoint_.below(fmt::format("{}/resolve/{}/{}", url_escaped(repository_.path()),
                                        url_escaped(revision_, ""), url_escaped(name)));
   }
 
@@ -134,7 +145,7 @@ class HubStore final : public RemoteStore {
 
   // Any name's answer has the commit, even that of a file which is not there.
   void pin(const std::string& name) {
-    if (is_switched_on("HF_HUB_OFFLINE")) return go_offline();
+    if (is_hub_offline()) return go_offline();
     is_pinned_ = is_commit(revision_);
     if (is_pinned_) return;
     Reply reply;
@@ -168,7 +179,7 @@ class HubStore final : public RemoteStore {
 
   OpenedFile request_file(const std::string& name) override {
     // Without a cache to look into, the file's own answer may as well pin the commit.
-    if (!is_pinned_ && (status_of(cache_) || is_switched_on("HF_HUB_OFFLINE"))) pin(name);
+    if (!is_pinned_ && (status_of(cache_) || is_hub_offline())) pin(name);
     return or_from_cache([&] { return find_file(name); });
   }
 
@@ -198,8 +209,8 @@ class HubStore final : public RemoteStore {
         listing[name] = cache.kind_of(Folder::joined(folder, name));
       return listing;
     }
-    const std::string path =
-        fmt::format("api/models/{}/tree/{}", url_escaped(repository_), url_escaped(revision_, ""));
+    const std::string path = fmt::format("api/{}/{}/tree/{}", repository_.type,
+                                         url_escaped(repository_.id), url_escaped(revision_, ""));
     std::optional<Url> next = endpoint_.below(Folder::joined(path, url_escaped(folder)));
     for (std::uint64_t pages = 0; next; check_size(listing, ++pages)) {
       const Reply reply = session()->send({*next});
@@ -235,7 +246,7 @@ class HubStore final : public RemoteStore {
   }
 
   Url endpoint_;
-  std::string repository_;
+  Repository repository_;
   std::string revision_;  // The commit, once it is pinned.
   std::string cache_;     // The repository's folder in the standard cache, which is only read.
   bool is_pinned_ = false;
@@ -253,7 +264,9 @@ Located locate_on_hub(std::shared_ptr<Http> http, const std::string& url,
     rest.remove_prefix(std::min(part.size() + 1, rest.size()));
     return part;
   };
-  const std::string owner = take("/");
+  std::string owner = take("/");
+  const bool has_type = owner == "models" || owner == "datasets" || owner == "spaces";
+  const std::string type = has_type ? std::exchange(owner, take("/")) : "models";
   const bool has_revision = rest.find('@') < rest.find('/');
   const std::string name = take("/@");
   std::string revision = has_revision ? url_unescaped(take("/")) : "";
@@ -265,8 +278,8 @@ Located locate_on_hub(std::shared_ptr<Http> http, const std::string& url,
     fail(ErrorKind::invalid_argument, "expected hf://ORG/NAME[@REVISION][/PATH]");
   const auto service = std::make_shared<HubService>(options);
   auto session = std::make_shared<Session>(std::move(http), service, options, limits);
-  return {std::make_shared<HubStore>(std::move(session), service->endpoint, owner + '/' + name,
-                                     revision),
+  return {std::make_shared<HubStore>(std::move(session), service->endpoint,
+                                     Repository{type, owner + '/' + name}, revision),
           std::string(rest)};
 }
 

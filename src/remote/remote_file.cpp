@@ -52,7 +52,8 @@ struct Offer {
 
   explicit Offer(const HttpResponse& head) {
     const std::string encoding = lower_case(header_of(head.headers, "content-encoding"));
-    is_compressed = !encoding.empty() && encoding != "identity";
+    // Some stores repeat how an object was uploaded, although they send it plain.
+    is_compressed = !encoding.empty() && encoding != "identity" && encoding != "aws-chunked";
     if (head.status != 200 && is_compressed)
       fail(ErrorKind::io, "the server compresses ranges, though it was asked not to");
     version = header_of(head.headers, "etag");
@@ -255,14 +256,25 @@ class RemoteFile final : public RemoteSource {
     return reply;
   }
 
+  // One thread asks, without a range, for a signed URL that serves every range.
+  Url next_location(const Pulse& pulse) const {
+    const std::lock_guard resolving(resolving_mutex_);
+    std::unique_lock lock(mutex_);
+    if (!std::exchange(must_resolve_, false)) return location_;
+    lock.unlock();
+    const Reply reply =
+        session_->send({.url = url_, .method = "HEAD", .pulse = pulse, .stays_on_host = true});
+    const std::string target = header_of(reply.headers, "location");
+    lock.lock();
+    if (reply.status / 100 == 3 && !target.empty()) location_ = reply.url.follow(target);
+    return location_;
+  }
+
   // Resumes after faults. Returns once it has the range, or the server refuses.
   Reply download(Range range, const Pulse& pulse) const {
     constexpr std::uint64_t kProgress = 256 << 10;  // So that a trickle does not go on for ever.
     for (Session::Retries retries(*session_, pulse);;) {
-      const Url url = [&] {
-        const std::lock_guard lock(mutex_);
-        return location_;
-      }();
+      const Url url = next_location(pulse);
       std::uint64_t at = range.first;
       Reply reply = request(url, range, pulse, at);
       if (ignores_ranges_) range.second = size_;
@@ -273,7 +285,12 @@ class RemoteFile final : public RemoteSource {
       const bool has_expired = may_be_signed && reply.status / 100 == 4 && reply.status != 416;
       if (reply.is_good() || has_expired) {
         const std::lock_guard lock(mutex_);
-        location_ = has_expired ? url_ : reply.url;
+        const bool is_for_one_range = session_->service().signs_ranges() &&
+                                      url.has_origin_of(url_) && !reply.url.has_origin_of(url_);
+        const bool is_current = location_.text() == url.text();
+        if (is_current) location_ = has_expired || is_for_one_range ? url_ : reply.url;
+        if (is_current && (has_expired || is_for_one_range))
+          must_resolve_ = session_->service().signs_ranges();
       }
       if (is_done && ignores_ranges_ && size_ > kFirstBytes)
         session_->add_note("the server ignores ranges, so whole files were downloaded");
@@ -301,9 +318,11 @@ class RemoteFile final : public RemoteSource {
   mutable std::uint64_t place_ = 0;  // In the session's spool.
   mutable std::string version_;
 
+  mutable std::mutex resolving_mutex_;  // It is taken before the next.
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   mutable Url location_;
+  mutable bool must_resolve_ = false;
   mutable RangeSet present_;
   mutable std::map<std::uint64_t, std::uint64_t> claimed_;  // The ranges that are being fetched.
   mutable Range ahead_ = {0, kFirstBytes};

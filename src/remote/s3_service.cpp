@@ -2,59 +2,16 @@
 
 #include <algorithm>
 #include <chrono>
-#include <sstream>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "remote/aws_profile.hpp"
 #include "remote/sha256.hpp"
 
 namespace statedict::detail {
 namespace {
 
-using Profile = std::map<std::string, std::string>;
-
-std::string without_blanks(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r") + 1);
-  return text.erase(0, text.find_first_not_of(" \t"));
-}
-
-// Adds the keys that `profile` lacks. False if the file has no such section.
-bool read_section(const char* variable, const char* usual, const std::string& section,
-                  Profile& profile) {
-  const std::string path = from_environment({variable});
-  std::istringstream lines(text_of_file(path.empty() ? from_environment({"HOME"}) + usual : path));
-  bool is_found = false;
-  bool is_inside = false;
-  for (std::string line; std::getline(lines, line);) {
-    line = without_blanks(line);
-    const std::size_t equals = line.find('=');
-    if (line.starts_with('['))
-      is_inside = without_blanks(line.substr(1, line.find(']') - 1)) == section;
-    is_found = is_found || is_inside;
-    if (is_inside && equals != std::string::npos)
-      profile.emplace(lower_case(without_blanks(line.substr(0, equals))),
-                      without_blanks(line.substr(equals + 1)));
-  }
-  return is_found;
-}
-
-Profile read_profile() {
-  const std::string chosen = from_environment({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"});
-  const std::string name = chosen.empty() ? "default" : chosen;
-  Profile profile;
-  const bool has_keys =
-      read_section("AWS_SHARED_CREDENTIALS_FILE", "/.aws/credentials", name, profile);
-  const auto read_config = [&](const std::string& section) {
-    return read_section("AWS_CONFIG_FILE", "/.aws/config", section, profile);
-  };
-  bool has_config = read_config("profile " + name);
-  if (name == "default" && read_config(name)) has_config = true;
-  if (!chosen.empty() && !has_keys && !has_config)
-    fail(ErrorKind::invalid_argument, "there is no AWS profile '{}'", printable(name));
-  return profile;
-}
-
-remote::Credentials usual_credentials(Profile& profile) {
+remote::Credentials usual_credentials(AwsProfile& profile) {
   if (is_switched_on("AWS_NO_SIGN_REQUEST")) return {};
   remote::Credentials keys{from_environment({"AWS_ACCESS_KEY_ID"}),
                            from_environment({"AWS_SECRET_ACCESS_KEY"}),
@@ -69,12 +26,6 @@ remote::Credentials usual_credentials(Profile& profile) {
   }
   return {profile["aws_access_key_id"], profile["aws_secret_access_key"],
           profile["aws_session_token"]};
-}
-
-std::string first_given(std::initializer_list<std::string> choices) {
-  const auto* const found =
-      std::ranges::find_if(choices, [](const std::string& one) { return !one.empty(); });
-  return found != choices.end() ? *found : "";
 }
 
 // Such text can stand in a host's name, and lead to no other host.
@@ -99,28 +50,52 @@ std::string time_stamp() {
                      time.hours().count(), time.minutes().count(), time.seconds().count());
 }
 
+// While it joins the parts of an upload, the server sends a 200 and then blanks.
+bool is_unfinished(const Reply& reply) {
+  return reply.is_good() && reply.method == "POST" && reply.url.query.starts_with("uploadId=") &&
+         reply.body.find("</CompleteMultipartUploadResult>") == std::string::npos &&
+         xml_text(reply.body, "Code").empty();
+}
+
 }  // namespace
 
 S3Service::S3Service(std::string bucket, const remote::Options& options)
     : bucket_(std::move(bucket)), credentials_(options.credentials) {
-  Profile profile = read_profile();
-  endpoint_ =
-      first_given({options.endpoint, from_environment({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}),
-                   profile["endpoint_url"]});
+  AwsProfile profile = read_aws_profile();
+  const bool ignores_endpoints =
+      lower_case(first_given({from_environment({"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"}),
+                              profile["ignore_configured_endpoint_urls"]})) == "true";
+  endpoint_ = options.endpoint;
+  if (endpoint_.empty() && !ignores_endpoints) {
+    endpoint_ = first_given({from_environment({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}),
+                             profile["services.s3.endpoint_url"], profile["endpoint_url"]});
+  }
+  addressing_ = first_given({profile["s3.addressing_style"], "auto"});
+  if (addressing_ != "auto" && addressing_ != "path" && addressing_ != "virtual") {
+    fail(ErrorKind::invalid_argument,
+         "the AWS profile's addressing_style is '{}'; use auto, path or virtual",
+         printable(addressing_));
+  }
+  certificates_ = first_given({path_from_environment({"AWS_CA_BUNDLE"}), profile["ca_bundle"]});
   region_ = first_given({options.region, from_environment({"AWS_REGION", "AWS_DEFAULT_REGION"}),
                          profile["region"], "us-east-1"});
   if (!credentials_) credentials_ = [keys = usual_credentials(profile)] { return keys; };
 }
 
 Url S3Service::bucket_url() const {
-  if (!endpoint_.empty()) return Url::parse(endpoint_).below(url_escaped(bucket_));
-  if (!is_label(region_))
+  if (endpoint_.empty() && !is_label(region_))
     fail(ErrorKind::invalid_argument, "'{}' is no region", printable(region_));
-  const std::string host =
-      fmt::format("s3.{}.amazonaws.com{}", region_, region_.starts_with("cn-") ? ".cn" : "");
-  // Amazon's certificate does not cover a bucket with a dot in its name.
-  return Url::parse(is_label(bucket_) ? fmt::format("https://{}.{}", bucket_, host)
-                                      : fmt::format("https://{}/{}", host, url_escaped(bucket_)));
+  Url url =
+      Url::parse(first_given({endpoint_, fmt::format("https://s3.{}.amazonaws.com{}", region_,
+                                                     region_.starts_with("cn-") ? ".cn" : "")}));
+  // A certificate does not cover a bucket with a dot in its name, and an address has no subdomains.
+  const std::string host = url.host();
+  const bool is_address =
+      host[0] == '[' || host.find_first_not_of("0123456789.:") == std::string::npos;
+  const bool is_virtual = addressing_ == "virtual" || (addressing_ == "auto" && endpoint_.empty());
+  if (!is_virtual || !is_label(bucket_) || is_address) return url.below(url_escaped(bucket_));
+  url.authority.insert(url.authority.rfind('@') + 1, bucket_ + '.');
+  return url;
 }
 
 Url S3Service::url_of(const std::string& key, const std::map<std::string, std::string>& query) {
@@ -178,6 +153,7 @@ void S3Service::authorize(const std::string& method, const Url& url, HttpHeaders
 // The rest of an error's body may repeat the keys, so only its code is quoted.
 std::string S3Service::explain(const Reply& reply) {
   const std::string code = xml_text(reply.body, "Code");
+  if (is_unfinished(reply)) return "the server's answer ends before the upload is complete";
   if (code == "NoSuchBucket") return "there is no such bucket";
   if (code == "NoSuchKey") return "there is no such object";
   const std::lock_guard lock(mutex_);
@@ -191,8 +167,9 @@ std::string S3Service::explain(const Reply& reply) {
 bool S3Service::is_passing(const Reply& reply) {
   // Completing an upload may answer 200, and then fail in the body.
   const std::string code = xml_text(reply.body, "Code");
-  return code == "InternalError" || code == "SlowDown" || code == "RequestTimeout" ||
-         code == "ExpiredToken" || code == "ConditionalRequestConflict";
+  return is_unfinished(reply) || code == "BadDigest" || code == "InternalError" ||
+         code == "SlowDown" || code == "RequestTimeout" || code == "ExpiredToken" ||
+         code == "ConditionalRequestConflict";
 }
 
 std::vector<std::string> xml_texts(std::string_view xml, std::string_view tag) {

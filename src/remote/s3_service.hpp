@@ -22,12 +22,15 @@ class S3Service final : public Service {
   void authorize(const std::string& method, const Url& url, HttpHeaders& headers) override;
   std::string explain(const Reply& reply) override;
   bool is_passing(const Reply& reply) override;
+  [[nodiscard]] std::string certificates() const override { return certificates_; }
 
  private:
   [[nodiscard]] Url bucket_url() const;
 
   std::string bucket_;
   std::string endpoint_;  // Empty for Amazon's.
+  std::string addressing_;
+  std::string certificates_;
   std::mutex mutex_;
   std::string region_;
   std::function<remote::Credentials()> credentials_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/sources.hpp"
@@ -11,11 +12,22 @@
 namespace statedict::detail {
 namespace {
 
+constexpr const char* kChecksumHeader = "x-amz-checksum-crc32";
 constexpr const char* kSaveIdHeader = "x-amz-meta-statedict-save";
 
 std::string new_save_id() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+// The CRC-32 in Base64, as S3 takes it. It then refuses a body that was damaged on the way.
+std::string checksum_of(std::string_view body) {
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  const std::uint64_t bits = std::uint64_t{crc32_of(std::as_bytes(std::span(body)))} << 4;
+  std::string text;
+  for (int shift = 30; shift >= 0; shift -= 6) text += kDigits[bits >> shift & 63];
+  return text + "==";
 }
 
 // Completing an upload may answer 200, and then fail in the body.
@@ -62,8 +74,9 @@ bool S3Writer::upload(const std::string& name, const Source& source, const HttpH
     sent_ += body.size();
     return reply.status != kPreconditionFailed && good(reply).is_good();
   }
-  const Reply begun =
-      good(send(name, {{"uploads", ""}}, {.url = {}, .method = "POST", .headers = with_id({})}));
+  const Reply begun = good(send(
+      name, {{"uploads", ""}},
+      {.url = {}, .method = "POST", .headers = with_id({{"x-amz-checksum-algorithm", "CRC32"}})}));
   const Query upload = {{"uploadId", xml_text(begun.body, "UploadId")}};
   try {
     const std::string parts = upload_parts(name, upload, source, part_size);
@@ -111,6 +124,8 @@ void S3Writer::tidy(std::string_view if_it_fails, const std::function<void()>& w
 Reply S3Writer::send(const std::string& name, const Query& query, Call call) {
   if (call.method == "PUT" || call.method == "POST")
     call.headers["content-type"] = "application/octet-stream";
+  if (call.method == "PUT" && !call.headers.contains(kChecksumHeader))
+    call.headers[kChecksumHeader] = checksum_of(call.body);
   return bucket_.send(folder_ + name, query, std::move(call));
 }
 
@@ -142,23 +157,29 @@ HttpHeaders S3Writer::with_id(HttpHeaders headers) const {
 std::string S3Writer::upload_parts(const std::string& name, const Query& upload,
                                    const Source& source, std::uint64_t size) {
   constexpr std::uint64_t kBytesInFlight = 128 << 20;
-  std::vector<std::string> etags((source.size() - 1) / size + 1);
+  std::vector<std::string> parts((source.size() - 1) / size + 1);
   const auto threads = static_cast<unsigned>(std::min<std::uint64_t>(
-      {etags.size(), bucket_.session()->connections(), kBytesInFlight / size}));
+      {parts.size(), bucket_.session()->connections(), kBytesInFlight / size}));
   const auto upload_part = [&](unsigned, std::size_t i) {
     const std::string body =
         read_string(source, i * size, std::min(size, source.size() - i * size));
     Query query = upload;
     query["partNumber"] = std::to_string(i + 1);
-    const Reply reply =
-        good(send(name, query, {.url = {}, .method = "PUT", .body = body, .pulse = pulse()}));
-    etags[i] = header_of(reply.headers, "etag");
+    const std::string checksum = checksum_of(body);
+    const Reply reply = good(send(name, query,
+                                  {.url = {},
+                                   .method = "PUT",
+                                   .headers = {{kChecksumHeader, checksum}},
+                                   .body = body,
+                                   .pulse = pulse()}));
+    parts[i] = fmt::format(
+        "<Part><PartNumber>{}</PartNumber><ETag>{}</ETag><ChecksumCRC32>{}</ChecksumCRC32></Part>",
+        i + 1, header_of(reply.headers, "etag"), checksum);
     sent_ += body.size();
   };
-  run_parallel(etags.size(), threads, upload_part, [this] { report_progress(); });
+  run_parallel(parts.size(), threads, upload_part, [this] { report_progress(); });
   std::string list = "<CompleteMultipartUpload>";
-  for (std::size_t i = 0; i < etags.size(); ++i)
-    list += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1, etags[i]);
+  for (const std::string& part : parts) list += part;
   return list + "</CompleteMultipartUpload>";
 }
 

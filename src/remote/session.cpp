@@ -49,6 +49,17 @@ std::string from_environment(std::initializer_list<const char*> names) {
   return {};
 }
 
+std::string path_from_environment(std::initializer_list<const char*> names) {
+  std::string path = from_environment(names);
+  return path == "~" || path.starts_with("~/") ? from_environment({"HOME"}) + path.substr(1) : path;
+}
+
+std::string first_given(std::initializer_list<std::string> choices) {
+  const auto* const found =
+      std::ranges::find_if(choices, [](const std::string& one) { return !one.empty(); });
+  return found != choices.end() ? *found : "";
+}
+
 bool is_switched_on(const char* name) {
   const std::string value = lower_case(from_environment({name}));
   return value == "1" || value == "true" || value == "yes" || value == "on";
@@ -82,11 +93,14 @@ Session::Session(std::shared_ptr<Http> http, std::shared_ptr<Service> service,
 Reply Session::send_once(const Call& call) {
   constexpr int kMostRedirects = 10;
   constexpr std::uint64_t kLongestRefusal = 64 << 10;
-  Reply reply{{}, call.url, {}, {}};
+  Reply reply{{}, call.url, {}, {}, call.method};
   bool has_left = false;
   for (int redirects = 0;; ++redirects) {
     HttpRequest request{call.method, reply.url.text(), call.headers, call.body,
                         std::max(timeout_, call.least_timeout)};
+    request.certificates = first_given(
+        {service_->certificates(),
+         path_from_environment({"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"})});
     request.headers.emplace("user-agent", "statedict");
     request.headers.emplace("accept-encoding", "identity");
     if (!has_left) service_->authorize(call.method, reply.url, request.headers);

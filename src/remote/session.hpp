@@ -28,6 +28,7 @@ struct Reply : HttpResponse {
   Url url;                  ///< Where the redirects led.
   HttpHeaders all_headers;  ///< Those of the redirects too. The first of each name counts.
   std::string body;
+  std::string method = {};
   bool was_repeated = false;  ///< An earlier attempt may then have had its effect.
 
   [[nodiscard]] bool is_good() const { return failure == Failure::none && status / 100 == 2; }
@@ -38,6 +39,10 @@ std::string header_of(const HttpHeaders& headers, const std::string& name);
 
 /// A variable of the environment, the first of `names` that is set, or else empty.
 std::string from_environment(std::initializer_list<const char*> names);
+/// The same for a path, in which "~" stands for the home folder.
+std::string path_from_environment(std::initializer_list<const char*> names);
+/// The first of these that is not empty.
+std::string first_given(std::initializer_list<std::string> choices);
 /// Whether a variable says 1, true, yes or on.
 bool is_switched_on(const char* name);
 /// The text of a small local file, or nothing.
@@ -54,6 +59,10 @@ class Service {
   virtual std::string explain(const Reply& /*reply*/) { return {}; }
   /// Whether to try again after this reply, beyond the usual reasons.
   virtual bool is_passing(const Reply& /*reply*/) { return false; }
+  /// Whether the URL that it redirects to may be signed for the request's range alone.
+  [[nodiscard]] virtual bool signs_ranges() const { return false; }
+  /// A file of certificates that comes before the usual variables'. It may be empty.
+  [[nodiscard]] virtual std::string certificates() const { return {}; }
 };
 
 /// One open checkpoint's, or one save's, way to a server. Several threads use it at once.
@@ -89,6 +98,7 @@ class Session {
   [[nodiscard]] bool is_passing(const Reply& reply) const;
   [[noreturn]] void refuse(const Reply& reply, unsigned attempts = 1) const;
 
+  [[nodiscard]] const Service& service() const { return *service_; }
   [[nodiscard]] unsigned connections() const { return connections_; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
 

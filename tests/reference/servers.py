@@ -1,10 +1,12 @@
 """A web server, a Hub and an S3 on loopback, with faults to order."""
 
+import base64
 import hashlib
 import json
 import re
 import threading
 import time
+import zlib
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
@@ -227,6 +229,9 @@ class S3(Web):
             "if-match", old
         ) != old:
             return 412, {}, b""
+        checksum = base64.b64encode(zlib.crc32(request.body).to_bytes(4)).decode()
+        if request.method == "PUT" and request.headers.get("x-amz-checksum-crc32") != checksum:
+            return 400, {}, b"<Error><Code>BadDigest</Code></Error>"
         if "uploads" in request.query:
             self.uploads[name := f"id+{len(self.log)}"] = {}
             self.metadata[name] = metadata
@@ -242,6 +247,7 @@ class S3(Web):
             )
             self.files[key] = b"".join(parts[number] for number in numbers)
             self.metadata[key] = self.metadata.pop(upload)
+            return 200, {}, b"<CompleteMultipartUploadResult></CompleteMultipartUploadResult>"
         else:
             self.files[key], self.metadata[key] = request.body, metadata
         return 200, {"ETag": '"part"'}, b""

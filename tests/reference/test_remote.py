@@ -357,3 +357,26 @@ def test_the_cache_is_read_online_and_offline(hub, no_accounts):
     assert_model(sd.load("hf://org/model"))
     assert "offline" in str(failure("io", sd.open, "hf://org/model/other.pt"))
     assert not hub.log
+
+
+def test_a_url_that_is_signed_for_one_range_serves_no_other(hub):
+    weights = {f"w{i}": torch.full([2**20], float(i)) for i in range(4)}
+    hub.cdn.files[f"{hub.refs['main']}/big.pt"] = sd.to_bytes(weights)
+    refused = []
+
+    def sign(request):
+        status, headers, body = hub.answer(request)
+        if status == 302:
+            headers["Location"] += "&for=" + request.headers.get("range", "any")
+        return status, headers, body
+
+    def check(request):
+        if request.query["for"] in ("any", request.headers["range"]):
+            return None
+        refused.append(request)
+        return 403, {}, b""
+
+    hub.fault, hub.cdn.fault = sign, check
+    torch.testing.assert_close(sd.load("hf://models/org/model/big.pt"), weights)
+    assert not refused
+    assert len(hub.log) == 2

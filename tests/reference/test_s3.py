@@ -338,3 +338,34 @@ def test_a_folder_goes_from_bucket_to_bucket(statedict, s3):
     statedict("convert", "s3://b/in", "s3://b/out/", "--dtype", "float16")
     assert json.loads(s3.files["out/config.json"]) == {"dtype": "float16"}
     assert s3.files["out/merges.txt"] == b"" and version_at("s3://b/out/") == 1
+
+
+def test_a_completion_that_is_cut_short_is_no_success(s3):
+    s3.fault = lambda r: (200, {}, b'<?xml version="1.0"?>\n  ') if completes(r) else None
+    assert "before the upload is complete" in str(failure("io", sd.save, LARGE, "s3://b/a.pt"))
+    assert not s3.files
+    assert not s3.uploads
+
+
+def test_an_upload_that_is_damaged_on_the_way_is_sent_again(s3):
+    def damage(request):
+        if request.method == "PUT":
+            request.body, s3.fault = request.body[::-1], lambda request: None
+
+    s3.fault = damage
+    sd.save(version(1), "s3://b/a.pt")
+    assert version_at("s3://b/a.pt") == 1
+
+
+def test_the_profiles_services_and_addressing_are_followed(s3, no_accounts, tmp_path):
+    sd.save(version(1), "s3://b/a.pt")
+    no_accounts.delenv("AWS_ENDPOINT_URL")
+    no_accounts.setenv("AWS_CONFIG_FILE", str(config := tmp_path / "config"))
+    url = s3.url.replace("127.0.0.1", "localhost")
+    services = f"[services own]\ns3 =\n  endpoint_url = {url}\n"
+    config.write_text(f"[default]\nendpoint_url = {s3.url}/other\nservices = own\n{services}")
+    assert version_at("s3://b/a.pt") == 1
+    config.write_text(f"[default]\nservices = own\ns3 =\n  addressing_style = virtual\n{services}")
+    s3.fault = lambda request: s3.serve(request, s3.files.get(request.path))
+    assert version_at("s3://b/a.pt") == 1
+    assert s3.log[-1].headers["host"].startswith("b.localhost")
