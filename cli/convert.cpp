@@ -30,8 +30,12 @@ void save_and_report(const Checkpoint& checkpoint, SaveOptions options,
   print_remarks(report, arguments);
   if (report.files.empty()) return;
   const std::size_t shards = report.files.size() - 1;
-  print(fmt::format("wrote {}{}\n", printable(path_text(report.files.back())),
-                    shards > 0 ? " and " + count_text(shards, "shard") : ""));
+  print(fmt::format(
+      "wrote {}{}\n", printable(path_text(report.files.back())),
+      shards > 0 ? " and " + count_text(shards, report.files.back().filename() == "model_index.json"
+                                                    ? "file"
+                                                    : "shard")
+                 : ""));
 }
 
 int write_output(const Checkpoint& checkpoint, const SaveOptions& options,

@@ -16,6 +16,7 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
                       "formats formats/safetensors formats/distributed"
                       "formats/gguf formats/onnx"
                       "items hf hf/quantized"
+                      "hf/adapters hf/transformers"
                       "steps model"
                       "load save"
                       "snapshot channel group"
@@ -29,6 +30,8 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
   string(REPLACE "/" "_" name "${name}")
   statedict_compile_together(statedict_objects ${name} ${members})
 endforeach()
+statedict_embed_data(statedict_objects transformers_classes
+                     "${CMAKE_CURRENT_SOURCE_DIR}/hf/transformers/classes.json")
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
 target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}")

@@ -151,9 +151,10 @@ STATEDICT_API Transform combine(Selector first, Strings others, Strings outputs,
 STATEDICT_API Transform fold_batch_norm(Selector layers, std::string norm,
                                         const BatchNormOptions& options = {});
 /// Adds a LoRA or DoRA to the weights that it was trained for, `scale` times as strongly. `adapter`
-/// is the folder that PEFT saved, which is opened now. Throws `Error`.
+/// is a folder of PEFT's or MLX's, or a file of diffusers' or kohya's. It is opened now. Throws
+/// `Error`.
 STATEDICT_API Transform merge_lora(const std::filesystem::path& adapter, double scale = 1);
-/// The same for that folder, opened from any store.
+/// The same for an adapter that was opened from any store.
 STATEDICT_API Transform merge_lora(const Checkpoint& adapter, double scale = 1);
 
 /// Sets a key of a safetensors or GGUF header. In GGUF it gets the type that `key` ends in, as in

@@ -24,6 +24,7 @@
 #include "statedict/remote.hpp"
 #include "statedict/statedict.hpp"
 #include "steps/driver.hpp"
+#include "steps/for_transformers.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 
@@ -118,9 +119,12 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework,
                         warnings_of(tensors.out_of_range, selected.notes(), options.precision));
 }
 
-// A field is where a tensor lies, or a name and the function that takes that subtree.
+// A field is where a tensor lies, or a name and the function that takes that subtree. `config` is
+// that of a transformers model, or empty.
 nb::object load_in_place(const Checkpoint& source, const nb::list& fields,
-                         const Bound<LoadOptions>& options) {
+                         const Bound<LoadOptions>& given, const std::string& config) {
+  LoadOptions options = given;
+  std::map<std::string, Shape> shapes;
   std::vector<Buffer> buffers;
   buffers.reserve(nb::len(fields));
   Bindings model;
@@ -134,9 +138,12 @@ nb::object load_in_place(const Checkpoint& source, const nb::list& fields,
     const std::optional<DType> dtype = parse_dtype(dtype_name);
     if (!dtype)
       fail(ErrorKind::unsupported, "{} is {}, which is not known", printable(name), dtype_name);
+    if (!config.empty()) shapes[name] = shape;
     model.add(name, buffers.emplace_back(
                         Buffer{reinterpret_cast<void*>(address), *dtype, shape, strides}));
   }
+  if (!config.empty())
+    options.transforms.push_back(as_transformers_loads(config, std::move(shapes)));
   const LoadReport report = without_gil([&] { return load(model, source, options); });
   // A load that dequantizes takes back the file's note about codes.
   Words notes = source.notes();

@@ -13,7 +13,7 @@ from ._checkpoint import Checkpoint
 from ._data import NoteWarning, make_error
 from ._frameworks import Framework, framework_named
 from ._keywords import LoadKeywords, OpenKeywords, SaveKeywords
-from ._models import model_files
+from ._models import for_saving
 from ._options import checked
 
 if TYPE_CHECKING:
@@ -74,7 +74,8 @@ def save(
     """Writes `obj` atomically, in the format of the path's extension, and returns the files.
 
     Those are `Path`s, or text for an s3:// URL. `path` may be a binary file object too,
-    which is written in order, and not atomically. A folder gets a transformers model's config too.
+    which is written in order, and not atomically. A folder gets a transformers model's config too,
+    and of a PEFT model only the adapter.
 
     Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
     another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.
@@ -82,7 +83,8 @@ def save(
     `f` is `torch.save`'s name for `path`. Its two options that follow change nothing.
     """
     target: Target = one_of("path", path, f)
-    files, said = _native.save(obj, *_place(target), save_options(options), model_files(obj))
+    saved, own = for_saving(obj, _plain(target))
+    files, said = _native.save(saved, *_place(target), save_options(options), own)
     if callable(flush := getattr(target, "flush", None)):
         flush()
     warn(*said)

@@ -13,6 +13,7 @@ from ._describe import check_storage
 from ._files import Source, opened, warn
 from ._frameworks import Torch
 from ._keywords import LoadIntoKeywords
+from ._models import for_loading
 from ._options import checked
 
 if TYPE_CHECKING:
@@ -25,15 +26,18 @@ def load_into(
     """Fills a module, or a dict of tensors, arrays and modules, in place: all of it, or none.
 
     It finds the model within a training checkpoint, as C++'s `load` does, and takes that one's
-    options. A tensor on another device goes through a copy on the host.
+    options. A tensor on another device goes through a copy on the host. A transformers model gets
+    the weights as `from_pretrained` converts them, and a PEFT model takes an adapter's folder.
     """
     keywords = checked(options, LoadIntoKeywords)
     native = _native.LoadOptions(keywords)
-    parts = dict(_named_tensors(module, ""))
-    on_host = {name: _on_host(name, part) for name, part in parts.items()}
     file = opened(source, keywords)
+    module, config = for_loading(module, file)
+    parts = dict(_named_tensors(module, ""))
+    copies: dict[object, Any] = {}
+    on_host = {name: _on_host(name, part, copies) for name, part in parts.items()}
     fields = [_field(*one) for one in on_host.items()]
-    members, said = _native.load_into(file._native, fields, native)
+    members, said = _native.load_into(file._native, fields, native, config)
     report = LoadReport(*members)
     for name in report.applied:
         if on_host[name] is not parts[name]:
@@ -101,8 +105,8 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         )
 
 
-def _on_host(name: str, tensor: Any) -> Any:
-    """The tensor itself, if its memory can be written directly."""
+def _on_host(name: str, tensor: Any, copies: dict[object, Any]) -> Any:
+    """The tensor itself, if its memory can be written directly. Tied ones share a copy."""
     if isinstance(tensor, _ExtraState):
         return tensor
     if not _is_torch(tensor):
@@ -127,7 +131,11 @@ def _on_host(name: str, tensor: Any) -> Any:
     check_storage(tensor, lambda text: make_error("unsupported", f"{name} is {text}"))
     if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
         return tensor
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    flags = tensor.is_conj(), tensor.is_neg()
+    view = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags
+    if view not in copies:
+        copies[view] = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return copies[view]
 
 
 def _field(name: str, tensor: Any) -> tuple[Any, ...]:

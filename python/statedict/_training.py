@@ -15,7 +15,7 @@ from ._checkpoint import Checkpoint
 from ._data import NoteWarning
 from ._files import one_of, save, save_options, warn
 from ._keywords import SaveKeywords
-from ._models import model_files
+from ._models import for_saving
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,7 +31,8 @@ class _Background:
 
 
 _background = _Background()
-os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]
 
 
 class _Saving(Future[list[Any]]):
@@ -39,7 +40,8 @@ class _Saving(Future[list[Any]]):
 
     def __init__(self, obj: object, path: str, options: _native.SaveOptions) -> None:
         super().__init__()
-        self._work = [(_native.snapshot(obj), path, options, model_files(obj))]
+        saved, own = for_saving(obj, path)
+        self._work = [(_native.snapshot(saved), path, options, own)]
         with _background.lock:
             self._native = _native.BackgroundSave(path)
             try:

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "formats/json_tree.hpp"
+#include "formats/json_writer.hpp"
 #include "io/sources.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"
@@ -99,17 +100,40 @@ void ModelConfig::set_quantization(const ModelConfig* other) {
 }
 
 void ModelConfig::untie_embeddings() {
-  if (ties_embeddings() != false && find("relative_attention_num_buckets") != nullptr &&
-      find("scale_decoder_outputs") == nullptr && find("num_decoder_layers") != nullptr) {
-    fail(ErrorKind::unsupported,
-         "its output layer no longer equals its embedding, and in T5 untying them would also scale "
-         "the output; save to a file");
-  }
   root_ = with_key(*root_, "tie_word_embeddings", tree_->add(false), true);
 }
 
 void ModelConfig::set_vocab_size(std::int64_t size) {
   root_ = with_key(*root_, "vocab_size", tree_->add(size), false, find("vocab_size"));
+}
+
+void ModelConfig::set_label_count(std::int64_t count) {
+  const Settings labels = settings()["id2label"];
+  if (count ==
+      (labels.is_set() ? std::ssize(labels.elements()) : settings().integer("num_labels", 2)))
+    return;
+  JsonWriter names;
+  JsonWriter numbers;
+  names.begin_object();
+  numbers.begin_object();
+  for (std::int64_t i = 0; i < count; ++i) {
+    names.key(std::to_string(i)).text(fmt::format("LABEL_{}", i));
+    numbers.key(fmt::format("LABEL_{}", i)).integer(i);
+  }
+  remove("num_labels");
+  set("id2label", names.end().str());
+  set("label2id", numbers.end().str());
+}
+
+void ModelConfig::set(std::string_view key, std::string_view json) {
+  Dict changed = *root_->get<Dict>();
+  auto found = std::ranges::find(
+      changed.items, key,
+      [](const Dict::Item& item) -> std::string_view { return *item.first->get<std::string>(); });
+  if (found == changed.items.end())
+    found = changed.items.emplace(found, tree_->add(std::string(key)), nullptr);
+  found->second = parse_json_tree(json, *tree_);
+  root_ = tree_->add(std::move(changed));
 }
 
 void ModelConfig::remove(std::string_view key) { root_ = with_key(*root_, key, nullptr, false); }

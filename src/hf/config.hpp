@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/source.hpp"
+#include "hf/settings.hpp"
 #include "statedict/checkpoint.hpp"
-#include "tree/value.hpp"
 
 namespace statedict::detail {
 
@@ -18,6 +18,7 @@ class ModelConfig {
   /// Throws unless the file is a JSON object.
   explicit ModelConfig(SourcePtr file);
 
+  [[nodiscard]] Settings settings() const { return Settings(root_); }
   /// Null if neither the model nor its `text_config` has the key.
   [[nodiscard]] const Value* find(std::string_view key) const;
   [[nodiscard]] std::optional<std::int64_t> integer(std::string_view key) const;
@@ -31,10 +32,13 @@ class ModelConfig {
   void set_dtype(DType dtype);
   /// Takes the settings of `other`, or removes them if it is null.
   void set_quantization(const ModelConfig* other);
-  /// Throws for a model whose output would change.
   void untie_embeddings();
   /// Parts with a vocabulary of another size keep theirs.
   void set_vocab_size(std::int64_t size);
+  /// Gives it numbered labels, unless it has that many.
+  void set_label_count(std::int64_t count);
+  /// At the top level alone.
+  void set(std::string_view key, std::string_view json);
   void remove(std::string_view key);
 
   /// The file that it was read from, unless anything has changed.

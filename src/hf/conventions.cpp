@@ -27,13 +27,19 @@ bool is_weight_of(std::string_view name, Endings modules) {
 }  // namespace
 
 bool names_word_embedding(std::string_view name) {
-  return is_weight_of(
-      name, {"embed_tokens", "wte", "word_embeddings", "shared", "embeddings", "tok_embeddings"});
+  return is_weight_of(name, {"embed_tokens", "wte", "word_embeddings", "shared", "embeddings",
+                             "tok_embeddings", "embed_in", "word_embedding", "tokens_embed"});
 }
 
 bool names_output_layer(std::string_view name) {
   return is_weight_of(name, {"lm_head", "lm_head.decoder", "predictions.decoder", "proj_out",
                              "output_projection", "vocab_projector", "generator_lm_head"});
+}
+
+bool names_part_of_vocabulary(std::string_view name) {
+  const std::string_view module = name.substr(0, name.rfind('.'));
+  return names_word_embedding(name) || names_output_layer(std::string(module) + ".weight") ||
+         ends_in(module, {"predictions", "embed_out", "decoder", "output", "head"});
 }
 
 bool names_router_bias(std::string_view name) {

@@ -12,6 +12,8 @@ namespace statedict::detail {
 bool names_word_embedding(std::string_view name);
 /// The weight of an output layer, which a config may tie to the word embedding.
 bool names_output_layer(std::string_view name);
+/// A tensor that may have a row for each token: an embedding, or a head's weight or bias.
+bool names_part_of_vocabulary(std::string_view name);
 /// The bias by which a mixture of experts balances its load.
 bool names_router_bias(std::string_view name);
 bool names_optimizer_state(std::string_view name);

@@ -35,6 +35,7 @@ const FileList kQuantization = {"quantize_config.json", "quant_config.json", "hf
 const FileList kOthers = {kConfigFile,
                           kAdapterConfigFile,
                           "params.json",
+                          "scheduler_config.json",
                           "modules.json",
                           "sentence_bert_config.json",
                           "config_sentence_transformers.json",
@@ -170,6 +171,12 @@ bool is_tokenizer_file(std::string_view name) {
 }
 
 bool is_processing_file(std::string_view name) { return is_among(name, kProcessing); }
+
+bool is_sentence_module_file(std::string_view name) {
+  return is_module_folder(folder_name(name)) ||
+         is_among(name, {"modules.json", "sentence_bert_config.json",
+                         "config_sentence_transformers.json"});
+}
 
 bool is_quantization_file(std::string_view name) { return is_among(name, kQuantization); }
 

@@ -9,22 +9,12 @@
 #include "hf/conventions.hpp"
 #include "hf/model_files.hpp"
 #include "hf/published_weights.hpp"
-#include "hf/ties.hpp"
+#include "hf/transformers/ties.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
-
-bool have_equal_contents(const Source& a, const Source& b) {
-  constexpr std::uint64_t kStep = 1 << 20;
-  if (a.size() != b.size()) return false;
-  for (std::uint64_t at = 0; at < a.size(); at += kStep) {
-    const std::uint64_t count = std::min(kStep, a.size() - at);
-    if (read_string(a, at, count) != read_string(b, at, count)) return false;
-  }
-  return true;
-}
 
 // The name that a file of weights, a shard or an index was saved under.
 std::string saved_name_of(const std::string& name) {
@@ -147,10 +137,9 @@ class FolderPlanner {
       model_.is_dequantized = true;
       if (const std::optional<DType> dtype = usual_dtype(items)) config.set_dtype(*dtype);
     }
-    const std::vector<std::string> copies =
-        follow_ties(folder_.weights, config, {options_.verify_checksums, options_.threads});
-    if (options_.format != Format::pytorch)
-      folder_.weights = without_tensors(folder_.weights, copies);
+    if (config.is_of_diffusers()) return;
+    folder_.weights = follow_ties(folder_.weights, config, options_.format != Format::pytorch,
+                                  {options_.verify_checksums, options_.threads});
   }
 
   void settle_quantization(ModelConfig& config, const Items& items) const {

@@ -24,6 +24,8 @@ void ModelInfo::update(ModelConfig& config) const {
   if (is_dequantized) config.set_quantization(nullptr);
   if (dtype) config.set_dtype(*dtype);
   if (is_untied) config.untie_embeddings();
+  if (!architecture.empty()) config.set("architectures", fmt::format(R"(["{}"])", architecture));
+  if (labels) config.set_label_count(*labels);
   // Some models pad their embedding, and there the key is no count of its rows.
   if (vocabulary && config.integer("vocab_size") == vocabulary->before)
     config.set_vocab_size(vocabulary->after);
@@ -50,7 +52,7 @@ std::map<std::string, Folder> ModelInfo::file_places() const {
         return is_tokenizer_file(place.first) && !is_sentencepiece_file(place.first);
       });
     for (const std::string& name : names) {
-      if (is_tokenizer_file(name) || is_processing_file(name))
+      if (is_tokenizer_file(name) || is_processing_file(name) || is_sentence_module_file(name))
         places.insert_or_assign(name, adapter);
     }
   }
@@ -66,6 +68,7 @@ ModelFiles ModelInfo::open_files(const std::optional<ModelConfig>& config) const
       rethrow_in(printable(folder.location(name)), error);
     }
   }
+  for (const auto& [name, replaced] : replaced_files) files[name] = replaced;
   if (config) files[std::string(kConfigFile)] = config->file();
   return files;
 }
@@ -82,7 +85,10 @@ Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std
       "the model", names, [sources](std::size_t position) { return sources[position]; }));
   const Subtree& subtree = Internal::subtree(weights);
   const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
-  tree->model = std::make_shared<ModelInfo>(ModelInfo{.home = home, .owns_home = true});
+  tree->model = std::make_shared<ModelInfo>(
+      ModelInfo{.home = home,
+                .file = home.has(kAdapterConfigFile) ? "adapter_model.safetensors" : "",
+                .owns_home = true});
   return Internal::checkpoint(tree, subtree.root, subtree.path);
 }
 

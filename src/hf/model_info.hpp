@@ -18,6 +18,7 @@ struct Quantization {
   std::string method;
   const Value* settings = nullptr;
   std::shared_ptr<const Tree> tree = {};  ///< Holds the settings.
+  std::string model_type = {};
 };
 
 /// The rows of the word embedding.
@@ -41,11 +42,17 @@ struct ModelInfo {
   bool is_whole = true;
   std::vector<Quantization> quantizations = {};  ///< One for each part of a pipeline that has any.
 
+  std::vector<std::string> components =
+      {};  ///< The subfolders of a diffusers pipeline that have weights.
+
   // What steps have done.
   std::optional<DType> dtype = {};
   bool is_dequantized = false;
   bool is_untied = false;
   std::optional<Resizing> vocabulary = {};
+  std::string architecture = {};  ///< The class, if an adapter has brought another's head.
+  std::optional<std::int64_t> labels = {};
+  ModelFiles replaced_files = {};
   std::vector<Folder> adapters = {};  ///< Those merged, whose tokenizers replace the base's.
 
   [[nodiscard]] bool is_adapter() const { return owns_home && file.starts_with("adapter_model"); }

@@ -104,12 +104,4 @@ void expect_no_optimizer(const Checkpoint& weights) {
   }
 }
 
-Checkpoint without_tensors(const Checkpoint& weights, const std::vector<std::string>& names) {
-  if (names.empty()) return weights;
-  const Names& all = Internal::subtree(weights).names();
-  Items items = items_of(all.leaves);
-  for (Item& item : items) item.selected = std::ranges::count(names, item.name) == 0;
-  return rebuild(weights, all, items);
-}
-
 }  // namespace statedict::detail

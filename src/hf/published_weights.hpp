@@ -15,6 +15,4 @@ Checkpoint as_published(const Checkpoint& weights, const ModelConfig& config, bo
 
 void expect_no_optimizer(const Checkpoint& weights);
 
-Checkpoint without_tensors(const Checkpoint& weights, const std::vector<std::string>& names);
-
 }  // namespace statedict::detail

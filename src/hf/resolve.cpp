@@ -25,14 +25,6 @@ bool has_stem(std::string_view name, std::string_view start) {
   return end == std::string_view::npos || name[end] == '.';
 }
 
-// What Hugging Face's Trainer and Accelerate leave beside the weights.
-bool is_trainer_file(const std::string& name) {
-  constexpr auto kStems = std::to_array<std::string_view>(
-      {"training_args", "optimizer", "scheduler", "scaler", "rng_state", "random_states", "sampler",
-       "dl_state_dict", "custom_checkpoint"});
-  return std::ranges::any_of(kStems, [&](auto stem) { return has_stem(name, stem); });
-}
-
 bool is_trainer_folder(std::string_view name) {
   return has_stem(name, "checkpoint-") && name.find('.') == std::string_view::npos;
 }
@@ -244,6 +236,13 @@ FileNames folders_with_models(const Folder& folder, const Limits& limits) {
 }
 
 }  // namespace
+
+bool is_trainer_file(const std::string& name) {
+  constexpr auto kStems = std::to_array<std::string_view>(
+      {"training_args", "optimizer", "scheduler", "scaler", "rng_state", "random_states", "sampler",
+       "dl_state_dict", "custom_checkpoint"});
+  return std::ranges::any_of(kStems, [&](auto stem) { return has_stem(name, stem); });
+}
 
 FolderChoice resolve_folder(const Folder& folder, const Limits& limits) {
   return Chooser(folder, limits).run();

@@ -24,6 +24,9 @@ struct FolderChoice {
 
 FolderChoice resolve_folder(const Folder& folder, const Limits& limits);
 
+/// What Hugging Face's Trainer and Accelerate leave beside the weights.
+bool is_trainer_file(const std::string& name);
+
 /// Whether a subfolder of a model's folder holds that model at an earlier step, or in another form.
 bool is_side_folder(std::string_view name);
 

@@ -10,13 +10,12 @@
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
 #include "formats/table.hpp"
+#include "hf/model_files.hpp"
 #include "hf/resolve.hpp"
 #include "io/commit_journal.hpp"
 
 namespace statedict::detail {
 namespace {
-
-constexpr std::string_view kComponentsFile = "model_index.json";
 
 const Value* try_folder_formats(const Folder& folder, OpenContext& context) {
   for (const FormatRow& format : format_table()) {

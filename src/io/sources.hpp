@@ -24,6 +24,8 @@ SourcePtr loaded_source(const Source& source, std::uint64_t offset, std::size_t 
 /// Copies a range that the caller has bounded.
 std::string read_string(const Source& source, std::uint64_t offset, std::size_t size);
 
+bool have_equal_contents(const Source& a, const Source& b);
+
 /// Throws `ErrorKind::corrupt` unless the range lies within `source`.
 void check_range(const Source& source, std::uint64_t offset, std::uint64_t size);
 

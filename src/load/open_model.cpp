@@ -81,8 +81,11 @@ void apply_configs(Items& items, const Names& names, std::span<const Home> homes
 bool find_codes(Tree& tree, const Names& names, std::span<const Home> homes, ModelInfo& model) {
   Items items = items_of(names.leaves);
   mark_codes(items);
-  if (tree.format != "gguf" && tree.format != "onnx")
+  if (!tree.described_codes.empty()) {
+    model.quantizations = {mark_described_codes(items, std::exchange(tree.described_codes, {}))};
+  } else if (tree.format != "gguf" && tree.format != "onnx") {
     apply_configs(items, names, homes, model, tree.limits);
+  }
   bool has_any = false;
   for (const Item& item : items) {
     if (!item.tensor) continue;
@@ -118,13 +121,15 @@ Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opene
     model->home = home->folder;
     model->file = home->file;
     model->owns_home = home->is_model_folder;
+    if (home->file.empty() && homes.size() > 1 && home->folder.has(kComponentsFile))
+      model->components = opened.keys();
     if (model->owns_home && !model->is_remote) read_config_now(*model, home->folder, tree->limits);
   }
 
   // Asking a disk for a config costs as much as looking at this many tensors. Without a config,
   // each operation still finds the codes by their names.
   constexpr std::size_t kTensorsPerLookup = 1000;
-  const bool skips = !options.dequantize && !model->is_remote &&
+  const bool skips = !options.dequantize && !model->is_remote && tree->described_codes.empty() &&
                      names.leaves.size() > kTensorsPerLookup && homes.size() <= 1 &&
                      (!model->home || !model->home->has(kConfigFile));
   const bool has_codes =

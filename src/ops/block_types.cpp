@@ -45,6 +45,7 @@ constexpr auto kBlockTypes = std::to_array<BlockType>({
     {"MXFP4", 39, 32, 17, kHalvesAt<>},
     {"NVFP4", 40, 64, 36, kHalvesAt<>},
     {"Q1_0", 41, 128, 18, kHalvesAt<0>},
+    {"Q2_0", 42, 64, 18, kHalvesAt<0>},
 });
 
 }  // namespace

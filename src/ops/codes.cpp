@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -86,9 +87,21 @@ LazyTensor look_up(const LazyTensor& codes, const LazyTensor& table) {
                          kernel});
 }
 
+LazyTensor small_float_table(int bits, int mantissa) {
+  const int half = 1 << (bits - 1);
+  const int bias = (half >> (mantissa + 1)) - 1;
+  std::vector<float> values(std::size_t{1} << bits);
+  for (int code = 0; code < half; ++code) {
+    const int exponent = code >> mantissa;
+    const int digits = code % (1 << mantissa) + (exponent > 0 ? 1 << mantissa : 0);
+    values[code] = std::ldexp(static_cast<float>(digits), std::max(exponent, 1) - bias - mantissa);
+    values[code + half] = -values[code];
+  }
+  return float_tensor(values);
+}
+
 LazyTensor float4_table() {
-  static const LazyTensor table =
-      float_tensor({0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6});
+  static const LazyTensor table = small_float_table(4, 1);
   return table;
 }
 

@@ -18,6 +18,8 @@ LazyTensor look_up(const LazyTensor& codes, const LazyTensor& table);
 
 /// Tables for `look_up`: the 16 values of a 4-bit float, and the 256 of an 8-bit dtype.
 LazyTensor float4_table();
+/// Of floats with a sign, `mantissa` bits below the exponent, and no infinity or NaN.
+LazyTensor small_float_table(int bits, int mantissa);
 LazyTensor byte_table(DType dtype);
 LazyTensor float_tensor(const std::vector<float>& values);
 

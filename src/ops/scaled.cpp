@@ -8,6 +8,7 @@
 #include "ops/kernels/scaling.hpp"
 #include "tensor/derived.hpp"
 #include "tensor/dtype.hpp"
+#include "tensor/views.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -171,6 +172,46 @@ LazyTensor apply_scales(const ScaledParts& parts) {
                         {fmt::format("scale {} {} {} {} {}", parts.block_rows, parts.block_columns,
                                      parts.zero, kernel.zeros, kernel.biases),
                          std::move(inputs), kernel});
+}
+
+LazyTensor apply_broadcast_scales(const LazyTensor& codes, const LazyTensor& scales,
+                                  const std::optional<LazyTensor>& zeros) {
+  if (codes.numel() == 0) return cast(codes, DType::float32);
+  const bool is_one = scales.numel() == 1;
+  const auto fits = [](std::int64_t own, std::int64_t whole) { return own == 1 || own == whole; };
+  if (!is_one && !std::ranges::equal(scales.shape, codes.shape, fits)) {
+    fail(ErrorKind::mismatch, "scales of the shape {} do not fit {}", shape_text(scales.shape),
+         shape_text(codes.shape));
+  }
+  // The axes at the end that share a scale become the columns, and those before them the rows.
+  std::size_t varying = is_one ? 0 : codes.shape.size();
+  while (varying > 0 && scales.shape[varying - 1] == 1) --varying;
+  const bool by_columns = varying == codes.shape.size() && varying >= 2;
+  Dims repeated = codes.shape;
+  std::fill(repeated.begin() + static_cast<std::ptrdiff_t>(varying), repeated.end(), 1);
+  if (by_columns) repeated[varying - 2] = scales.shape[varying - 2];
+  const auto laid_out = [&](const LazyTensor& part) {
+    const LazyTensor all = is_one ? part : broadcast(reshape(part, scales.shape), repeated);
+    return by_columns ? all : reshape(all, {-1, 1});
+  };
+  ScaledParts parts{codes, laid_out(scales)};
+  if (zeros) parts.zeros = laid_out(*zeros);
+  if (by_columns) {
+    parts.block_rows = codes.shape[varying - 2] / repeated[varying - 2];
+  } else {
+    parts.codes = reshape(codes, {parts.scales.shape[0], -1});
+    parts.block_columns = parts.codes.shape[1];
+  }
+  return reshape(apply_scales(parts), codes.shape);
+}
+
+LazyTensor reciprocal(const LazyTensor& values) {
+  const auto kernel = [](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
+    in.read_into(0, first, count, DType::float32, out);
+    for (float& value : std::span(static_cast<float*>(out), count)) value = 1 / value;
+  };
+  return derived_tensor(DType::float32, values.shape,
+                        {"reciprocal", {shared_real(values)}, kernel});
 }
 
 LazyTensor with_number(const LazyTensor& values, Operation operation, const LazyTensor& operand) {

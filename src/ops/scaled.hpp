@@ -25,6 +25,14 @@ struct ScaledParts {
 /// read.
 LazyTensor apply_scales(const ScaledParts& parts);
 
+/// `(codes - zeros) * scales`. The scales are one number, or have the codes' rank, with extent 1 on
+/// each axis along which they stay the same. The zeros are shaped like them.
+LazyTensor apply_broadcast_scales(const LazyTensor& codes, const LazyTensor& scales,
+                                  const std::optional<LazyTensor>& zeros = {});
+
+/// One divided by each value, in float32.
+LazyTensor reciprocal(const LazyTensor& values);
+
 /// Each value divided by, multiplied by or added to the one number in `operand`, in float32.
 enum class Operation { divide, multiply, add };
 LazyTensor with_number(const LazyTensor& values, Operation operation, const LazyTensor& operand);

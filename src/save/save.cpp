@@ -18,6 +18,7 @@
 #include "os/paths.hpp"
 #include "save/background.hpp"
 #include "save/in_place.hpp"
+#include "save/pipeline.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -191,8 +192,14 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
   ModelFolder folder{{}, prepare_save(model, settled, notes, extras.owners)};
   if (is_distributed) {
     if (!target.file.empty()) target = OutputName(target.name() + '/');
+  } else if (is_folder && !config_from && is_pipeline(folder.weights)) {
+    SaveReport report = save_pipeline(output, target.name(), folder.weights, settled);
+    report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
+    return report;
   } else if (is_folder) {
     const Folder out = output.folder(target.name());
+    if (options.top_level_key)
+      folder.weights = as_component(folder.weights, *options.top_level_key);
     folder = plan_model_folder(folder.weights, out, config_from ? &*config_from : nullptr, settled,
                                notes);
     folder.side.in_place = conversion_in_place(folder.weights, out, options);

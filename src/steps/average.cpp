@@ -6,7 +6,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf/adapters/mean.hpp"
 #include "hf/codes.hpp"
+#include "hf/model_files.hpp"
+#include "hf/model_info.hpp"
+#include "io/sources.hpp"
 #include "items/rebuild.hpp"
 #include "ops/mean.hpp"
 #include "tensor/dtype.hpp"
@@ -37,10 +41,32 @@ bool is_averaged(const Item& item) {
          !is_step_counter(item);
 }
 
+// Sentence Transformers keeps the weights of its further modules in files of their own.
+void expect_same_modules(const Tree& other, const Tree& last) {
+  if (!last.model || !last.model->home || !last.model->owns_home ||
+      !last.model->home->has("modules.json"))
+    return;
+  const auto theirs = other.model ? other.model->file_places() : std::map<std::string, Folder>();
+  for (const auto& [name, folder] : last.model->file_places()) {
+    if (!is_sentence_module_file(name) || name.ends_with(".json") ||
+        (theirs.contains(name) &&
+         have_equal_contents(*folder.open(name), *theirs.at(name).open(name))))
+      continue;
+    fail(ErrorKind::unsupported,
+         "cannot average: {} has another {} than {}; average those files and the models' own files "
+         "one by one",
+         other.name, printable(name), last.name);
+  }
+}
+
 class Averaging {
  public:
-  explicit Averaging(const Subtree& last)
-      : last_(last), items_(items_of(last.names().leaves)), inputs_(items_.size()) {}
+  // The tensors that are `settled` have their mean already.
+  Averaging(const Subtree& last, decltype(AdapterMean::factors) settled)
+      : last_(last),
+        settled_(std::move(settled)),
+        items_(items_of(last.names().leaves)),
+        inputs_(items_.size()) {}
 
   // Pairs the tensors of one checkpoint with those of the last.
   void add(const Subtree& other) {
@@ -54,7 +80,7 @@ class Averaging {
     ItemIndex ours(items_);
     for (std::size_t i = 0; i < items_.size(); ++i) {
       const Item& item = items_[i];
-      if (!item.tensor) continue;
+      if (!item.tensor || settled_.contains(item.name)) continue;
       const Item* const partner = theirs.find(item.name);
       if (partner == nullptr || !partner->tensor) {
         complain(item, "not in " + other.description());
@@ -83,7 +109,9 @@ class Averaging {
                                        : "");
     }
     for (std::size_t i = 0; i < items_.size(); ++i) {
-      if (!is_averaged(items_[i])) continue;
+      const auto settled = settled_.find(items_[i].name);
+      if (settled != settled_.end()) items_[i].tensor = settled->second;
+      if (settled != settled_.end() || !is_averaged(items_[i])) continue;
       const auto failed = std::ranges::find_if(
           inputs_[i], [](const TensorPtr& one) { return one->failure.has_value(); });
       items_[i].tensor =
@@ -105,6 +133,7 @@ class Averaging {
   }
 
   const Subtree& last_;
+  decltype(AdapterMean::factors) settled_;
   Items items_;
   std::vector<std::vector<TensorPtr>> inputs_;  // For each item.
   std::size_t problems_ = 0;
@@ -121,10 +150,17 @@ Checkpoint average(const std::vector<Checkpoint>& checkpoints, const std::vector
   const std::shared_ptr<Tree> tree = Tree::derived_from(last.tree);
   tree->notes.clear();
   tree->name = "the average of " + count_text(checkpoints.size(), "checkpoint");
-  Averaging averaging(last);
+  const std::optional<AdapterMean> lora = mean_of_adapters(checkpoints, checked);
+  if (lora) {
+    const auto model = std::make_shared<ModelInfo>(*tree->model);
+    model->replaced_files[std::string(kAdapterConfigFile)] = lora->config;
+    tree->model = model;
+  }
+  Averaging averaging(last, lora.value_or(AdapterMean{}).factors);
   for (const Checkpoint& checkpoint : checkpoints) {
     const Subtree& subtree = Internal::subtree(checkpoint);
     averaging.add(subtree);
+    expect_same_modules(*subtree.tree, *last.tree);
     tree->keep_alive(subtree.tree);
     for (const std::string& note : subtree.tree->notes)
       tree->add_note(subtree.tree->name + ": " + note);

@@ -2,6 +2,7 @@
 // and a load, which matches flat names, never builds it again.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ class Draft {
   std::vector<IdlePattern> idle_patterns;
   /// A sentence for each rule that matches no tensor. Only a partial load lets those pass.
   std::vector<std::string> idle_rules;
+  /// They run after the last step, if the result is about to be read. Each may read a few values.
+  std::vector<std::function<void(Draft&)>> last_checks;
   bool has_codes = false;  ///< Whether an item is, or was, part of a quantized weight.
   bool is_filtered = false;
   bool is_remapped = false;

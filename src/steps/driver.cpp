@@ -50,6 +50,9 @@ void run_steps(Draft& draft, std::span<const Transform> steps, const RuleContext
   run_each(draft, steps, context);
   if (!embedding.empty()) follow_vocabulary(draft, embedding);
   follow_file_type(draft, file_type);
+  for (const auto& check : std::exchange(draft.last_checks, {})) {
+    if (context.purpose != Purpose::unknown) check(draft);
+  }
 }
 
 std::vector<Transform> steps_of(const Selection& selection, std::span<const Transform> transforms,

@@ -176,10 +176,6 @@ Item stacked(const std::string& name, std::vector<const Item*> members, std::int
   Item first = *members[0];
   first.selected = std::ranges::all_of(members, &Item::selected);
   if (!first.selected) return moved(first, name, std::nullopt);
-  Shape shape = first.tensor->shape;
-  shape.push_back(1);
-  const std::size_t at = resolve_axis({.shape = shape}, axis);
-  std::rotate(shape.begin() + static_cast<std::ptrdiff_t>(at), shape.end() - 1, shape.end());
   std::vector<TensorPtr> parts;
   for (const Item* const member : members) {
     if (member->tensor->shape != first.tensor->shape) {
@@ -187,9 +183,9 @@ Item stacked(const std::string& name, std::vector<const Item*> members, std::int
            shape_text(first.tensor->shape), printable(member->name),
            shape_text(member->tensor->shape));
     }
-    parts.push_back(shared(reshape(*member->tensor, shape)));
+    parts.push_back(member->tensor);
   }
-  return moved(first, name, concatenate(parts, axis));
+  return moved(first, name, stack(parts, axis));
 }
 
 void stack_items(Draft& draft, const std::string& tensors, const std::string& into,
@@ -240,15 +236,12 @@ void unstack_items(Draft& draft, const std::string& tensors, const std::string& 
     }
     has_match = true;
     try {
-      Shape shape = item.tensor->shape;
-      const auto at = shape.begin() + static_cast<std::ptrdiff_t>(resolve_axis(*item.tensor, axis));
-      const std::int64_t count = *at;
-      shape.erase(at);
+      const std::int64_t count = item.tensor->shape[resolve_axis(*item.tensor, axis)];
       if (!fits_within(out.size(), count, most))
         fail_limit("the number of its parts", "names", most);
       for (std::int64_t i = 0; i < count; ++i) {
         out.push_back(moved(item, Substitution(pattern, with_index(into, i)).apply(item.name),
-                            reshape(slice(*item.tensor, axis, i, i + 1), shape)));
+                            select_index(*item.tensor, axis, i)));
       }
     } catch (const Error& error) {
       if (item.selected) rethrow_in("unstack of " + printable(item.name), error);

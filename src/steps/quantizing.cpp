@@ -45,20 +45,20 @@ Transform quantize_in_blocks(Selector tensors, const BlockType& type) {
 }
 
 void dequantize_draft(Draft& draft, const RuleContext& /*context*/) {
+  if (std::exchange(draft.has_codes, false)) {
+    ModelInfo& model = draft.edit_model();
+    for (const Quantization& quantization : model.quantizations)
+      std::erase(draft.edit().notes, as_stored_note(quantization));
+    dequantize_items(draft.items, model.quantizations, draft.edit());
+    model.is_dequantized = true;
+    model.dtype = DType::float32;
+  }
   for (Item& item : draft.items) {
     if (item.tensor && block_form(*item.tensor).type != nullptr) {
       item.tensor = shared(without_blocks(*item.tensor));
       item.transformed = true;
     }
   }
-  if (!std::exchange(draft.has_codes, false)) return;
-  ModelInfo& model = draft.edit_model();
-  std::vector<std::string>& notes = draft.edit().notes;
-  for (const Quantization& quantization : model.quantizations)
-    std::erase(notes, as_stored_note(quantization));
-  dequantize_items(draft.items, model.quantizations, notes);
-  model.is_dequantized = true;
-  model.dtype = DType::float32;
 }
 
 }  // namespace

@@ -264,11 +264,4 @@ void add_idle(Draft& draft, std::string_view verb, std::string_view pattern, con
                                          owner != nullptr ? " in " + type_name(*owner) : ""));
 }
 
-void expect_values(const Item& item) {
-  if (!item.coding.is_part()) return;
-  fail(ErrorKind::mismatch,
-       "{} is part of a quantized weight; dequantize the model first (--dequantize)",
-       printable(item.name));
-}
-
 }  // namespace statedict::detail

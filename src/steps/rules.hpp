@@ -9,6 +9,7 @@
 #include <typeinfo>
 #include <vector>
 
+#include "hf/codes.hpp"
 #include "items/pattern.hpp"
 #include "model/fields.hpp"
 #include "statedict/transform.hpp"
@@ -127,8 +128,5 @@ std::vector<std::string> apply_rule(const Rule& rule, std::span<const Transform>
 /// Records in the draft that the rule selects nothing.
 void add_idle(Draft& draft, std::string_view verb, std::string_view pattern,
               const TypeId* owner = nullptr);
-
-/// Throws `ErrorKind::mismatch` for codes or a scale.
-void expect_values(const Item& item);
 
 }  // namespace statedict::detail

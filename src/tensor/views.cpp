@@ -38,6 +38,22 @@ std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
   return value <= 0 ? 0 : (value - 1) / divisor + 1;
 }
 
+LazyTensor regrouped(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups,
+                     bool interleaves) {
+  const std::size_t at = resolve_axis(tensor, axis);
+  const std::int64_t extent = tensor.shape[at];
+  if (groups < 1 || extent % groups != 0 || extent / groups % 2 != 0) {
+    fail(ErrorKind::mismatch, "axis {} of {} does not fall into {} groups of two halves", axis,
+         shape_text(tensor.shape), groups);
+  }
+  Shape parted = tensor.shape;
+  const std::int64_t half = extent / groups / 2;
+  parted[at] = interleaves ? half : 2;
+  parted.insert(parted.begin() + static_cast<std::ptrdiff_t>(at), {groups, interleaves ? 2 : half});
+  const auto first = static_cast<std::int64_t>(at) + 1;
+  return reshape(transpose(reshape(tensor, parted), first, first + 1), tensor.shape);
+}
+
 }  // namespace
 
 LazyTensor flattened(const LazyTensor& tensor, Dims shape) {
@@ -151,6 +167,63 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
   piece.strides = row_major_strides(shape);
   piece.origin = piece.extents = {};
   result.shape = std::move(shape);
+  return result;
+}
+
+LazyTensor broadcast(const LazyTensor& tensor, const Dims& shape) {
+  expect_readable(tensor);
+  if (shape == tensor.shape) return tensor;
+  const auto fits = [](std::int64_t own, std::int64_t wanted) { return own == 1 || own == wanted; };
+  if (!std::ranges::equal(tensor.shape, shape, fits) || checked_numel(shape).value_or(0) == 0) {
+    fail(ErrorKind::mismatch, "{} cannot be repeated to {}", shape_text(tensor.shape),
+         shape_text(shape));
+  }
+  LazyTensor result = flattened(tensor, tensor.shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (tensor.shape[axis] == 1) result.pieces[0].strides[axis] = 0;
+  }
+  result.shape = shape;
+  return result;
+}
+
+LazyTensor interleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups) {
+  return regrouped(tensor, axis, groups, true);
+}
+
+LazyTensor deinterleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups) {
+  return regrouped(tensor, axis, groups, false);
+}
+
+LazyTensor stack(std::span<const TensorPtr> parts, std::int64_t axis) {
+  const Dims& each = parts.front()->shape;
+  Shape shape = each;
+  shape.push_back(1);
+  const std::size_t at = resolve_axis({.shape = shape}, axis);
+  std::rotate(shape.begin() + static_cast<std::ptrdiff_t>(at), shape.end() - 1, shape.end());
+  std::vector<TensorPtr> layers;
+  for (const TensorPtr& part : parts) {
+    if (part->shape != each)
+      fail(ErrorKind::mismatch, "{} and {} cannot be stacked", shape_text(each),
+           shape_text(part->shape));
+    layers.push_back(shared(reshape(*part, shape)));
+  }
+  return concatenate(layers, axis);
+}
+
+LazyTensor select_index(const LazyTensor& tensor, std::int64_t axis, std::int64_t index) {
+  const auto at = static_cast<std::ptrdiff_t>(resolve_axis(tensor, axis));
+  const auto without_axis = [at](Shape values) {
+    if (!values.empty()) values.erase(values.begin() + at);
+    return values;
+  };
+  LazyTensor result = slice(tensor, axis, index, index + 1);
+  result.shape = without_axis(result.shape);
+  for (Piece& piece : result.pieces) {
+    const bool is_whole = result.pieces.size() == 1;
+    piece.strides = without_axis(piece.strides);
+    piece.origin = is_whole ? Shape() : without_axis(piece.origin);
+    piece.extents = is_whole ? Shape() : without_axis(piece.extents);
+  }
   return result;
 }
 

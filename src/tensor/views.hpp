@@ -23,6 +23,16 @@ LazyTensor chunk_of(const LazyTensor& tensor, std::int64_t axis, std::int64_t in
                     std::int64_t count);
 /// One extent may be -1.
 LazyTensor reshape(const LazyTensor& tensor, Dims shape);
+/// Repeats each axis of extent 1 as often as `shape`, which has the same rank, says.
+LazyTensor broadcast(const LazyTensor& tensor, const Dims& shape);
+/// Cuts `axis` into `groups`, and interleaves the two halves of each: 0 1 2 3 becomes 0 2 1 3.
+LazyTensor interleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups);
+/// Undoes that.
+LazyTensor deinterleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups);
+/// Joins tensors of one shape along a new `axis`.
+LazyTensor stack(std::span<const TensorPtr> parts, std::int64_t axis);
+/// The tensor at `index` of `axis`, without that axis.
+LazyTensor select_index(const LazyTensor& tensor, std::int64_t axis, std::int64_t index);
 LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis);
 /// Rounds the values to `dtype`, whatever they are converted to afterwards.
 LazyTensor cast(const LazyTensor& tensor, DType dtype);

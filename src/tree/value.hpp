@@ -162,6 +162,8 @@ class Tree {
   std::vector<std::pair<std::string, const Value*>> source_roots;
   /// Its config, its files and how it is quantized. Null if it lies nowhere and has none.
   std::shared_ptr<const ModelInfo> model;
+  /// JSON from a format that itself says how its tensors are quantized, for opening to take over.
+  std::string described_codes;
   bool has_set_metadata = false;  ///< A step has, so a format without metadata will not do.
   bool may_hide_tensors = false;  ///< Whether its format has places for tensors without names.
   /// The bytes that readers may still copy out of values that exist; see `PickleInput::charge`.

@@ -99,3 +99,53 @@ def without(tensors, name):
 def test_nothing_is_guessed(tmp_path, tensors, settings, kind, word):
     folder = write_model(tmp_path, tensors, settings)
     assert word in str(failure(kind, sd.load, folder, dequantize=True))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "settings", "word"),
+    [
+        (PARTS, GPTQ | {"rotation": "hadamard"}, "rotation"),
+        (PARTS | {"fc.outliers": torch.ones(3)}, GPTQ, "fc.outliers"),
+        (fp8_layer() | {"fc.weight_offset": torch.ones(1)}, FP8, "fc.weight_offset"),
+        (fp8_layer() | {"fc.input_quantizer._pre_quant_scale": torch.ones(1)}, FP8, "pre_quant"),
+        (fp8_layer(), FP8 | {"weight_scale_semantics": "log"}, "log"),
+    ],
+)
+def test_what_is_not_known_to_be_harmless_is_refused(tmp_path, tensors, settings, word):
+    folder = write_model(tmp_path, tensors, settings | {"switched_off": None})
+    assert word in str(failure("unsupported", sd.load, folder, dequantize=True))
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (3, 1, 1), (3, 4, 1), (3, 1, 4), (1, 4, 1), (3, 4, 4)])
+def test_scales_apply_along_the_axes_that_their_shape_says(tmp_path, shape):
+    codes, scales = torch.randn(3, 4, 4).to(torch.float8_e4m3fn), torch.rand(shape)
+    write_model(tmp_path, {"e.up": codes, "e.up_scale": scales}, {"quant_method": "fbgemm_fp8"})
+    expected = codes.float() * scales.reshape(shape + (1,) * (3 - len(shape)))
+    assert sd.load(tmp_path, dequantize=True)["e.up"].equal(expected)
+
+
+def test_deepseeks_pairs_of_four_bits_as_transformers_gives_them(tmp_path):
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+    pairs = torch.randint(-128, 128, (4, 32), dtype=torch.int8)
+    scales = (2.0 ** torch.randint(-8, 0, (4, 2))).to(torch.float8_e8m0fnu)
+    write_model(tmp_path, {"w1.weight": pairs, "w1.scale": scales}, FP8 | {"expert_dtype": "fp4"})
+    expected = Fp8Dequantize(None)._dequantize_one(pairs, scales, output_dtype=torch.float32)
+    assert sd.load(tmp_path, dequantize=True)["w1.weight"].equal(expected)
+
+
+def test_a_single_file_is_read_where_its_tensors_mean_one_thing(tmp_path):
+    codes, path = fp8_layer()["fc.weight"], tmp_path / "video.safetensors"
+    comfy = {"fc.scale_weight": torch.tensor(0.5), "scaled_fp8": codes[0, :2].clone()}
+    safetensors.torch.save_file({"fc.weight": codes} | comfy, path)
+    torch.testing.assert_close(sd.load(path, dequantize=True), {"fc.weight": codes.float() / 2})
+    safetensors.torch.save_file(fp8_layer(), path)
+    assert "cannot be told" in str(failure("unsupported", sd.load, path, dequantize=True))
+
+
+def test_gpt2s_layers_get_their_own_orientation(tmp_path):
+    codes = torch.arange(8, dtype=torch.int8).reshape(4, 2)
+    parts = {"mlp.c_fc.weight": codes, "mlp.c_fc.SCB": torch.full((4,), 127.0)}
+    for kind, expected in (("gpt2", codes.T), ("gpt_bigcode", codes)):
+        write_model(tmp_path, parts, {"load_in_8bit": True}, model_type=kind)
+        assert sd.load(tmp_path, dequantize=True)["mlp.c_fc.weight"].equal(expected.float())

@@ -21,7 +21,6 @@ namespace gguf {
 namespace {
 
 constexpr std::uint32_t kVersion = 3;
-constexpr std::size_t kLongestName = 63;
 constexpr std::size_t kMostAxes = 4;
 
 std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& options,
@@ -49,6 +48,22 @@ std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& option
   return items;
 }
 
+// The runtimes of image and video models build ggml with room for longer names than llama.cpp's.
+std::size_t longest_name_for(std::span<const TypedItem> items, const Tree& tree) {
+  constexpr auto kImageModels =
+      std::to_array<std::string_view>({"sd1", "sdxl", "sd3", "flux", "aura", "hidream", "cosmos",
+                                       "ltxv", "hyvid", "wan", "lumina2", "qwen_image", "chroma"});
+  const TypedItem* const architecture = find(items, "general.architecture");
+  // stable-diffusion.cpp's own files name no architecture.
+  const bool is_of_images =
+      architecture == nullptr
+          ? tree.format == "gguf"
+          : architecture->type == kString &&
+                std::ranges::count(kImageModels, std::string_view(architecture->bytes).substr(8)) >
+                    0;
+  return is_of_images ? 159 : 63;
+}
+
 // What is written of a tensor: its blocks if they are whole, and else its values.
 struct Stored {
   TensorPtr data;
@@ -70,11 +85,12 @@ Stored stored_form(const Entry& entry, bool has_true_shape) {
   return {tensor, is_flat ? Dims{tensor->numel()} : tensor->shape};
 }
 
-void append_info(std::string& out, const Entry& entry, const Stored& stored, std::uint64_t offset) {
-  if (entry.name().size() > kLongestName || entry.name().find('\0') != std::string::npos) {
+void append_info(std::string& out, const Entry& entry, const Stored& stored, std::uint64_t offset,
+                 std::size_t longest_name) {
+  if (entry.name().size() > longest_name || entry.name().find('\0') != std::string::npos) {
     fail(ErrorKind::unsupported,
          "ggml refuses the name {}, as it allows {} bytes and no NUL; remap it",
-         printable(entry.name()), kLongestName);
+         printable(entry.name()), longest_name);
   }
   if (stored.shape.size() > kMostAxes) {
     fail(ErrorKind::unsupported, "{} has {} axes, and ggml allows {}; reshape or exclude it",
@@ -117,21 +133,28 @@ FileLayout lay_out_gguf(const Checkpoint& plain, const LayoutOptions& options) {
   const std::set<std::string> true_shapes = keep_true_shapes(items, plain.entries());
   const std::uint64_t alignment = alignment_of(items);
   constexpr std::uint64_t kLargestAlignment = 1 << 24;
-  if (!std::has_single_bit(alignment) || alignment > kLargestAlignment) {
-    fail(ErrorKind::unsupported, "{} is {}; set it to a power of two, such as {}", kAlignmentKey,
-         alignment, kDefaultAlignment);
+  if (!std::has_single_bit(alignment) || alignment < 8 || alignment > kLargestAlignment) {
+    fail(ErrorKind::unsupported, "{} is {}; set it to a power of two from 8 on, such as {}",
+         kAlignmentKey, alignment, kDefaultAlignment);
   }
 
+  const std::size_t longest_name = longest_name_for(items, *Internal::subtree(plain).tree);
+  bool has_blocks = false;
   std::string infos;
   std::vector<std::string> decoded;
   for (const Entry& entry : plain.entries()) {
     const Stored stored = stored_form(entry, true_shapes.contains(entry.name()));
     if (!stored.type) note_lost_blocks(entry, "a later rule has cut its blocks", decoded);
-    append_info(infos, entry, stored, layout.size);
+    append_info(infos, entry, stored, layout.size, longest_name);
+    has_blocks = has_blocks || stored.type;
     layout.slots.push_back({entry.name(), stored.data, layout.size});
     layout.size = round_up(layout.size + stored.data->nbytes(), alignment);
   }
   if (!decoded.empty()) layout.notes.push_back(lost_blocks_text(decoded));
+
+  // The specification demands it beside blocks.
+  if (constexpr const char* kKey = "general.quantization_version"; has_blocks && !find(items, kKey))
+    items.push_back(typed_item(kKey, Value{std::int64_t{2}}, {}));
 
   std::string header(kMagic);
   append_little_endian(header, kVersion, std::uint64_t{layout.slots.size()},

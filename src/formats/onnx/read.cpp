@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "base/fail.hpp"
-#include "formats/onnx/recover_names.hpp"
+#include "formats/onnx/quantized.hpp"
 #include "io/bytes.hpp"
 #include "tree/expansion_check.hpp"
 
@@ -55,6 +55,7 @@ class ModelReader {
   const Value* read_graphs() {
     // Outer graphs come first, so that they keep their names where inner ones repeat them.
     for (; !pending_.empty(); pending_.pop_front()) read_graph(pending_.front());
+    tree_.described_codes = describe_codes(values_, coded_nodes_);
     if (context_.options.recover_names) recover_names(values_, nodes_, tree_);
     Dict dict;
     std::map<std::string_view, std::size_t> uses;
@@ -108,13 +109,14 @@ class ModelReader {
     };
     const bool wants_all = context_.options.recover_names;
     Node node;
+    constexpr std::size_t kMostInputs = 16;
+    std::vector<ProtoField> inputs;
     std::vector<ByteRange> attributes;
     file_.for_each_field(message, [&](const ProtoField& field) {
       if (field.number == kOutput && node.output.empty()) node.output = file_.text(field);
       if (field.number == kOperation) node.operation = file_.text(field);
       if (field.number == kAttribute && field.content.size > 0) attributes.push_back(field.content);
-      if (wants_all && field.number == kInput && node.inputs.size() <= 2)
-        node.inputs.push_back(file_.text(field));
+      if (field.number == kInput && inputs.size() < kMostInputs) inputs.push_back(field);
       if (wants_all && field.number == kName) node.name = file_.text(field);
       if (wants_all && field.number == kMetadata && tells_names(node.operation)) {
         auto [key, value] = file_.key_and_value(field);
@@ -124,13 +126,18 @@ class ModelReader {
       }
     });
     for (const ByteRange attribute : attributes) read_attribute(attribute, node, depth);
-    if (wants_all && tells_names(node.operation)) nodes_.push_back(std::move(node));
+    const bool takes_codes = may_take_codes(node.operation);
+    if (!takes_codes && !(wants_all && tells_names(node.operation))) return;
+    for (const ProtoField& input : inputs) node.inputs.push_back(file_.text(input));
+    file_.charge(sizeof node);
+    (takes_codes ? coded_nodes_ : nodes_).push_back(std::move(node));
   }
 
   // A Constant's tensor is named by its output. Any other node's is named below that.
-  void read_attribute(ByteRange message, const Node& node, std::uint64_t depth) {
+  void read_attribute(ByteRange message, Node& node, std::uint64_t depth) {
     enum : std::uint32_t {
       kName = 1,
+      kInteger = 3,
       kTensor = 5,
       kGraph = 6,
       kTensors = 10,
@@ -139,17 +146,20 @@ class ModelReader {
       kSparses = 23
     };
     ProtoField name{};
+    std::optional<std::int64_t> integer;
     const std::size_t before = values_.size();
     // ConstantOfShape has only the number to fill with.
     const bool has_values = node.operation != "ConstantOfShape";
     file_.for_each_field(message, [&](const ProtoField& field) {
       if (field.number == kName) name = field;
+      if (field.number == kInteger) integer = static_cast<std::int64_t>(field.value);
       if (field.number == kGraph || field.number == kGraphs)
         pending_.push_back({field.content, depth + 1});
       if (has_values && (field.number == kTensor || field.number == kTensors))
         add(tensors_.dense(field.content));
       if (field.number == kSparse || field.number == kSparses) add(tensors_.sparse(field.content));
     });
+    if (integer && may_take_codes(node.operation)) node.integers[file_.text(name)] = *integer;
     const bool is_constant = node.operation == "Constant";
     if (is_constant && values_.size() == before) read_numbers(message, file_.text(name));
     for (std::size_t i = before; i < values_.size(); ++i) {
@@ -196,7 +206,8 @@ class ModelReader {
   TensorReader tensors_;
   std::deque<Graph> pending_;
   std::vector<NamedValue> values_;
-  std::vector<Node> nodes_;
+  std::vector<Node> nodes_;        // Those that tell names.
+  std::vector<Node> coded_nodes_;  // Those that may take codes.
   std::vector<std::pair<std::string, std::string>> metadata_;
 };
 

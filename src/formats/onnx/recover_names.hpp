@@ -2,6 +2,7 @@
 // onnx::MatMul_7. The nodes around it often tell which module it came from.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,12 +11,12 @@
 
 namespace statedict::detail::onnx {
 
-/// One of the operations that `tells_names`.
 struct Node {
   std::string name;
   std::string operation;
   std::vector<std::string> inputs;
   std::string output;
+  std::map<std::string, std::int64_t> integers;  ///< Its attributes of that type.
   std::string scopes;    ///< The newer exporter's list of modules, as Python prints it.
   std::string classes;   ///< The classes of those modules.
   std::string rewrites;  ///< The rules by which its optimizer made the node.

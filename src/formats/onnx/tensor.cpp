@@ -33,12 +33,14 @@ enum TensorField : std::uint32_t {
   kDataLocation = 14,
 };
 
+constexpr std::uint64_t kByteType = 2;
 constexpr std::uint64_t kTextType = 8;
 
 struct ElementType {
   DType dtype;
   TensorField field = kInt32Data;  // Which has its values if they are not raw.
-  int bits = 0;                    // If several share a byte, the first in the lowest bits.
+  int bits = 0;                    // If they are packed, the first in the lowest bits.
+  int mantissa = 1;                // Of a packed float.
 };
 
 // By their numbers in TensorProto.DataType.
@@ -70,6 +72,8 @@ constexpr auto kElementTypes = std::to_array<std::optional<ElementType>>({
     {{DType::float8_e8m0fnu}},
     {{DType::uint8, kInt32Data, 2}},
     {{DType::int8, kInt32Data, 2}},
+    {{DType::float32, kInt32Data, 6, 3}},
+    {{DType::float32, kInt32Data, 6, 2}},
 });
 
 // Gives `take` the bits of each value of a repeated field, packed or not.
@@ -122,8 +126,9 @@ LazyTensor decoded(LazyTensor message, TensorField field, DType dtype, Dims shap
 
 LazyTensor unpacked(const LazyTensor& bytes, const ElementType& type, const Dims& shape) {
   const LazyTensor codes = reshape(unpack_codes(bytes, type.bits, numel(shape)), shape);
-  if (type.dtype != DType::int8)
-    return type.dtype == DType::uint8 ? codes : look_up(codes, float4_table());
+  if (type.dtype == DType::uint8) return codes;
+  if (type.dtype == DType::float32)
+    return look_up(codes, small_float_table(type.bits, type.mantissa));
   std::vector<float> values(1 << type.bits);
   for (int code = 0; code < std::ssize(values); ++code) {
     values[code] =
@@ -204,6 +209,11 @@ LazyTensor TensorReader::tensor_of(const Proto& proto) {
     const std::int64_t count = checked_numel(proto.shape).value_or(-1);
     if (count <= 0 || proto.shape.size() > kMaxRank)
       return dense_tensor(nullptr, type->dtype, proto.shape);
+    if (type->bits == 6 && !proto.raw && !proto.is_external) {  // Each code is then a number.
+      Proto as_bytes = proto;
+      as_bytes.type = kByteType;
+      return look_up(tensor_of(as_bytes), small_float_table(type->bits, type->mantissa));
+    }
     const DType dtype = type->bits > 0 ? DType::uint8 : type->dtype;
     const Dims shape = type->bits > 0 ? Shape{(count * type->bits + 7) / 8} : proto.shape;
     const std::uint64_t bytes = numel(shape) * element_size(dtype);

@@ -26,6 +26,8 @@ void four_bits(Model& model, const std::string& weight, const std::string& state
   Tree scratch;
   const Settings state(
       parse_json_tree({static_cast<const char*>(json.data()), json.nbytes()}, scratch));
+  expect_known(state,
+               "quant_type blocksize dtype shape nested_blocksize nested_dtype nested_offset");
   LazyTensor maxima = model.take(weight + ".absmax");
   if (const Settings offset = state["nested_offset"]; offset.is_set()) {
     const TensorPtr number = as_tensor(*offset.value());
@@ -38,10 +40,10 @@ void four_bits(Model& model, const std::string& weight, const std::string& state
   const Dims shape = state.integers("shape");
   const LazyTensor codes =
       unpack_codes(reshape(model.take(weight), {-1}), 4, checked_numel(shape).value_or(-1), true);
-  model.put(weight, weight,
-            reshape(by_blocks(codes, model.take(weight + ".quant_map"), 16, maxima,
-                              state.integer("blocksize")),
-                    shape));
+  model.put_linear(weight, weight,
+                   reshape(by_blocks(codes, model.take(weight + ".quant_map"), 16, maxima,
+                                     state.integer("blocksize")),
+                           shape));
 }
 
 // The scales are a tensor of the layer, or an attribute of its weight.
@@ -59,12 +61,18 @@ void eight_bits(Model& model, const std::string& owner) {
   const LazyTensor scales =
       with_number(model.take(owner + "SCB"), Operation::divide, float_tensor({127}));
   model.take_if_there(owner + "CB");  // A second name for the codes.
-  model.put(layer + "weight", layer + "weight", scaled_by_tensor_or_row(codes, scales));
+  model.put_linear(layer + "weight", layer + "weight", scaled_by_shape(codes, scales));
 }
 
 }  // namespace
 
-void dequantize_bitsandbytes(Model& model, const Settings& /*settings*/) {
+void dequantize_bitsandbytes(Model& model, const Settings& settings) {
+  expect_known(
+      settings,
+      "quant_method load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit llm_int8_threshold "
+      "llm_int8_skip_modules llm_int8_enable_fp32_cpu_offload llm_int8_has_fp16_weight "
+      "bnb_4bit_compute_dtype bnb_4bit_quant_type bnb_4bit_use_double_quant "
+      "bnb_4bit_quant_storage");
   for (const std::string state :
        {".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4"}) {
     model.for_each(state,

@@ -23,6 +23,10 @@ class ConfigGroups {
  public:
   explicit ConfigGroups(const Settings& settings) {
     for (const Settings& group : settings["config_groups"].elements()) {
+      expect_known(group, "targets weights input_activations output_activations format");
+      expect_known(group["weights"],
+                   "num_bits type symmetric group_size strategy block_structure dynamic actorder "
+                   "observer observer_kwargs scale_dtype zp_dtype");
       if (group["weights"].is_set()) groups_.push_back(group);
     }
     for (std::size_t i = 0; groups_.size() > 1 && i < groups_.size(); ++i) {
@@ -154,6 +158,10 @@ void dequantize_compressed_tensors(Model& model, const Settings& settings) {
     fail(ErrorKind::unsupported,
          "its weights are rotated by a transform_config, which statedict cannot undo");
   }
+  expect_known(
+      settings,
+      "quant_method config_groups format quantization_status kv_cache_scheme ignore version "
+      "global_compression_ratio sparsity_config run_compressed dequantize use_optimized_inference");
   for (const char* suffix :
        {".input_scale", ".input_zero_point", ".input_global_scale", ".output_scale",
         ".output_zero_point", ".q_scale", ".k_scale", ".v_scale"}) {

@@ -19,9 +19,13 @@ struct Scheme {
   void (*dequantize)(Model& model, const Settings& settings);
 };
 
+constexpr std::string_view kOnnxMethod = "onnx";
+
 constexpr auto kSchemes = std::to_array<Scheme>({
     {"gptq", dequantize_gptq},
     {"awq", dequantize_awq},
+    {"auto-round", dequantize_auto_round},
+    {"intel/auto-round", dequantize_auto_round},
     {"bitsandbytes", dequantize_bitsandbytes},
     {"fp8", dequantize_fp8},
     {"fbgemm_fp8", dequantize_fp8},
@@ -29,6 +33,8 @@ constexpr auto kSchemes = std::to_array<Scheme>({
     {"mxfp4", dequantize_mxfp4},
     {"compressed-tensors", dequantize_compressed_tensors},
     {"mlx", dequantize_mlx},
+    {"torchao", dequantize_torchao},
+    {kOnnxMethod, dequantize_onnx},
 });
 
 struct Config {
@@ -36,7 +42,7 @@ struct Config {
   Settings settings = Settings();
 };
 
-Config read_config(const Folder& folder, Tree& tree) {
+Config read_config(const Folder& folder, Tree& tree, std::string& model_type) {
   const auto read = [&](std::string_view name) {
     try {
       return Settings(folder.has(name) ? read_json_tree(*folder.open(name), tree) : nullptr);
@@ -45,6 +51,7 @@ Config read_config(const Folder& folder, Tree& tree) {
     }
   };
   const Settings root = read("config.json");
+  model_type = root.text("model_type");
   // MLX repeats its settings under quantization_config, where they may have another's method.
   if (root["quantization"]["group_size"].is_set()) return {"mlx", root["quantization"]};
   for (const Settings& own :
@@ -72,7 +79,7 @@ const Scheme* find_scheme(std::string_view method) {
 
 // `scheme` counts as `Coding::scheme` does.
 Items with_settings(const Items& items, std::uint8_t scheme, const Quantization& quantization,
-                    std::vector<std::string>& notes) {
+                    Tree& tree) {
   const Scheme* const found = find_scheme(quantization.method);
   if (found == nullptr) {
     std::vector<std::string> known(kSchemes.size());
@@ -81,17 +88,19 @@ Items with_settings(const Items& items, std::uint8_t scheme, const Quantization&
     fail(ErrorKind::unsupported, "it is quantized with {}, and statedict dequantizes only {}",
          printable(quantization.method), list_text(known, known.size()));
   }
-  Model model(items, scheme);
+  Model model(items, scheme, tree, quantization.model_type);
   found->dequantize(model, Settings(quantization.settings));
-  return model.finish(notes);
+  return model.finish();
 }
 
-// Only bitsandbytes and our own int8 can be told by their tensors alone.
-Items without_settings(const Items& items, std::vector<std::string>& notes) {
-  Model model(items, 0);
+// These can be told by their tensors alone, and one file may have several of them.
+Items without_settings(const Items& items, Tree& tree) {
+  Model model(items, 0, tree);
   dequantize_bitsandbytes(model, Settings());
+  dequantize_gguf_scales(model);
   dequantize_int8(model);
-  return model.finish(notes);
+  dequantize_plain_fp8(model);
+  return model.finish();
 }
 
 void expect_no_part(const Item& item, std::span<const Quantization> quantizations) {
@@ -118,9 +127,25 @@ bool may_be_quantized(const Item& item) {
 std::optional<Quantization> read_quantization(const Folder& folder, const Limits& limits) {
   const auto tree = std::make_shared<Tree>();
   tree->limits = limits;
-  quantized::Config config = quantized::read_config(folder, *tree);
+  std::string model_type;
+  quantized::Config config = quantized::read_config(folder, *tree, model_type);
   if (config.method.empty()) return std::nullopt;
-  return Quantization{std::move(config.method), config.settings.value(), tree};
+  return Quantization{std::move(config.method), config.settings.value(), tree, model_type};
+}
+
+Quantization mark_described_codes(std::span<Item> items, std::string_view json) {
+  const auto tree = std::make_shared<Tree>();
+  const Settings described(parse_json_tree(json, *tree));
+  std::map<std::string, Coding::Role, std::less<>> roles;
+  for (const Settings& node : described.elements()) {
+    roles.emplace(node.name(), Coding::Role::codes);
+    for (const char* part : {"scale", "zeros"}) roles.emplace(node.text(part), Coding::Role::scale);
+  }
+  for (Item& item : items) {
+    const auto found = roles.find(item.name);
+    item.coding = {found != roles.end() ? found->second : Coding::Role::none, false, 1};
+  }
+  return {std::string(quantized::kOnnxMethod), described.value(), tree};
 }
 
 void mark_by_config(std::span<Item> items, const Quantization& quantization) {
@@ -145,17 +170,16 @@ std::string as_stored_note(const Quantization& quantization) {
                          : "");
 }
 
-void dequantize_items(Items& items, std::span<const Quantization> quantizations,
-                      std::vector<std::string>& notes) {
+void dequantize_items(Items& items, std::span<const Quantization> quantizations, Tree& tree) {
   for (std::size_t i = 0; i < quantizations.size(); ++i) {
     const auto scheme = static_cast<std::uint8_t>(i + 1);
     const auto is_its_part = [&](const Item& item) {
       return item.coding.scheme == scheme && item.coding.is_part();
     };
     if (std::ranges::any_of(items, is_its_part))
-      items = quantized::with_settings(items, scheme, quantizations[i], notes);
+      items = quantized::with_settings(items, scheme, quantizations[i], tree);
   }
-  items = quantized::without_settings(items, notes);
+  items = quantized::without_settings(items, tree);
   for (Item& item : items) {
     quantized::expect_no_part(item, quantizations);
     item.coding = {};

@@ -20,11 +20,13 @@ std::optional<Quantization> read_quantization(const Folder& folder, const Limits
 /// Gives their roles to the items that only the config shows to be codes or scales.
 void mark_by_config(std::span<Item> items, const Quantization& quantization);
 
+/// The same by `Tree::described_codes`, whose scheme is the only one of the checkpoint.
+Quantization mark_described_codes(std::span<Item> items, std::string_view json);
+
 /// The note of a model that was opened without dequantizing.
 std::string as_stored_note(const Quantization& quantization);
 
 /// Puts a float32 weight in place of each one's parts, or throws.
-void dequantize_items(Items& items, std::span<const Quantization> quantizations,
-                      std::vector<std::string>& notes);
+void dequantize_items(Items& items, std::span<const Quantization> quantizations, Tree& tree);
 
 }  // namespace statedict::detail

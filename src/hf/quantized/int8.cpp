@@ -2,7 +2,6 @@
 #include "ops/int8.hpp"
 
 #include "hf/quantized/model.hpp"
-#include "tensor/views.hpp"
 
 namespace statedict::detail::quantized {
 
@@ -15,10 +14,7 @@ void dequantize_int8(Model& model) {
         model.find(name + "_zero_point") != nullptr) {
       return;
     }
-    LazyTensor codes = model.take(name);
-    if (codes.shape.size() == 1) codes = reshape(codes, {codes.shape[0], 1});
-    model.put(name, name,
-              reshape(scaled_by_tensor_or_row(codes, model.take(name + "_scale")), stored->shape));
+    model.put(name, name, scaled_by_shape(model.take(name), model.take(name + "_scale")), true);
   });
 }
 

@@ -2,16 +2,25 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "hf/quantized/model.hpp"
 #include "ops/codes.hpp"
 #include "ops/scaled.hpp"
+#include "tree/repr.hpp"
 
 namespace statedict::detail::quantized {
 
 void dequantize_mlx(Model& model, const Settings& settings) {
   std::unordered_map<std::string, Settings> layers;
   for (const Child& child : children(*settings.value())) {
-    if (Settings(child.value)["bits"].is_set()) layers.emplace(child.segment, child.value);
+    const Settings own(child.value);
+    if (own["bits"].is_set()) {
+      expect_known(own, "bits group_size mode global_scale");
+      layers.emplace(child.segment, own);
+    } else if (own.is_true() && !own.value()->is<bool>() &&  // A bool says whether a layer is.
+               !is_among_words(child.segment, "bits group_size mode quant_method")) {
+      fail_setting(printable(child.segment), repr(*child.value, 60));
+    }
   }
   // A config may name every layer, so the model's own settings are looked up once.
   Tree scratch;
@@ -42,6 +51,12 @@ void dequantize_mlx(Model& model, const Settings& settings) {
           parts.scales, byte_table(mode == "nvfp4" ? DType::float8_e4m3fn : DType::float8_e8m0fnu));
     } else {
       fail_setting("mode", mode);
+    }
+    if (const std::optional<LazyTensor> global = model.take_if_there(layer + ".global_scale")) {
+      constexpr float kLargestValue = 448 * 6;  // Of a scale, times that of a code.
+      if (mode != "nvfp4") fail_setting("mode with a global_scale", mode);
+      parts.scales = scaled_by_shape(
+          parts.scales, with_number(*global, Operation::divide, float_tensor({kLargestValue})));
     }
     model.put(weight, weight, apply_scales(parts));
   });

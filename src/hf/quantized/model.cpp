@@ -1,58 +1,22 @@
 #include "hf/quantized/model.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/pytorch/tensors.hpp"
 #include "ops/codes.hpp"
 #include "ops/scaled.hpp"
 #include "tensor/views.hpp"
 #include "transfer/read.hpp"
-#include "tree/names.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail::quantized {
-namespace {
 
-template <class T>
-T setting(const Settings& settings, std::string_view key, std::optional<T> fallback) {
-  const Settings found = settings[key];
-  if (found.is_set() && !found.value()->is<T>()) fail_setting(key, repr(*found.value(), 60));
-  if (found.is_set()) return *found.value()->get<T>();
-  if (!fallback) fail(ErrorKind::unsupported, "the quantization's settings lack {}", key);
-  return *fallback;
-}
-
-}  // namespace
-
-std::vector<Settings> Settings::elements() const {
-  std::vector<Settings> all;
-  for (const Child& child : is_set() ? children(*value_) : std::vector<Child>())
-    all.emplace_back(child.value);
-  return all;
-}
-
-std::int64_t Settings::integer(std::string_view key, std::optional<std::int64_t> fallback) const {
-  return setting(*this, key, fallback);
-}
-
-std::string Settings::word(std::string_view key, std::string_view fallback) const {
-  return lower_case(setting(*this, key, std::optional(std::string(fallback))));
-}
-
-bool Settings::flag(std::string_view key, bool fallback) const {
-  return setting(*this, key, std::optional(fallback));
-}
-
-Dims Settings::integers(std::string_view key) const {
-  const Settings found = (*this)[key];
-  const std::optional<Dims> numbers = found.is_set() ? as_shape(*found.value()) : Dims();
-  if (!numbers) fail_setting(key, repr(*found.value(), 60));
-  return *numbers;
-}
-
-Model::Model(const Items& items, std::uint8_t scheme)
+Model::Model(const Items& items, std::uint8_t scheme, Tree& tree, std::string model_type)
     : items_(items),
       scheme_(scheme),
+      tree_(tree),
+      model_type_(std::move(model_type)),
       positions_(items.size()),
       is_taken_(items.size()),
       weights_(items.size()) {
@@ -99,8 +63,15 @@ std::optional<LazyTensor> Model::take_if_there(const std::string& name) {
   return find(name) != nullptr ? std::optional(take(name)) : std::nullopt;
 }
 
-void Model::put(const std::string& in_place_of, std::string name, LazyTensor weight) {
+LazyTensor Model::take_shared(const std::string& name) {
+  if (const std::optional<std::size_t> position = positions_.find(name))
+    is_taken_[*position] = false;
+  return take(name);
+}
+
+void Model::put(const std::string& in_place_of, std::string name, LazyTensor weight, bool is_own) {
   const std::size_t position = positions_.find(in_place_of).value();
+  if (!is_own) foreign_weights_[name] = position;
   Item& item = weights_[position].emplace(items_[position]);
   item.rename(std::move(name));
   item.tensor = shared(std::move(weight));
@@ -108,9 +79,38 @@ void Model::put(const std::string& in_place_of, std::string name, LazyTensor wei
   item.coding = {};
 }
 
+void Model::put_linear(const std::string& in_place_of, std::string name, const LazyTensor& weight) {
+  const std::string_view layer = std::string_view(name).substr(0, name.rfind('.'));
+  const bool may_be_turned =
+      is_among_words(layer.substr(layer.rfind('.') + 1), "c_attn c_fc c_proj q_attn");
+  if (may_be_turned && model_type_.empty()) {
+    fail(ErrorKind::unsupported,
+         "only the model_type in its config.json tells whether it is transposed, as in GPT-2");
+  }
+  const bool is_turned =
+      may_be_turned &&
+      is_among_words(model_type_, "gpt2 openai-gpt imagegpt decision_transformer clvp");
+  put(in_place_of, std::move(name), is_turned ? transpose(weight, 0, 1) : weight);
+}
+
+bool Model::scale_inputs(const std::string& name, const LazyTensor& factors) {
+  if (!foreign_weights_.contains(name)) {
+    if (find(name) == nullptr) return false;
+    put(name, name, take(name));
+  }
+  TensorPtr& weight = weights_[foreign_weights_.at(name)].value().tensor;
+  weight = shared(
+      apply_broadcast_scales(with_rank(*weight, 2, 2), reshape(factors, {1, weight->shape[1]})));
+  return true;
+}
+
 void Model::drop(std::string_view suffix) {
   for_each(suffix, [&](const std::string& stem) {
-    take(dropped_.emplace_back(stem + std::string(suffix)));
+    // A model may have a vector of its own that is called so.
+    const std::string name = stem + std::string(suffix);
+    const bool is_of_attention = is_among_words(suffix, ".q_scale .k_scale .v_scale");
+    if (!is_of_attention || find(name)->shape.size() != 1 || find(name)->numel() == 1)
+      take(dropped_.emplace_back(name));
   });
 }
 
@@ -127,9 +127,39 @@ Tensor Model::read(const std::string& name, DType dtype) {
   return read_tensor(name, part, dtype, {.threads = 1});
 }
 
-Items Model::finish(std::vector<std::string>& notes) {
+// A layer has a weight and biases. Anything else of it is likely to be a further part of the
+// weight.
+void Model::expect_nothing_beside_weights() const {
+  if (foreign_weights_.empty()) return;
+  for (std::size_t i = 0; i < items_.size(); ++i) {
+    const std::string_view name = items_[i].name;
+    const std::size_t own = name.rfind('.') + 1;
+    const std::string_view last = name.substr(own);
+    if (is_taken_[i] || !sees(items_[i]) || !items_[i].selected || last.ends_with("bias") ||
+        last == "tid2eid")
+      continue;
+    std::vector<std::string> owners = {fmt::format("{}weight", name.substr(0, own))};
+    if (const std::size_t at = name.rfind("_quantizer."); at != std::string_view::npos)
+      owners.push_back(fmt::format("{}weight", name.substr(0, name.rfind('.', at) + 1)));
+    for (std::size_t end = name.size(); end > own - (own > 0 ? 1 : 0);) {
+      end = name.find_last_of("._", end - 1);
+      if (end == std::string_view::npos || end == 0) break;
+      owners.emplace_back(name.substr(0, end));
+    }
+    for (const std::string& owner : owners) {
+      if (!foreign_weights_.contains(owner)) continue;
+      fail(ErrorKind::unsupported,
+           "{} lies beside the quantized {}, and statedict does not know what it does to that "
+           "weight",
+           printable(name), printable(owner));
+    }
+  }
+}
+
+Items Model::finish() {
+  expect_nothing_beside_weights();
   if (!dropped_.empty()) {
-    notes.push_back(
+    tree_.add_note(
         "these scale only activations, and are left out; open it as stored to reach them: " +
         list_text(dropped_, 4));
   }
@@ -146,6 +176,15 @@ void fail_setting(std::string_view key, std::string_view value) {
        printable(value));
 }
 
+void expect_known(const Settings& settings, std::string_view known) {
+  const std::optional<Settings> unknown = settings.unknown(known);
+  if (!unknown) return;
+  fail(ErrorKind::unsupported,
+       "its quantization has the setting {} = {}, which statedict does not know; if that leaves "
+       "the weights as they are, remove it from the config",
+       printable(unknown->name()), repr(*unknown->value(), 60));
+}
+
 const LazyTensor& with_rank(const LazyTensor& part, std::size_t least, std::size_t most) {
   if (part.shape.size() >= least && part.shape.size() <= most) return part;
   fail(ErrorKind::mismatch, "a part has the shape {}, which is not that of its scheme",
@@ -159,21 +198,17 @@ LazyTensor all_codes(const LazyTensor& words, std::int64_t bits) {
   return unpack_codes(words, static_cast<int>(bits), row_bits / bits);
 }
 
-LazyTensor scaled_by_tensor_or_row(const LazyTensor& codes, const LazyTensor& scales,
-                                   const std::optional<LazyTensor>& zeros) {
-  // Experts are stacked along the first axis, and may have one scale each.
-  const std::int64_t count = scales.numel();
-  const std::int64_t rows = numel(Extents(with_rank(codes, 2).shape).first(codes.shape.size() - 1));
-  if (count != 1 && count != rows && count != codes.shape[0]) {
+LazyTensor scaled_by_shape(const LazyTensor& codes, const LazyTensor& scales) {
+  // Scales of a lower rank are for the first axes: the experts, and then the rows.
+  Dims shape = scales.shape;
+  while (shape.size() < codes.shape.size()) shape.push_back(1);
+  const auto fits = [](std::int64_t own, std::int64_t whole) { return own == 1 || own == whole; };
+  if (scales.numel() != 1 && !std::ranges::equal(shape, codes.shape, fits)) {
     fail(ErrorKind::unsupported,
          "its scales have the shape {}, and the settings give no size of a block of {}",
          shape_text(scales.shape), shape_text(codes.shape));
   }
-  if (codes.numel() == 0) return cast(codes, DType::float32);
-  ScaledParts parts{reshape(codes, {count, -1}), reshape(scales, {count, 1})};
-  parts.block_columns = parts.codes.shape[1];
-  if (zeros) parts.zeros = reshape(*zeros, {count, 1});
-  return reshape(apply_scales(parts), codes.shape);
+  return apply_broadcast_scales(codes, reshape(scales, shape));
 }
 
 }  // namespace statedict::detail::quantized

@@ -120,6 +120,14 @@ HWY_INLINE void q1_0(Bytes block, const Codebooks& /*books*/, float* out) {
             [&](int i) HWY_ATTR { return by_bit(block[2 + i / 8], i % 8, all(1), all(-1)); });
 }
 
+// scale 2, codes 16. A byte has four neighbours, the first in its lowest bits.
+HWY_INLINE void q2_0(Bytes block, const Codebooks& /*books*/, float* out) {
+  std::array<std::int8_t, 64> codes;
+  for (int i = 0; i < 64; ++i)
+    codes[i] = static_cast<std::int8_t>((block[2 + i / 4] >> (i % 4 * 2) & 3) - 1);
+  emit<64>(out, half_at(block), [&](int i) HWY_ATTR { return signed_at(&codes[i]); });
+}
+
 // Where a K type has the two bits of its run of 16: each 32 bytes hold four pairs of runs.
 HWY_INLINE Ints two_bits(Bytes bytes, int run, int i) {
   return bits_at(bytes + run / 8 * 32 + run % 2 * 16 + i, run / 2 % 4 * 2, 3);
@@ -330,6 +338,7 @@ void decode_any(const BlockType& type, Bytes blocks, std::int64_t count, float* 
       {"Q8_0", decode_each<q8<2>>},
       {"Q8_1", decode_each<q8<4>>},
       {"Q1_0", decode_each<q1_0>},
+      {"Q2_0", decode_each<q2_0>},
       {"Q2_K", decode_each<q2_k>},
       {"Q3_K", decode_each<q3_k>},
       {"Q4_K", decode_each<q4_or_q5_k<4>>},
