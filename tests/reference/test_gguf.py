@@ -36,6 +36,8 @@ def write(path, tensors=TENSORS, blocks=("Q8_0", "Q4_1"), alignment=None, **opti
         writer.add_custom_alignment(alignment)
     for key, (value, kind) in METADATA.items():
         writer.add_key_value(key, value, kind)
+    if blocks:
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     for name, array in tensors.items():
         writer.add_tensor(name, array.copy())
     for name in blocks:

@@ -45,10 +45,7 @@ def test_every_type_raw_and_typed(kind):
     ]
     tensors.append(helper.make_tensor("empty", number, [0, 2], array[:0]))
     data = model_of(tensors).SerializeToString()
-    if kind.startswith("FLOAT6"):
-        assert f"type {number} is not known" in str(failure("unsupported", sd.load, data))
-    else:
-        assert_equal(sd.load(data, "numpy"), {t.name: numpy_helper.to_array(t) for t in tensors})
+    assert_equal(sd.load(data, "numpy"), {t.name: numpy_helper.to_array(t) for t in tensors})
 
 
 def test_constants_sparse_tensors_and_subgraphs():

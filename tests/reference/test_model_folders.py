@@ -85,9 +85,9 @@ def test_files_that_the_folder_has_are_kept(statedict, base, tmp_path):
     statedict("convert", base, out, "--dtype", "bfloat16")
     assert (out / "tokenizer.json").read_text() == "mine"
     assert "--force" in statedict.error("convert", base, out, "--dtype", "float16")
-    assert config_of(out)["dtype"] == "bfloat16"
+    assert config_of(out)["torch_dtype"] == "bfloat16"
     statedict("convert", out, out, "--dtype", "float16", "--force")
-    assert config_of(out)["dtype"] == sd.open(out).entries()[0].dtype == "float16"
+    assert config_of(out)["torch_dtype"] == sd.open(out).entries()[0].dtype == "float16"
 
 
 def test_json_opens_only_under_its_own_name(statedict, base, tmp_path):

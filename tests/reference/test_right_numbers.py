@@ -150,7 +150,7 @@ def test_an_adapter_that_cannot_be_read_is_not_replaced_by_an_older_one(tmp_path
     models.adapted(models.llama(), tmp_path, ["q_proj"])
     config = json.loads((path := tmp_path / "adapter_config.json").read_text())
     path.write_text(json.dumps(config | {"alpha_pattern": {"q_proj": float("nan")}}))
-    assert "finite" in str(failure("corrupt", tf.merge_lora, tmp_path))
+    assert "cannot be nan" in str(failure("unsupported", tf.merge_lora, tmp_path))
     path.write_text(json.dumps(config))
     torch.save(
         safetensors.torch.load_file(newer := tmp_path / "adapter_model.safetensors"),

@@ -152,7 +152,7 @@ def test_gguf_keys_get_their_types(statedict, saved, tmp_path):
 def test_every_key_of_the_reference_gets_the_type_that_it_writes(tmp_path):
     writer, samples = (
         gguf.GGUFWriter(tmp_path / "theirs.gguf", "llama"),
-        {"int": 4, "float": 0.5, "bool": True},
+        {"int": 8, "float": 0.5, "bool": True},
     )
     for name, method in inspect.getmembers(writer, inspect.ismethod):
         kinds = [one.annotation for one in inspect.signature(method).parameters.values()]

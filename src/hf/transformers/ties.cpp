@@ -27,7 +27,8 @@ bool have_equal_bytes(const Item& a, const Item& b, const TransferOptions& optio
   return true;
 }
 
-// For a class that we do not know: its output layer, if one embedding has that shape.
+// For a class that we do not know: its output layer, if one embedding has that shape, and the
+// embeddings that were saved as the same tensor.
 std::vector<Tie> likely_ties(const Items& items) {
   const Dims shape = word_embedding_shape(items);
   const auto first = [&](bool (*names)(std::string_view)) {
@@ -37,7 +38,14 @@ std::vector<Tie> likely_ties(const Items& items) {
   };
   const auto head = first(names_output_layer);
   if (shape.empty() || head == items.end()) return {};
-  return {{std::string(head->name), std::string(first(names_word_embedding)->name)}};
+  const Item& embedding = *first(names_word_embedding);
+  std::vector<Tie> ties{{std::string(head->name), std::string(embedding.name)}};
+  for (const Item& item : items) {
+    if (&item != &embedding && item.tensor && names_word_embedding(item.name) &&
+        are_tied(*item.tensor, *embedding.tensor))
+      ties.emplace_back(item.name, embedding.name);
+  }
+  return ties;
 }
 
 // A base model's own file lacks the prefix.
