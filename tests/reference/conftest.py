@@ -177,3 +177,10 @@ def no_accounts(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("STATEDICT_ATTEMPTS", "3")
     return monkeypatch
+
+
+@pytest.fixture
+def plain_peft(monkeypatch):
+    """Hides the quantizers, whose own dependencies PEFT would ask for."""
+    for producer in ("gptqmodel", "awq", "torchao"):
+        monkeypatch.setitem(sys.modules, producer, None)

@@ -36,7 +36,9 @@ def base_of(name, settings, folder):
 
 
 def assert_merges(tmp_path, model, kind):
-    sd.save(sd.open(tmp_path / "base"), f"{tmp_path}/out/", transforms=merge_lora(tmp_path / "lora"))
+    sd.save(
+        sd.open(tmp_path / "base"), f"{tmp_path}/out/", transforms=merge_lora(tmp_path / "lora")
+    )
     found, problems = kind.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(problems.values())
     expected = model(input_ids=TOKENS).logits
@@ -52,9 +54,17 @@ def assert_merges(tmp_path, model, kind):
         ("GptOssForCausalLM", GPT_OSS, {"target_parameters": ["experts.down_proj"]}),
         ("BartForConditionalGeneration", BART, {"modules_to_save": ["lm_head"]}),
         ("BertForMaskedLM", LAYERS, {"target_modules": ["query", "decoder"]}),
-        ("GPTNeoXForCausalLM", LAYERS, {"target_modules": ["dense"], "modules_to_save": ["lm_head"]}),
+        (
+            "GPTNeoXForCausalLM",
+            LAYERS,
+            {"target_modules": ["dense"], "modules_to_save": ["lm_head"]},
+        ),
         ("LlamaForCausalLM", LLAMA, {"trainable_token_indices": [7, 2]}),
-        ("LlamaForCausalLM", LLAMA | {"tie_word_embeddings": True}, {"trainable_token_indices": [3]}),
+        (
+            "LlamaForCausalLM",
+            LLAMA | {"tie_word_embeddings": True},
+            {"trainable_token_indices": [3]},
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -103,7 +113,9 @@ def test_what_lies_beside_an_adapter_is_taken_or_refused(tmp_path):
     torch.save({}, lora / "optimizer.pt")
     sd.save(sd.open(tmp_path / "base"), f"{tmp_path}/out/", transforms=merge_lora(lora))
     assert load_file(tmp_path / "out/2_Dense/model.safetensors")["w"] == 2
-    assert "2_Dense" in str(failure("unsupported", sd.average, [tmp_path / "base", tmp_path / "out"]))
+    assert "2_Dense" in str(
+        failure("unsupported", sd.average, [tmp_path / "base", tmp_path / "out"])
+    )
     torch.save({"projector": torch.ones(1)}, lora / "non_lora_trainables.bin")
     assert "non_lora_trainables.bin" in str(failure("unsupported", merge_lora, lora))
 
@@ -116,7 +128,9 @@ def test_an_unknown_setting_is_refused(tmp_path):
 
 
 def test_the_prefixes_of_wrappers_are_looked_through(tmp_path):
-    model = trained(base := base_of("LlamaForCausalLM", LLAMA, tmp_path / "base"), tmp_path / "lora")
+    model = trained(
+        base := base_of("LlamaForCausalLM", LLAMA, tmp_path / "base"), tmp_path / "lora"
+    )
     file = tmp_path / "lora/adapter_model.safetensors"
     save_file({f"module._orig_mod.{name}": one for name, one in load_file(file).items()}, file)
     assert_merges(tmp_path, model, type(base))
@@ -126,7 +140,12 @@ def test_the_mean_of_adapters_is_the_mean_of_their_changes(tmp_path):
     base = base_of("LlamaForCausalLM", LLAMA, tmp_path / "base")
     first = trained(base, tmp_path / "a", modules_to_save=["norm"])
     second = trained(
-        base, tmp_path / "b", modules_to_save=["norm"], r=2, rank_pattern={"v_proj": 7}, use_rslora=True
+        base,
+        tmp_path / "b",
+        modules_to_save=["norm"],
+        r=2,
+        rank_pattern={"v_proj": 7},
+        use_rslora=True,
     )
     sd.save(sd.average([tmp_path / "a", tmp_path / "b"], [1, 3]), f"{tmp_path}/mean/")
     a, b = (one.merge_and_unload().state_dict() for one in (first, second))
@@ -190,7 +209,9 @@ def test_a_pipeline_is_merged_with_all_its_parts(statedict, tmp_path):
     torch.testing.assert_close(sd.load(tmp_path / "out"), expected)
     assert "--force" in statedict.error("convert", "base", "out/", cwd=tmp_path)
     statedict("convert", "base", "unet/", "--key", "unet", cwd=tmp_path)
-    assert models.files_in(tmp_path / "unet").keys() == models.files_in(tmp_path / "out/unet").keys()
+    assert (
+        models.files_in(tmp_path / "unet").keys() == models.files_in(tmp_path / "out/unet").keys()
+    )
     shutil.rmtree(tmp_path / "base/text_encoder")
     merge = "convert", "base", "less/", "--merge-lora", "style.safetensors"
     assert "lora_te_" in statedict.error(*merge, cwd=tmp_path)

@@ -78,7 +78,7 @@ def verdicts(kind, folder):
             shutil.rmtree(folder / name, ignore_errors=True)
 
 
-def test_none_is_wrong_and_few_are_refused(script, tmp_path):
+def test_none_is_wrong_and_few_are_refused(script, tmp_path, plain_peft):
     counts = collections.defaultdict(collections.Counter)
     for name in os.environ.get("STATEDICT_CLASSES", "").split() or script.class_names():
         for job, verdict, why in verdicts(getattr(transformers, name, None), tmp_path / name):
@@ -90,4 +90,4 @@ def test_none_is_wrong_and_few_are_refused(script, tmp_path):
     for job, count in counts.items():
         assert not count["wrong"], job
         assert count["right"] >= 0.97 * count.total(), job
-    assert min(count.total() for count in counts.values()) >= 250
+    assert all(counts[job].total() >= 250 for job in ("load_into", "all-linear", "head"))

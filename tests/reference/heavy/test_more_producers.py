@@ -14,7 +14,7 @@ import statedict as sd
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def test_a_diffusers_pipeline_and_its_lora_file(tmp_path):
+def test_a_diffusers_pipeline_and_its_lora_file(tmp_path, plain_peft):
     import diffusers
     import peft
 
@@ -83,8 +83,12 @@ def test_onnx_runtime(tmp_path, scheme):
     weight, path = np.random.default_rng(0).standard_normal((80, 24), "f4"), tmp_path / "m.onnx"
     x, y = (onnx.helper.make_tensor_value_info(name, 1, [80, None]) for name in "xy")
     node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"], "fc")
-    graph = onnx.helper.make_graph([node], "net", [x], [y], [onnx.numpy_helper.from_array(weight, "w")])
-    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 21)])
+    graph = onnx.helper.make_graph(
+        [node], "net", [x], [y], [onnx.numpy_helper.from_array(weight, "w")]
+    )
+    model = onnx.helper.make_model(
+        graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 21)]
+    )
     if scheme in ("dynamic", "by_channel"):
         quantization.quantize_dynamic(model, path, per_channel=scheme == "by_channel")
     else:
@@ -96,4 +100,6 @@ def test_onnx_runtime(tmp_path, scheme):
         onnx.save(packer.model.model, path)
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": np.eye(80, dtype="f4")})
     (found,) = sd.load(path, "numpy", dequantize=True).values()
-    np.testing.assert_allclose(found, expected, rtol=1e-2 if scheme == "qdq_blocks" else 1e-5, atol=1e-6)
+    np.testing.assert_allclose(
+        found, expected, rtol=1e-2 if scheme == "qdq_blocks" else 1e-5, atol=1e-6
+    )

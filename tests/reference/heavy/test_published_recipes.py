@@ -35,9 +35,7 @@ def test_resnet18_folded(statedict, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
-def test_a_language_model_merged(statedict, tmp_path, monkeypatch, name):
-    for producer in ("gptqmodel", "awq", "torchao"):  # PEFT would want their dependencies too.
-        monkeypatch.setitem(sys.modules, producer, None)
+def test_a_language_model_merged(statedict, tmp_path, plain_peft, name):
     base = snapshot_download(
         name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
     )
