@@ -38,6 +38,9 @@ struct OutputArguments {
   std::string dtype = {};
   std::vector<std::string> keep_dtype = {};
   std::string config_from = {};
+  std::string family = {};
+  std::string outtype = {};
+  std::string imatrix = {};
   std::uint64_t max_shard_size = 0;
   bool force = false;
   bool no_sync = false;

@@ -21,11 +21,10 @@ constexpr std::size_t kMostDifferences = 20;
 // In the order of the enumerations.
 constexpr std::array kKinds = {"none", "values", "shape", "type", "only_actual", "only_expected"};
 constexpr std::array kDiagnoses = {
-    "none",   "nan",     "zeros",     "rounding",  "transposed",  "permuted",   "reshaped",
-    "scaled", "shifted", "rectified", "reordered", "interleaved", "other_value"};
+    "none",   "nan",     "zeros",     "rounding",  "transposed",  "permuted",    "reshaped",
+    "scaled", "shifted", "rectified", "reordered", "interleaved", "other_value", "setting"};
 static_assert(kKinds.size() == static_cast<std::size_t>(Difference::Kind::only_expected) + 1);
-static_assert(kDiagnoses.size() ==
-              static_cast<std::size_t>(Difference::Diagnosis::other_value) + 1);
+static_assert(kDiagnoses.size() == static_cast<std::size_t>(Difference::Diagnosis::setting) + 1);
 
 void write_extreme(Json& json, const Difference::Extreme& extreme) {
   json.begin_object().key("error").real(extreme.error);

@@ -62,7 +62,7 @@ void add_input_options(CLI::App& command, InputArguments& input, bool with_steps
                                                  "Use only what lies under this key or dotted path")
                ->type_name("KEY"),
            command.add_flag("--recover-names", input.open.recover_names,
-                            "Give an ONNX model's weights their names in PyTorch"),
+                            "Give an ONNX or llama.cpp model's weights their names in PyTorch"),
            command.add_flag_callback(
                "--no-verify", [&input] { input.open.verify_checksums = false; },
                "Ignore the file's checksums"),
@@ -102,8 +102,16 @@ void add_output_options(CLI::App& command, OutputArguments& output) {
       ->type_name("SIZE");
   command
       .add_option("--config-from", output.config_from,
-                  "Give a model's folder the config and tokenizer of this one")
+                  "Give the model the config and tokenizer of this one")
       ->type_name("FOLDER");
+  command
+      .add_option("--family", output.family,
+                  "For a llama.cpp model: a family's name or JSON file, or none to keep the names")
+      ->type_name("NAME");
+  command.add_option("--outtype", output.outtype, "Of a .gguf file: F16, Q8_0, Q4_K_M and so on")
+      ->type_name("T");
+  command.add_option("--imatrix", output.imatrix, "A file of llama-imatrix, for --outtype")
+      ->type_name("FILE");
   command.add_flag("--force", output.force, "Replace OUT if it exists");
   command.add_flag("--no-sync", output.no_sync, "Do not wait for the disk");
   command.add_flag("--sequential", output.sequential,
@@ -172,7 +180,8 @@ void add_convert(Program& program, const char* name) {
                   "  statedict convert model.pt model.safetensors\n"
                   "  statedict convert run.ckpt net.safetensors --key model --dtype bfloat16\n"
                   "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB\n"
-                  "  statedict convert base/ tuned/ --merge-lora adapter/ --dtype bfloat16");
+                  "  statedict convert base/ tuned/ --merge-lora adapter/ --dtype bfloat16\n"
+                  "  statedict convert tuned/ tuned.gguf --outtype Q4_K_M");
   add_file(*command, "IN", arguments->file);
   command->add_option("OUT", arguments->output.path, kOutputHelp)->required()->type_name("");
   add_output_options(*command, arguments->output);

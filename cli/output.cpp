@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/table.hpp"
+#include "os/paths.hpp"
 #include "statedict/remote.hpp"
 #include "tensor/dtype.hpp"
 
@@ -57,7 +58,10 @@ SaveOptions save_options(const Request& request, const OutputArguments& argument
                       .max_shard_size = arguments.max_shard_size,
                       .overwrite = arguments.force,
                       .durable = !arguments.no_sync,
-                      .sequential = arguments.sequential};
+                      .sequential = arguments.sequential,
+                      .family = arguments.family,
+                      .outtype = arguments.outtype,
+                      .imatrix = path_from(arguments.imatrix)};
   if (!arguments.config_from.empty()) options.config_from = remote::store(arguments.config_from);
   if (!arguments.format.empty()) options.format = parse_format(arguments.format);
   if (!arguments.dtype.empty()) options.precision = parse_precision(arguments.dtype);

@@ -76,13 +76,14 @@ function(statedict_add_subdirectories parent)
   endforeach()
 endfunction()
 
-# Lets the target's sources include "NAME.inc", which has the bytes of the files, one after another.
+# Lets the target's sources include "NAME.inc", which has the files' bytes, with a zero between two.
 function(statedict_embed_data target name)
   set(bytes "")
   foreach(file IN LISTS ARGN)
     file(READ "${file}" digits HEX)
-    string(APPEND bytes "${digits}")
+    list(APPEND bytes "${digits}")
   endforeach()
+  list(JOIN bytes "00" bytes)
   string(REGEX REPLACE ".." "0x\\0," bytes "${bytes}")
   file(CONFIGURE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/data/${name}.inc" CONTENT "${bytes}\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})

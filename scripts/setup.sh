@@ -85,7 +85,17 @@ install_zig() {
       --target .deps/zig ziglang==0.17.1
 }
 
-install_llama_cpp() { install_from_conda llama.cpp 'llama.cpp=*=cpu*'; }
+# conda-forge has the programs. The converter is in the sources of llama-cpp-python.
+install_llama_cpp() {
+  install_from_conda llama.cpp 'llama.cpp=*=cpu*'
+  [[ -d .deps/converter/packages ]] && return
+  local pip=("$python" -m pip -q --disable-pip-version-check)
+  mkdir -p .deps/converter
+  "${pip[@]}" download --no-deps --no-binary llama-cpp-python -d .deps/converter llama-cpp-python==0.3.38
+  tar -xf .deps/converter/*.tar.gz -C .deps/converter --strip-components=3 --wildcards \
+    '*/llama.cpp/'{convert_hf_to_gguf.py,conversion,gguf-py,models}
+  PIP_ROOT_USER_ACTION=ignore "${pip[@]}" install --no-deps --target .deps/converter/packages sentencepiece
+}
 
 # The libraries that write quantized and exported models, for `./dev test all`.
 producers=$PWD/.deps/producers

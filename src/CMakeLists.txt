@@ -17,6 +17,7 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
                       "formats/gguf formats/onnx"
                       "items hf hf/quantized"
                       "hf/adapters hf/transformers"
+                      "hf/tokenizer llama"
                       "steps model"
                       "load save"
                       "snapshot channel group"
@@ -32,6 +33,9 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
 endforeach()
 statedict_embed_data(statedict_objects transformers_classes
                      "${CMAKE_CURRENT_SOURCE_DIR}/hf/transformers/classes.json")
+statedict_embed_data(statedict_objects splitters "${CMAKE_CURRENT_SOURCE_DIR}/hf/tokenizer/splitters.json")
+file(GLOB families CONFIGURE_DEPENDS llama/families/*.json)
+statedict_embed_data(statedict_objects families ${families})
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
 target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}")

@@ -43,14 +43,14 @@ struct CompareOptions {
   Strings names = {};
   std::function<bool(const Entry&)> where = {};
   Strings exclude = {};
-  /// These rename `actual`; or `expected` or both, if that pairs more names.
+  /// These rename `actual`, or the file that a model is compared with if only that matches.
   Remap remap = {};
   bool compact_indices = false;
   bool verify_checksums = true;
   unsigned threads = 0;  ///< 0 means the CPUs that this process may use. No result depends on it.
   Progress progress = {};
-  /// These change one side, after renaming: the one that then pairs more names and shapes. If that
-  /// does not decide, it is the file beside a model, and otherwise `actual`.
+  /// These change `actual`, after renaming. If that is a model and `expected` a file, they change
+  /// the file, as a load would.
   std::vector<Transform> transforms = {};
   std::optional<double> norm = {};  ///< As in `Tolerance`.
 };
@@ -81,6 +81,7 @@ struct Difference {
     reordered,    ///< The indices of one axis, or blocks of them, are in another order.
     interleaved,  ///< Pairs lie side by side on one side, and half a block apart on the other.
     other_value,  ///< In a trace: it is another recorded value.
+    setting,      ///< It is a setting, or a part of the tokenizer, of a llama.cpp model.
   };
   /// The first of the largest errors. One that involves NaN or infinity is infinite.
   struct Extreme {
@@ -109,6 +110,8 @@ struct Difference {
   std::string location = {};
   /// Rows of digits for `html`, with the last axis across. 0 is close, and 9 the largest error.
   std::vector<std::string> heat_map = {};
+  /// Such as "Q4_K", if each row was judged by the error that this type should have.
+  std::string block_type = {};
 };
 
 namespace detail {

@@ -49,8 +49,16 @@ struct SaveOptions {
   /// For a mount that can only write a file from start to end, such as a bucket's. Each file is put
   /// together in TMPDIR first. The save is atomic only if the mount can rename.
   bool sequential = false;
-  /// For a model's folder: the folder whose config and tokenizer it gets, in place of the source's.
+  /// For a model's folder or a llama.cpp model: the folder whose config and tokenizer it gets, in
+  /// place of the source's.
   std::variant<std::filesystem::path, std::shared_ptr<Store>, Checkpoint> config_from = {};
+  /// A model with a config becomes a llama.cpp model in GGUF, and the other way in a folder. This
+  /// names its family, or the family's JSON file. Empty, it follows the model; "none" turns it off.
+  std::string family = {};
+  /// For GGUF: a type or a mixture, such as "F16" or "Q4_K_M". Empty keeps the model's precision.
+  std::string outtype = {};
+  /// A file of `llama-imatrix`, by which `outtype` weighs each error.
+  std::filesystem::path imatrix = {};
 };
 
 struct SaveReport {

@@ -103,6 +103,13 @@ STATEDICT_API Transform reshape(Selector tensors, Shape shape);
 /// Keeps [begin, end) of an axis, every `step`th.
 STATEDICT_API Transform slice(Selector tensors, std::int64_t axis, std::int64_t begin,
                               std::int64_t end, std::int64_t step = 1);
+/// Adds zeros at the two ends of an axis.
+STATEDICT_API Transform pad(Selector tensors, std::int64_t axis, std::int64_t before,
+                            std::int64_t after = 0);
+/// Views an axis, from `begin` on, as four `parts`, and swaps the middle two. One may be -1.
+/// `{heads, 2, -1, 1}` interleaves the two halves of each head, as rotary embeddings may want.
+STATEDICT_API Transform regroup(Selector tensors, std::int64_t axis, Shape parts,
+                                std::int64_t begin = 0);
 /// Keeps one rank's part of an axis, cut as `torch.chunk` cuts it: the last parts may be short or
 /// empty.
 STATEDICT_API Transform shard(Selector tensors, std::int64_t axis, std::int64_t rank,
@@ -122,6 +129,8 @@ STATEDICT_API Transform stack(std::string tensors, std::string into, std::int64_
 STATEDICT_API Transform unstack(std::string tensors, std::string into, std::int64_t axis = 0);
 /// Adds a number to each element.
 STATEDICT_API Transform add(Selector tensors, double value);
+/// Gives `factor` times e to the power of each element.
+STATEDICT_API Transform exp(Selector tensors, double factor = 1);
 /// Rounds floating-point tensors. It spares what rounding would ruin, such as an optimizer's state,
 /// unless the pattern selects nothing else, and it never changes codes or their scales.
 STATEDICT_API Transform cast(std::string tensors, DType dtype);

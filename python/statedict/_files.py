@@ -151,6 +151,8 @@ def opened(source: Source | Checkpoint, keywords: dict[str, Any]) -> Checkpoint:
 
 
 def save_options(keywords: Mapping[str, Any]) -> _native.SaveOptions:
+    if isinstance(family := keywords.get("family"), os.PathLike):
+        keywords = {**keywords, "family": os.path.abspath(family)}
     return _native.SaveOptions(checked(keywords, SaveKeywords))
 
 

@@ -64,3 +64,6 @@ class SaveKeywords(SharedKeywords, total=False):
     durable: bool
     sequential: bool
     config_from: str | os.PathLike[str] | Checkpoint | None
+    family: str | os.PathLike[str] | None
+    outtype: str | None
+    imatrix: str | os.PathLike[str] | None

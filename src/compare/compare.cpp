@@ -1,8 +1,11 @@
 #include "compare/compare.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "compare/diagnose.hpp"
 #include "compare/locate.hpp"
 #include "compare/pairs.hpp"
@@ -46,14 +49,18 @@ class Judging {
       prepare(pair);
       if (plain.pairs.size() == kLargestBatch) conclude(plain, {.threads = 1}, finish);
     };
-    std::vector<std::string> notes = pair_by_name(actual_, expected_, selection, steps, add);
+    std::vector<std::string> notes =
+        pair_by_name(actual_, expected_, selection, steps, add, alignment_);
     conclude(plain, {.threads = 1}, finish);
     conclude(tensors, options, finish);
     return notes;
   }
 
   [[nodiscard]] std::size_t count() const { return count_; }
-  [[nodiscard]] bool all_close() const { return count_ > 0 && all_close_; }
+  [[nodiscard]] bool all_close() const {
+    return count_ > 0 && all_close_ && alignment_.disagreements.empty();
+  }
+  [[nodiscard]] const Alignment& alignment() const { return alignment_; }
 
   // Two models that were never loaded have equal names, and nothing under them.
   [[nodiscard]] bool are_blank() const {
@@ -82,6 +89,7 @@ class Judging {
   Checkpoint actual_;
   Checkpoint expected_;
   bool merges_axes_;
+  Alignment alignment_;
   std::size_t count_ = 0;
   bool all_close_ = true;
   bool all_empty_ = true;
@@ -126,9 +134,13 @@ bool allclose(const Field& actual, const Field& expected, const Tolerance& toler
 Findings find_differences(const Field& actual, const Field& expected, const CompareOptions& options,
                           bool keeps_all) {
   const Tolerance tolerance{options.rtol, options.atol, options.equal_nan, options.norm};
+  Judging judging(actual, expected);
   const auto prepare = [&](Pair& pair) {
     if (!pair.actual) return;
     pair.bounds = bounds_of(tolerance, default_bounds(pair.actual->dtype, pair.expected->dtype));
+    if (judging.alignment().is_aligned && !options.rtol && !options.atol && !options.norm)
+      pair.blocks =
+          BlockError::of(*pair.actual, *pair.expected, judging.alignment().is_file_actual);
   };
   std::map<std::size_t, Difference> kept;
   Locator locator;
@@ -140,15 +152,27 @@ Findings find_differences(const Field& actual, const Field& expected, const Comp
     locator.locate(pair);
     kept.emplace_hint(kept.end(), position, std::move(pair.difference));
   };
-  Judging judging(actual, expected);
   RuleResults results;
   Findings findings;
   findings.notes =
       judging.run(selection_of(options), side_steps(actual, expected, options, results),
                   {options.verify_checksums, options.threads, options.progress}, prepare, finish);
-  findings.names = judging.count();
+  const Alignment& alignment = judging.alignment();
+  findings.names = judging.count() + alignment.disagreements.size();
+  for (const auto& [name, in_file, in_source] : alignment.disagreements) {
+    findings.comparison.values.push_back(
+        {.name = name,
+         .kind = Difference::Kind::values,
+         .actual = alignment.is_file_actual ? in_file : in_source,
+         .expected = alignment.is_file_actual ? in_source : in_file,
+         .absolute = {},
+         .relative = {},
+         .diagnosis = Difference::Diagnosis::setting,
+         .explanation =
+             fmt::format("{} is {}, and {} in the source", printable(name), in_file, in_source),
+         .error = HUGE_VAL});
+  }
   findings.comparison.passed = judging.all_close() && !judging.are_blank();
-  findings.comparison.values.reserve(kept.size());
   while (!kept.empty()) {
     findings.comparison.values.push_back(std::move(kept.extract(kept.begin()).mapped()));
   }

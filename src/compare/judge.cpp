@@ -61,16 +61,7 @@ bool merges(Extents few, Extents many) {
 TensorPtr expanded(const LazyTensor& tensor, const Shape& shape) {
   Shape aligned(shape.size() - tensor.shape.size(), 1);
   aligned.insert(aligned.end(), tensor.shape.begin(), tensor.shape.end());
-  auto result = std::make_shared<LazyTensor>(reshape(tensor, aligned));
-  result->shape = shape;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (aligned[axis] == shape[axis]) continue;
-    for (Piece& piece : result->pieces) {
-      piece.strides[axis] = 0;
-      if (!piece.extents.empty()) piece.extents[axis] = shape[axis];
-    }
-  }
-  return result;
+  return shared(detail::broadcast(reshape(tensor, aligned), shape));
 }
 
 Bounds default_bounds(DType dtype) {
@@ -120,10 +111,16 @@ void judge_norm(Pair& pair) {
   } else if (difference.kind == Kind::none) {
     difference.error = 0;
   }
-  if (!is_judged_by_norm(pair)) return;
-  difference.norm = pair.bounds.norm;
-  difference.kind = difference.error <= pair.bounds.norm ? Kind::none : Kind::values;
-  if (difference.kind == Kind::none) difference.mismatches = 0;
+  if (pair.blocks) {
+    difference.block_type = pair.blocks->type->name;
+    pair.bounds.norm = pair.blocks->step();
+  } else if (is_judged_by_norm(pair)) {
+    difference.norm = pair.bounds.norm;
+    difference.kind = difference.error <= pair.bounds.norm ? Kind::none : Kind::values;
+    if (difference.kind == Kind::none) difference.mismatches = 0;
+  } else {
+    return;
+  }
   // For the diagnosis, an element is close if noise of that norm could account for it.
   constexpr double kDeviations = 5;
   const double typical =
@@ -172,7 +169,10 @@ void tally_pairs(std::span<Pair* const> pairs, const TransferOptions& options) {
     std::int64_t& next = added[i];
     const auto consume = [&](const Chunk& actual, const Chunk& expected) {
       const Measure measure{pair.actual->dtype, pair.expected->dtype, pair.bounds};
-      const Tally tally = measure(actual, expected);
+      Tally tally = measure(actual, expected);
+      if (pair.blocks)
+        tally.mismatches =
+            pair.blocks->count_misfits(*pair.actual, actual, *pair.expected, expected);
       const std::lock_guard lock(mutex);
       waiting[{&pair, actual.first}] = {actual.count, tally};
       while (const auto ready = waiting.extract({&pair, next})) {
@@ -295,7 +295,7 @@ void judge(std::span<Pair> pairs, const TransferOptions& options) {
   }
   tally_pairs(pending, options);
   // The size of a tensor's values is known only now, so the few that it matters to are read again.
-  std::erase_if(pending, [](Pair* pair) { return !shrink_atol(*pair); });
+  std::erase_if(pending, [](Pair* pair) { return pair->blocks || !shrink_atol(*pair); });
   for (Pair* const pair : pending) pair->tally = {};
   if (!pending.empty())
     tally_pairs(pending, {.verify_checksums = false, .threads = options.threads});

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compare/block_error.hpp"
 #include "compare/tally.hpp"
 #include "statedict/compare.hpp"
 #include "tree/value.hpp"
@@ -26,6 +27,7 @@ struct Pair {
   TensorPtr actual;
   TensorPtr expected;
   Bounds bounds;
+  std::optional<BlockError> blocks;  ///< If set, it decides, and the bounds serve the diagnosis.
   Tally tally;
 };
 

@@ -9,6 +9,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "llama/models.hpp"
 #include "steps/driver.hpp"
 #include "tree/repr.hpp"
 #include "tree/subtree.hpp"
@@ -124,14 +125,25 @@ void run_side_steps(Side& actual, Side& expected, const Selection& selection,
   run(!renames_file,
       steps_of({.remap = selection.remap, .compact_indices = selection.compact_indices}));
   run(!steps.is_like_a_load, steps.transforms);
-  dequantize_beside(actual, expected);
-  dequantize_beside(expected, actual);
+}
+
+Alignment align(Side& actual, Side& expected) {
+  for (Side* const file : {&actual, &expected}) {
+    Side& source = file == &actual ? expected : actual;
+    if (!has_llama_cpp_names(file->draft) || !is_transformers_model(source.draft)) continue;
+    Alignment alignment{true, file == &actual};
+    source.change(
+        [&] { alignment.disagreements = align_with_llama_cpp(source.draft, file->draft.tree()); });
+    return alignment;
+  }
+  return {};
 }
 
 // These say where a GGUF file came from and how it is stored, and not what its model computes.
 bool is_description(std::string_view key) {
   return key != "general.architecture" &&
-         (key.starts_with("general.") || key.starts_with("split.") || key.starts_with("quantize."));
+         (key.starts_with("general.") || key.starts_with("split.") ||
+          key.starts_with("statedict.") || key.starts_with("quantize."));
 }
 
 // Two GGUF files are one model only with equal settings. Those are compared as text, and so
@@ -171,7 +183,7 @@ void visit_settings(const Tree& actual, const Tree& expected, const Selection& s
 
 std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint& expected,
                                       const Selection& selection, const SideSteps& steps,
-                                      const VisitPair& visit) {
+                                      const VisitPair& visit, Alignment& alignment) {
   const std::string key = selection.top_level_key.value_or("");
   const bool in_actual = actual.contains(key);
   Side a(in_actual ? actual[key] : actual, selection);
@@ -185,6 +197,15 @@ std::vector<std::string> pair_by_name(const Checkpoint& actual, const Checkpoint
   }
 
   run_side_steps(a, e, selection, steps);
+  if (key.empty()) alignment = align(a, e);
+  std::erase_if(alignment.disagreements, [&](const Disagreement& one) {
+    return !selection.include.empty() || !selection.names.empty() ||
+           std::ranges::any_of(selection.exclude, [&](const std::string& text) {
+             return Pattern(text).matches(one.name);
+           });
+  });
+  dequantize_beside(a, e);
+  dequantize_beside(e, a);
   const Partners partners = find_partners(a.items, e.items);
   std::deque<Value> transformed;
   const auto value_of = [&](const Item& item) {

@@ -28,6 +28,11 @@ std::string values_text(const Difference& difference) {
     return fmt::format("{}, expected {}", is_number ? extreme.actual : difference.actual,
                        is_number ? extreme.expected : difference.expected);
   }
+  if (!difference.block_type.empty()) {
+    return fmt::format("{} of {} elements lie in rows with more error than {} should have",
+                       difference.mismatches, difference.elements, difference.block_type) +
+           extreme_text("absolute", extreme);
+  }
   if (difference.norm) {
     return fmt::format("the norm of the error is {:.3g} of that of expected, and may be {:.3g}",
                        difference.error, *difference.norm) +
@@ -108,8 +113,8 @@ std::string norm_advice(const Values& values, const Get& get, std::string_view o
     const bool is_explained =
         !one.location.empty() || (one.diagnosis != Difference::Diagnosis::none &&
                                   one.diagnosis != Difference::Diagnosis::rounding);
-    if (one.norm || (largest == 0 && (is_explained || one.elements <= 1)) ||
-        !(one.error < kMostRounding))
+    if (one.norm || !one.block_type.empty() ||
+        (largest == 0 && (is_explained || one.elements <= 1)) || !(one.error < kMostRounding))
       return {};
     largest = std::max(largest, one.error);
   }
@@ -143,6 +148,7 @@ std::string detail::layer_text(const std::string& layer) {
 }
 
 std::string detail::difference_text(const Difference& difference) {
+  if (difference.diagnosis == Difference::Diagnosis::setting) return difference.explanation;
   std::string text;
   switch (difference.kind) {
     case Kind::only_actual:
@@ -186,8 +192,10 @@ std::string detail::comparison_text(const Comparison& comparison, std::size_t na
     for (const Difference& value : values) {
       const bool alone = value.kind == Kind::only_actual || value.kind == Kind::only_expected;
       if (value.kind == Kind::none || alone != unpaired || ++count > most) continue;
-      lines += fmt::format("\n  {}: {}", value.name.empty() ? "''" : printable(value.name),
-                           difference_text(value));
+      lines += "\n  ";
+      if (value.diagnosis != Difference::Diagnosis::setting)
+        lines += (value.name.empty() ? "''" : printable(value.name)) + ": ";
+      lines += difference_text(value);
     }
   }
   if (count == 0) return "nothing was compared";

@@ -191,4 +191,10 @@ std::string json_text_of(const Value& value) {
   return is_container(value) ? json.str() : json.str() + '\n';
 }
 
+std::string compact_json_of(const Value& value) {
+  JsonWriter json(JsonWriter::Style::compact);
+  write_json_value(json, value);
+  return json.str();
+}
+
 }  // namespace statedict::detail

@@ -23,5 +23,7 @@ char json_opener(const Source& file);
 
 /// What `parse_json_tree` gave, as Python's `json.dumps` writes it with an indent of 2.
 std::string json_text_of(const Value& value);
+/// The same without white space.
+std::string compact_json_of(const Value& value);
 
 }  // namespace statedict::detail

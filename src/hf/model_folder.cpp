@@ -33,13 +33,8 @@ class FolderPlanner {
         has_config_from_(config_from != nullptr),
         folder_{{}, plain} {
     if (config_from == nullptr) return;
-    model_.home = config_from->home;
-    model_.file = {};
-    model_.owns_home = true;
-    model_.config_file = config_from->config_file;
+    model_.take_home(*config_from);
     model_.is_dequantized = source_.is_dequantized || !has_codes();
-    model_.adapters.insert(model_.adapters.begin(), config_from->adapters.begin(),
-                           config_from->adapters.end());
   }
 
   ModelFolder run(std::vector<std::string>& notes) {

@@ -31,6 +31,14 @@ void ModelInfo::update(ModelConfig& config) const {
     config.set_vocab_size(vocabulary->after);
 }
 
+void ModelInfo::take_home(const ModelInfo& other) {
+  home = other.home;
+  file = {};
+  owns_home = true;
+  config_file = other.config_file;
+  adapters.insert(adapters.begin(), other.adapters.begin(), other.adapters.end());
+}
+
 std::map<std::string, Folder> ModelInfo::file_places() const {
   std::map<std::string, Folder> places;
   // A training run's folder may have a tokenizer of some other use.
@@ -73,22 +81,27 @@ ModelFiles ModelInfo::open_files(const std::optional<ModelConfig>& config) const
   return files;
 }
 
-Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std::string> files) {
-  const auto held = std::make_shared<decltype(files)>(std::move(files));
+ModelInfo model_with_files(MadeFiles files) {
+  const auto held = std::make_shared<MadeFiles>(std::move(files));
   std::vector<std::string_view> names;
-  std::vector<SourcePtr> sources;
-  for (auto& [name, text] : *held) {
-    names.push_back(name);
-    sources.push_back(memory_source({held, text.data()}, text.size(), name));
-  }
-  const Folder home(std::make_shared<ArchiveStore>(
-      "the model", names, [sources](std::size_t position) { return sources[position]; }));
+  for (const auto& file : *held) names.push_back(file.first);
+  const auto open = [held](std::size_t position) {
+    const auto& [name, make] = *std::next(held->begin(), static_cast<std::ptrdiff_t>(position));
+    const auto text = std::make_shared<std::string>(make());
+    return memory_source({text, text->data()}, text->size(), name);
+  };
+  const Folder home(std::make_shared<ArchiveStore>("the model", names, open));
+  return {.home = home,
+          .file = home.has(kAdapterConfigFile) ? "adapter_model.safetensors" : "",
+          .owns_home = true};
+}
+
+Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std::string> files) {
+  MadeFiles made;
+  for (auto& file : files) made[file.first] = [text = std::move(file.second)] { return text; };
   const Subtree& subtree = Internal::subtree(weights);
   const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
-  tree->model = std::make_shared<ModelInfo>(
-      ModelInfo{.home = home,
-                .file = home.has(kAdapterConfigFile) ? "adapter_model.safetensors" : "",
-                .owns_home = true});
+  tree->model = std::make_shared<ModelInfo>(model_with_files(std::move(made)));
   return Internal::checkpoint(tree, subtree.root, subtree.path);
 }
 

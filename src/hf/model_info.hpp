@@ -2,6 +2,7 @@
 // is quantized, and what steps have done that the config must follow.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -62,13 +63,21 @@ struct ModelInfo {
   /// Makes the steps' changes in any config.
   void update(ModelConfig& config) const;
 
+  /// Takes the config and the files of another model.
+  void take_home(const ModelInfo& other);
+
   /// The folder that each of its files lies in.
   [[nodiscard]] std::map<std::string, Folder> file_places() const;
   /// Those files, with `config` as the config.
   [[nodiscard]] ModelFiles open_files(const std::optional<ModelConfig>& config) const;
 };
 
-/// `weights` as a model that lies nowhere, and has these files, by their names.
+/// What gives each file's text, by its name.
+using MadeFiles = std::map<std::string, std::function<std::string()>>;
+
+/// A model that lies nowhere, and has these files.
+ModelInfo model_with_files(MadeFiles files);
+/// `weights` as such a model.
 Checkpoint with_model_files(const Checkpoint& weights, std::map<std::string, std::string> files);
 
 }  // namespace statedict::detail

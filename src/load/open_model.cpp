@@ -11,6 +11,7 @@
 #include "hf/model_info.hpp"
 #include "hf/quantized/dequantize.hpp"
 #include "io/sources.hpp"
+#include "llama/steps.hpp"
 #include "statedict/transform.hpp"
 #include "tensor/blocks.hpp"
 #include "tensor/derived.hpp"
@@ -124,6 +125,11 @@ Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opene
     if (home->file.empty() && homes.size() > 1 && home->folder.has(kComponentsFile))
       model->components = opened.keys();
     if (model->owns_home && !model->is_remote) read_config_now(*model, home->folder, tree->limits);
+  }
+
+  if (options.recover_names && tree->format == "gguf") {
+    const Checkpoint named = with_recovered_names(opened);
+    return options.dequantize ? transformed(named, {transform::dequantize()}) : named;
   }
 
   // Asking a disk for a config costs as much as looking at this many tensors. Without a config,

@@ -28,18 +28,6 @@ float extreme_of(const float* x) {
   return extreme;
 }
 
-// Each byte has a code of the first half and one of the second. Fifth bits come before them.
-template <int kBits>
-void pack_codes(const Codes& codes, std::uint8_t* out) {
-  if constexpr (kBits == 5) {
-    std::uint32_t fifth = 0;
-    for (int i = 0; i < kBlock; ++i) fifth |= static_cast<std::uint32_t>(codes[i] >> 4) << i;
-    std::memcpy(out, &fifth, sizeof fifth);
-    out += sizeof fifth;
-  }
-  for (int i = 0; i < kBlock / 2; ++i) out[i] = (codes[i] & 15) | codes[i + kBlock / 2] << 4;
-}
-
 // Each of these writes a block's codes to `out`, and gives its float16 fields as float32.
 
 template <int kBits>
@@ -51,7 +39,7 @@ void encode_centred(const float* x, float* fields, std::uint8_t* out) {
   for (int i = 0; i < kBlock; ++i) {
     codes[i] = std::min(static_cast<int>(x[i] * factor + (kMiddle + 0.5F)), 2 * kMiddle - 1);
   }
-  pack_codes<kBits>(codes, out);
+  pack_simple_codes(codes.data(), kBits, out);
 }
 
 template <int kBits>
@@ -67,7 +55,7 @@ void encode_offset(const float* x, float* fields, std::uint8_t* out) {
     // NOLINTNEXTLINE(bugprone-incorrect-roundings)
     codes[i] = std::min(static_cast<int>((x[i] - low) * factor + 0.5F), kTop);
   }
-  pack_codes<kBits>(codes, out);
+  pack_simple_codes(codes.data(), kBits, out);
 }
 
 void encode_bytes(const float* x, float* fields, std::uint8_t* out) {
@@ -81,17 +69,11 @@ void encode_bytes(const float* x, float* fields, std::uint8_t* out) {
   }
 }
 
-[[noreturn]] void fail_block_range() {
-  fail(ErrorKind::range, "it has NaN, infinity or values too large for a block's float16 scale");
-}
-
 template <auto kEncode, int kFields, int kCodeBytes>
-void encode_all(const float* values, std::int64_t blocks, std::uint8_t* out) {
-  constexpr float kLargest = 1e30F;  // Well past what any scale allows, and safe to subtract.
+void encode_all(const float* values, const float* /*importance*/, std::int64_t blocks,
+                std::uint8_t* out) {
   constexpr int kFieldBytes = 2 * kFields;
-  int misfits = 0;
-  for (std::int64_t i = 0; i < blocks * kBlock; ++i) misfits |= !(std::abs(values[i]) < kLargest);
-  if (misfits != 0) fail_block_range();
+  expect_block_range(values, blocks * kBlock);
   std::vector<float> fields(blocks * kFields);
   for (std::int64_t i = 0; i < blocks; ++i) {
     kEncode(values + i * kBlock, &fields[i * kFields],
@@ -109,7 +91,30 @@ void encode_all(const float* values, std::int64_t blocks, std::uint8_t* out) {
 
 }  // namespace
 
-BlockEncoder block_encoder(std::string_view type) {
+// Each byte has a code of the first half and one of the second. Fifth bits come before them.
+void pack_simple_codes(const std::uint8_t* codes, int bits, std::uint8_t* out) {
+  if (bits == 5) {
+    std::uint32_t fifth = 0;
+    for (int i = 0; i < kBlock; ++i) fifth |= static_cast<std::uint32_t>(codes[i] >> 4) << i;
+    std::memcpy(out, &fifth, sizeof fifth);
+    out += sizeof fifth;
+  }
+  for (int i = 0; i < kBlock / 2; ++i) out[i] = (codes[i] & 15) | codes[i + kBlock / 2] << 4;
+}
+
+void fail_block_range() {
+  fail(ErrorKind::range, "it has NaN, infinity or values too large for a block's float16 scale");
+}
+
+void expect_block_range(const float* values, std::int64_t count) {
+  constexpr float kLargest = 1e30F;  // Well past what any scale allows, and safe to subtract.
+  int misfits = 0;
+  for (std::int64_t i = 0; i < count; ++i) misfits |= !(std::abs(values[i]) < kLargest);
+  if (misfits != 0) fail_block_range();
+}
+
+BlockEncoder block_encoder(std::string_view type, bool has_importance) {
+  if (type.ends_with("_K") || (has_importance && type != "Q8_0")) return searching_encoder(type);
   if (type == "Q4_0") return encode_all<encode_centred<4>, 1, 16>;
   if (type == "Q4_1") return encode_all<encode_offset<4>, 2, 16>;
   if (type == "Q5_0") return encode_all<encode_centred<5>, 1, 20>;

@@ -68,7 +68,7 @@ std::string quantizable_types_text() {
   for (const BlockType& type : kBlockTypes) {
     if (can_quantize_to(type)) names.emplace_back(type.name);
   }
-  return list_text(names);
+  return list_text(names, names.size());
 }
 
 LazyTensor dequantize_blocks(BlockForm form, const LazyTensor& blocks, Dims shape) {
@@ -101,33 +101,41 @@ LazyTensor swap_halves(const BlockType& type, TensorPtr blocks) {
       {fmt::format("swap {}", type.name), {std::move(blocks)}, kernel, type.bytes});
 }
 
-LazyTensor quantize_blocks(const BlockType& type, const TensorPtr& tensor) {
+LazyTensor quantize_blocks(const BlockType& type, const TensorPtr& tensor, Importance importance) {
   ReadBudget().admit({}, *tensor);
   if (!is_floating(tensor->dtype) || tensor->shape.empty() ||
       tensor->shape.back() % type.values != 0) {
     fail(ErrorKind::mismatch, "{} needs floats in rows of a multiple of {}, and it is {} {}",
          type.name, type.values, to_string(tensor->dtype), shape_text(tensor->shape));
   }
-  const auto kernel = [&type, encode = block_encoder(type.name)](
-                          KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
-    constexpr std::int64_t kBlocksAtOnce = 1024;
-    auto* const values =
-        static_cast<float*>(in.borrow(kBlocksAtOnce * type.values * sizeof(float)));
+  std::string recipe = importance ? "" : fmt::format("encode {}", type.name);
+  const auto kernel = [&type, encode = block_encoder(type.name, importance != nullptr),
+                       importance = std::move(importance)](KernelInputs& in, std::int64_t first,
+                                                           std::int64_t count, void* out) {
+    constexpr std::int64_t kValuesAtOnce = 32768;
+    const std::int64_t at_once = kValuesAtOnce / type.values;
+    auto* const values = static_cast<float*>(in.borrow(kValuesAtOnce * sizeof(float)));
+    auto* const weights =
+        importance ? static_cast<float*>(in.borrow(kValuesAtOnce * sizeof(float))) : nullptr;
     auto* block = static_cast<std::uint8_t*>(out);
     const std::int64_t end = (first + count) / type.bytes;
-    for (std::int64_t next = first / type.bytes; next < end; next += kBlocksAtOnce) {
-      const std::int64_t step = std::min(kBlocksAtOnce, end - next);
+    for (std::int64_t next = first / type.bytes; next < end; next += at_once) {
+      const std::int64_t step = std::min(at_once, end - next);
       in.read_into(0, next * type.values, step * type.values, DType::float32, values);
-      encode(values, step, block);
+      for (std::int64_t i = 0; weights != nullptr && i < step; ++i) {
+        const std::int64_t at = (next + i) * type.values;
+        const std::int64_t width = in[0].shape.back();
+        const std::int64_t matrix = at / (in[0].numel() / (std::ssize(*importance) / width));
+        std::copy_n(&(*importance)[matrix * width + at % width], type.values,
+                    weights + i * type.values);
+      }
+      encode(values, weights, step, block);
       block += step * type.bytes;
     }
   };
-  const LazyTensor blocks =
-      derived_tensor(DType::uint8, {tensor->numel() / type.values * type.bytes},
-                     {fmt::format("encode {}", type.name),
-                      {shared(cast(*tensor, DType::float32))},
-                      kernel,
-                      type.bytes});
+  const LazyTensor blocks = derived_tensor(
+      DType::uint8, {tensor->numel() / type.values * type.bytes},
+      {std::move(recipe), {shared(cast(*tensor, DType::float32))}, kernel, type.bytes});
   return dequantize_blocks({&type, true}, blocks, tensor->shape);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "tensor/blocks.hpp"
 
@@ -21,8 +22,12 @@ LazyTensor dequantize_blocks(BlockForm form, const LazyTensor& blocks, Dims shap
 /// The blocks of a big-endian file, as a little-endian one has them. The type has `halves`.
 LazyTensor swap_halves(const BlockType& type, TensorPtr blocks);
 
+/// How much each column's error counts, in (0, 1]: one row of these for each matrix of a tensor.
+using Importance = std::shared_ptr<const std::vector<float>>;
+
 /// The values that `tensor` has once it is encoded, with the blocks behind them. Throws
 /// `ErrorKind::mismatch` unless it holds floats in rows of whole blocks.
-LazyTensor quantize_blocks(const BlockType& type, const TensorPtr& tensor);
+LazyTensor quantize_blocks(const BlockType& type, const TensorPtr& tensor,
+                           Importance importance = {});
 
 }  // namespace statedict::detail

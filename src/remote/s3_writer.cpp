@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <random>
 
+#include "base/base64.hpp"
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/bytes.hpp"
 #include "io/sources.hpp"
 #include "transfer/parallel.hpp"
 
@@ -22,12 +24,9 @@ std::string new_save_id() {
 
 // The CRC-32 in Base64, as S3 takes it. It then refuses a body that was damaged on the way.
 std::string checksum_of(std::string_view body) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  const std::uint64_t bits = std::uint64_t{crc32_of(std::as_bytes(std::span(body)))} << 4;
-  std::string text;
-  for (int shift = 30; shift >= 0; shift -= 6) text += kDigits[bits >> shift & 63];
-  return text + "==";
+  std::string bytes;
+  append_little_endian(bytes, crc32_of(std::as_bytes(std::span(body))));
+  return to_base64(std::string(bytes.rbegin(), bytes.rend()));
 }
 
 // Completing an upload may answer 200, and then fail in the body.

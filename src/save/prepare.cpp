@@ -7,6 +7,8 @@
 #include "base/text.hpp"
 #include "hf/codes.hpp"
 #include "hf/model_info.hpp"
+#include "llama/mixture.hpp"
+#include "llama/steps.hpp"
 #include "model/describe.hpp"
 #include "steps/driver.hpp"
 #include "tensor/derived.hpp"
@@ -33,12 +35,18 @@ void expect_no_second_cut(const Items& items, std::span<const Transform> transfo
 }
 
 void run_save_steps(Draft& draft, const std::vector<Owners>& owners, const SaveOptions& options,
-                    bool has_shards) {
+                    bool has_shards, const ModelTarget& target) {
   const auto find_owners = [&](const TypeId& type, const Items&) {
     return *std::ranges::find_if(owners, has_type(type));
   };
-  std::vector<Transform> steps = steps_of(selection_of(options), options.transforms,
-                                          options.precision, options.keep_precision);
+  std::vector<Transform> steps = steps_of(selection_of(options), options.transforms, {});
+  const bool may_convert =
+      options.format == Format::gguf || (target.is_folder && target.config_from == nullptr);
+  if (options.family != "none" && (may_convert || !options.family.empty()))
+    steps.push_back(family_step(options, target.is_folder, target.config_from));
+  std::ranges::copy(steps_of({}, {}, options.precision, options.keep_precision),
+                    std::back_inserter(steps));
+  if (!options.outtype.empty() || !options.imatrix.empty()) steps.push_back(mixing(options));
   for (const auto& [key, text] : options.metadata)
     steps.push_back(transform::set_metadata(key, text));
   RuleResults results;
@@ -136,12 +144,12 @@ std::vector<Owners> owners_for(const Field& model, const SaveOptions& options) {
 
 Checkpoint prepare_save(const Field& model, const SaveOptions& options,
                         std::vector<std::string>& notes, const std::vector<Owners>& owners,
-                        ShardAxes* shard_axes) {
+                        ShardAxes* shard_axes, const ModelTarget& target) {
   const Checkpoint root = describe(model)[options.top_level_key.value_or("")];
   Names names = names_for(root, selection_of(options));
   Draft draft(root, names, items_of(names.leaves));
   run_save_steps(draft, owners.empty() ? owners_for(model, options) : owners, options,
-                 shard_axes != nullptr);
+                 shard_axes != nullptr, target);
   for (const Item& item : draft.items) {
     if (shard_axes != nullptr && item.selected && item.shard_axis >= 0)
       shard_axes->emplace(item.name, item.shard_axis);

@@ -183,13 +183,19 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
          written_extensions_text());
   }
   const std::optional<ModelInfo> config_from = config_source(options);
-  if (config_from && (!is_folder || is_distributed))
+  const bool takes_config =
+      is_folder ? !is_distributed : format == Format::gguf && options.family != "none";
+  if (config_from && !takes_config)
     fail(ErrorKind::invalid_argument,
-         "config_from (--config-from) is for a model's folder; end the path with a slash");
+         "config_from (--config-from) is for a model's folder or a llama.cpp model; end the path "
+         "with a slash");
   SaveOptions settled = options;
   settled.format = format;
   std::vector<std::string> notes;
-  ModelFolder folder{{}, prepare_save(model, settled, notes, extras.owners)};
+  ModelFolder folder{
+      {},
+      prepare_save(model, settled, notes, extras.owners, nullptr,
+                   {is_folder && !is_distributed, config_from ? &*config_from : nullptr})};
   if (is_distributed) {
     if (!target.file.empty()) target = OutputName(target.name() + '/');
   } else if (is_folder && !config_from && is_pipeline(folder.weights)) {

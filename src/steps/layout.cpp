@@ -1,7 +1,10 @@
 // The steps that rearrange or cut one tensor. None moves a byte.
 #include <algorithm>
 
+#include <limits>
+
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "steps/catalog.hpp"
 #include "steps/rules.hpp"
 #include "tensor/views.hpp"
@@ -20,6 +23,21 @@ Transform rearrange(std::string verb, Selector tensors,
 
 Transform make_transpose(Given a) {
   return transform::transpose(a.text("tensors"), a.integer("axis0"), a.integer("axis1"));
+}
+
+LazyTensor padded(const LazyTensor& tensor, std::int64_t axis, std::int64_t before,
+                  std::int64_t after) {
+  const auto zeros = [&](std::int64_t count) {
+    Dims shape = tensor.shape;
+    shape[resolve_axis(tensor, axis)] = count;
+    const Tensor zero(tensor.dtype, Shape(shape.size(), 1));
+    return shared(broadcast(lazy_tensor(TensorView(zero)), shape));
+  };
+  std::vector<TensorPtr> parts;
+  if (before != 0) parts.push_back(zeros(before));
+  parts.push_back(shared(tensor));
+  if (after != 0) parts.push_back(zeros(after));
+  return concatenate(parts, axis);
 }
 
 }  // namespace
@@ -65,6 +83,32 @@ std::vector<StepRow> layout_steps() {
          return transform::slice(a.text("tensors"), a.integer("axis"), a.integer("begin"),
                                  a.integer("end"), a.integer("step"));
        }},
+      {"pad",
+       "Add zeros at the two ends of an axis",
+       "tensors axis before:after",
+       {{"tensors", pattern}, {"axis", integer}, {"before", integer}, {"after", integer, "0"}},
+       [](Given a) {
+         return transform::pad(a.text("tensors"), a.integer("axis"), a.integer("before"),
+                               a.integer("after"));
+       },
+       [](Given a) {
+         const std::int64_t after = a.integer("after");
+         return transform::slice(a.text("tensors"), a.integer("axis"), a.integer("before"),
+                                 after > 0 ? -after : std::numeric_limits<std::int64_t>::max());
+       }},
+      {"regroup",
+       "View an axis as four parts, and swap the middle two: HEADS,2,-1,1 pairs rotary halves",
+       "tensors axis parts",
+       {{"tensors", pattern}, {"axis", integer}, {"parts", integers}, {"begin", integer, "0"}},
+       [](Given a) {
+         return transform::regroup(a.text("tensors"), a.integer("axis"), a.integers("parts"),
+                                   a.integer("begin"));
+       },
+       [](Given a) {
+         Shape parts = a.integers("parts");
+         std::swap(parts.at(1), parts.at(2));
+         return transform::regroup(a.text("tensors"), a.integer("axis"), parts, a.integer("begin"));
+       }},
       {"shard",
        "Keep one rank's part of an axis, as torch.chunk cuts it",
        "tensors axis rank/ranks",
@@ -104,6 +148,32 @@ Transform transform::slice(Selector tensors, std::int64_t axis, std::int64_t beg
                            std::int64_t end, std::int64_t step) {
   return detail::rearrange("slice", std::move(tensors), [=](const LazyTensor& tensor) {
     return detail::slice(tensor, axis, begin, end, step);
+  });
+}
+
+Transform transform::pad(Selector tensors, std::int64_t axis, std::int64_t before,
+                         std::int64_t after) {
+  if (before < 0 || after < 0)
+    detail::fail(ErrorKind::invalid_argument, "cannot pad by {}", std::min(before, after));
+  const Transform step = detail::rearrange(
+      "pad", std::move(tensors),
+      [=](const LazyTensor& tensor) { return detail::padded(tensor, axis, before, after); });
+  detail::Rule rule = detail::Rule::of(step);
+  rule.on_codes = detail::Rule::OnCodes::refuses;
+  return detail::Rule::wrap(std::move(rule));
+}
+
+Transform transform::regroup(Selector tensors, std::int64_t axis, Shape parts, std::int64_t begin) {
+  using namespace detail;
+  if (parts.size() != 4)
+    fail(ErrorKind::invalid_argument, "regroup needs four parts, not {}", shape_text(parts));
+  return rearrange("regroup", std::move(tensors), [=](const LazyTensor& tensor) {
+    if (begin == 0) return detail::regroup(tensor, axis, parts);
+    const LazyTensor rest =
+        detail::slice(tensor, axis, begin, tensor.shape[resolve_axis(tensor, axis)]);
+    return detail::concatenate(std::vector{shared(detail::slice(tensor, axis, 0, begin)),
+                                           shared(detail::regroup(rest, axis, parts))},
+                               axis);
   });
 }
 

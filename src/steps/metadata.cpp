@@ -45,9 +45,9 @@ class MetadataEditor {
 
   void set(const std::string& typed_key, const Value& value, std::optional<DType> own_type = {}) {
     const auto [key, type] = gguf::split_type(typed_key);
+    if (value.is<None>() || type == "none") return remove(key);
     if (key.starts_with(kOwnKeys))
       fail(ErrorKind::invalid_argument, "the metadata key {} is reserved", printable(key));
-    if (value.is<None>() || type == "none") return remove(key);
     // Text stays text until a GGUF file is written, since safetensors has no standard keys.
     if (value.is<std::string>() && type.empty() && !tree_.typed_metadata) {
       remove(key);

@@ -72,7 +72,7 @@ std::vector<StepRow> quantizing_steps() {
        {},
        [](Given) { return transform::dequantize(); }},
       {"quantize",
-       "Quantize to int8 with scales, or to GGUF's Q8_0, Q4_0, Q4_1, Q5_0 or Q5_1",
+       "Quantize to int8 with scales, or to a block type of GGUF, such as Q8_0 or Q4_K",
        "tensors type",
        {{"tensors", pattern}, {"type", text}},
        [](Given a) { return transform::quantize(a.text("tensors"), a.text("type")); }},

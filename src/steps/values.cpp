@@ -38,19 +38,36 @@ Transform run_eagerly(Rule rule, Combination function) {
   return Rule::wrap(std::move(rule));
 }
 
-// The sum is exact enough in float64 to be rounded only once.
-LazyTensor plus(const LazyTensor& tensor, double value) {
-  if (!is_floating(tensor.dtype))
-    fail(ErrorKind::mismatch, "it is {}, and not floating-point", to_string(tensor.dtype));
-  const auto kernel = [value](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
+// The result is exact enough in float64 to be rounded only once.
+Transform on_each_element(const std::string& verb, Selector tensors, double number,
+                          double (*function)(double element, double number)) {
+  if (!std::isfinite(number)) fail(ErrorKind::invalid_argument, "cannot {} {}", verb, number);
+  const auto kernel = [=](KernelInputs& in, std::int64_t first, std::int64_t count, void* out) {
     in.read_into(0, first, count, DType::float64, out);
-    for (double& element : std::span(static_cast<double*>(out), count)) element += value;
+    for (double& element : std::span(static_cast<double*>(out), count))
+      element = function(element, number);
   };
-  return rounded_by_default(
-      derived_tensor(
-          DType::float64, tensor.shape,
-          {fmt::format("plus {}", value), {shared(cast(tensor, DType::float64))}, kernel}),
-      tensor.dtype);
+  const auto derive = [=](std::string_view, std::span<const TensorPtr> inputs, const RuleContext&) {
+    const LazyTensor& tensor = *inputs[0];
+    if (!is_floating(tensor.dtype))
+      fail(ErrorKind::mismatch, "it is {}, and not floating-point", to_string(tensor.dtype));
+    return std::vector{rounded_by_default(
+        derived_tensor(
+            DType::float64, tensor.shape,
+            {fmt::format("{} {}", verb, number), {shared(cast(tensor, DType::float64))}, kernel}),
+        tensor.dtype)};
+  };
+  return Rule::wrap({.verb = verb,
+                     .selector = std::move(tensors),
+                     .function = derive,
+                     .on_codes = Rule::OnCodes::refuses});
+}
+
+Transform undo_exp(Given a) {
+  return on_each_element("log", a.text("tensors"), a.number("factor"), [](double x, double factor) {
+    if (!(x / factor > 0)) fail(ErrorKind::range, "{} is no power times {}", x, factor);
+    return std::log(x / factor);
+  });
 }
 
 }  // namespace
@@ -64,20 +81,29 @@ std::vector<StepRow> value_steps() {
        {{"tensors", pattern}, {"value", number}},
        [](Given a) { return transform::add(a.text("tensors"), a.number("value")); },
        [](Given a) { return transform::add(a.text("tensors"), -a.number("value")); }},
+      {"exp",
+       "Raise e to each element, and multiply by a factor",
+       "tensors factor",
+       {{"tensors", pattern}, {"factor", number, "1"}},
+       [](Given a) { return transform::exp(a.text("tensors"), a.number("factor")); },
+       undo_exp},
   };
 }
 
 }  // namespace detail
 
 Transform transform::add(Selector tensors, double value) {
-  using namespace detail;
-  if (!std::isfinite(value)) fail(ErrorKind::invalid_argument, "cannot add {}", value);
-  const auto sum = [value](std::string_view, std::span<const TensorPtr> inputs,
-                           const RuleContext&) { return std::vector{plus(*inputs[0], value)}; };
-  return Rule::wrap({.verb = "add",
-                     .selector = std::move(tensors),
-                     .function = sum,
-                     .on_codes = Rule::OnCodes::refuses});
+  return detail::on_each_element("add", std::move(tensors), value,
+                                 [](double x, double number) { return x + number; });
+}
+
+Transform transform::exp(Selector tensors, double factor) {
+  return detail::on_each_element("exp", std::move(tensors), factor, [](double x, double number) {
+    const double result = number * std::exp(x);
+    if (std::isinf(result) && !std::isinf(x))
+      detail::fail(ErrorKind::range, "e to the {} is too large", x);
+    return result;
+  });
 }
 
 Transform transform::apply(Selector tensors, std::function<Tensor(Tensor)> function) {

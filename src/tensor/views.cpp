@@ -46,12 +46,7 @@ LazyTensor regrouped(const LazyTensor& tensor, std::int64_t axis, std::int64_t g
     fail(ErrorKind::mismatch, "axis {} of {} does not fall into {} groups of two halves", axis,
          shape_text(tensor.shape), groups);
   }
-  Shape parted = tensor.shape;
-  const std::int64_t half = extent / groups / 2;
-  parted[at] = interleaves ? half : 2;
-  parted.insert(parted.begin() + static_cast<std::ptrdiff_t>(at), {groups, interleaves ? 2 : half});
-  const auto first = static_cast<std::int64_t>(at) + 1;
-  return reshape(transpose(reshape(tensor, parted), first, first + 1), tensor.shape);
+  return regroup(tensor, axis, {groups, interleaves ? 2 : -1, interleaves ? -1 : 2, 1});
 }
 
 }  // namespace
@@ -184,6 +179,13 @@ LazyTensor broadcast(const LazyTensor& tensor, const Dims& shape) {
   }
   result.shape = shape;
   return result;
+}
+
+LazyTensor regroup(const LazyTensor& tensor, std::int64_t axis, const Shape& parts) {
+  const auto at = static_cast<std::ptrdiff_t>(resolve_axis(tensor, axis));
+  Shape parted = tensor.shape;
+  parted.insert(parted.erase(parted.begin() + at), parts.begin(), parts.end());
+  return reshape(transpose(reshape(tensor, parted), at + 1, at + 2), tensor.shape);
 }
 
 LazyTensor interleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups) {

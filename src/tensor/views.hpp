@@ -25,6 +25,8 @@ LazyTensor chunk_of(const LazyTensor& tensor, std::int64_t axis, std::int64_t in
 LazyTensor reshape(const LazyTensor& tensor, Dims shape);
 /// Repeats each axis of extent 1 as often as `shape`, which has the same rank, says.
 LazyTensor broadcast(const LazyTensor& tensor, const Dims& shape);
+/// Views `axis` as four `parts`, of which one may be -1, and swaps the middle two.
+LazyTensor regroup(const LazyTensor& tensor, std::int64_t axis, const Shape& parts);
 /// Cuts `axis` into `groups`, and interleaves the two halves of each: 0 1 2 3 becomes 0 2 1 3.
 LazyTensor interleave(const LazyTensor& tensor, std::int64_t axis, std::int64_t groups);
 /// Undoes that.

@@ -48,7 +48,7 @@ def as_fp8(model, folder):
         tensors |= {name: (weight / scale).to(torch.float8_e4m3fn), f"{name}_scale_inv": scale}
         weight.copy_(tensors[name].float() * scale)
     model.config.save_pretrained(folder)
-    settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    settings = {"quant_method": "fp8", "weight_block_size": [256, 256]}
     config = config_of(folder) | {"quantization_config": settings}
     (folder / "config.json").write_text(json.dumps(config))
     safetensors.torch.save_file(tensors, folder / "model.safetensors")

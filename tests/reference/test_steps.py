@@ -95,7 +95,8 @@ def test_each_scale_belongs_to_the_adapter_before_it(statedict, tmp_path):
     for seed, folder in enumerate("ab"):
         merged = models.adapted(base, tmp_path / folder, ["q_proj"], seed).merge_and_unload()
         changes.append(merged.state_dict()[name] - base.state_dict()[name])
-    words = ["--merge-lora", "a", "--lora-scale", "2", "--merge-lora", "b", "--remap", "^model", "net"]
+    words = ["--merge-lora", "a", "--lora-scale", "2", "--merge-lora", "b"]
+    words += ["--remap", "^model", "net"]
     statedict("convert", "base", "out.pt", *words, cwd=tmp_path)
     found = torch.load(tmp_path / "out.pt")[name.replace("model", "net")]
     torch.testing.assert_close(found, base.state_dict()[name] + 2 * changes[0] + changes[1])

@@ -43,7 +43,7 @@ std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& option
   if (tree.format != "gguf" && find(items, "general.architecture") == nullptr) {
     notes.emplace_back(
         "the names are written as they are, and no tokenizer or architecture is added; for a model "
-        "that llama.cpp runs, use its convert_hf_to_gguf.py");
+        "that llama.cpp runs, convert a folder with a config and a tokenizer");
   }
   return items;
 }

@@ -11,22 +11,6 @@
 namespace statedict::detail {
 namespace {
 
-bool have_equal_bytes(const Item& a, const Item& b, const TransferOptions& options) {
-  if (are_tied(*a.tensor, *b.tensor)) return true;
-  if (a.tensor->dtype != b.tensor->dtype || a.tensor->shape != b.tensor->shape) return false;
-  struct Differs {};
-  Transfer transfer(options);
-  transfer.stream_pair(std::string(a.name), a.tensor, b.tensor, [](const Chunk& x, const Chunk& y) {
-    if (!std::ranges::equal(x.bytes, y.bytes)) throw Differs{};
-  });
-  try {
-    transfer.run();
-  } catch (const Differs&) {
-    return false;
-  }
-  return true;
-}
-
 // For a class that we do not know: its output layer, if one embedding has that shape, and the
 // embeddings that were saved as the same tensor.
 std::vector<Tie> likely_ties(const Items& items) {
@@ -63,6 +47,22 @@ std::vector<Tie> ties_among(const Items& items, const ModelClass& kind) {
 }
 
 }  // namespace
+
+bool have_equal_bytes(const Item& a, const Item& b, const TransferOptions& options) {
+  if (are_tied(*a.tensor, *b.tensor)) return true;
+  if (a.tensor->dtype != b.tensor->dtype || a.tensor->shape != b.tensor->shape) return false;
+  struct Differs {};
+  Transfer transfer(options);
+  transfer.stream_pair(std::string(a.name), a.tensor, b.tensor, [](const Chunk& x, const Chunk& y) {
+    if (!std::ranges::equal(x.bytes, y.bytes)) throw Differs{};
+  });
+  try {
+    transfer.run();
+  } catch (const Differs&) {
+    return false;
+  }
+  return true;
+}
 
 std::vector<TieGroup> complete_ties(Items& loaded, std::span<const Tie> ties) {
   std::map<std::string, std::vector<std::string>> members;

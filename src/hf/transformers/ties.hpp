@@ -10,6 +10,9 @@ namespace statedict::detail {
 /// The places of weights that are tied. The others are made from the first.
 using TieGroup = std::vector<std::size_t>;
 
+/// It stops reading at the first difference.
+bool have_equal_bytes(const Item& a, const Item& b, const TransferOptions& options);
+
 /// Adds the weights that the `loaded` ones have only through a tie, at the end.
 std::vector<TieGroup> complete_ties(Items& loaded, std::span<const Tie> ties);
 

@@ -9,18 +9,14 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from llama_cpp import LLAMA_CPP, llama
 from package_checks import failure
 from torch import nn
 
 import statedict as sd
 
-LLAMA_CPP = Path(__file__).parents[3] / ".deps" / "llama.cpp"
 needs_llama_cpp = pytest.mark.skipif(not LLAMA_CPP.exists(), reason="llama.cpp is not installed")
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def llama(program, *words):
-    subprocess.run([LLAMA_CPP / "bin" / program, *map(str, words)], capture_output=True, check=True)
 
 
 def finish(writer):
