@@ -31,6 +31,15 @@ Result merged(const Arguments& arguments) {
   });
 }
 
+// Its arguments are the model, perhaps an adapter, the outtype and the output.
+Result for_llama_cpp(const Arguments& arguments) {
+  return bench::measure([&] {
+    sd::SaveOptions options{.durable = false, .outtype = arguments.at(arguments.size() - 2)};
+    if (arguments.size() == 4) options.transforms = {sd::transform::merge_lora(arguments[1])};
+    sd::save(arguments.back(), sd::open(std::filesystem::path(arguments.at(0))), options);
+  });
+}
+
 Result averaged(const Arguments& arguments) {
   return bench::measure([&] {
     std::vector<sd::Checkpoint> files;
@@ -47,5 +56,6 @@ int main(int argc, char** argv) {
                     {{"dequantized", dequantized},
                      {"copied", copied},
                      {"merged", merged},
+                     {"for_llama_cpp", for_llama_cpp},
                      {"averaged", averaged}});
 }

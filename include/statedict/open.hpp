@@ -21,7 +21,8 @@ struct OpenOptions {
   /// have in the unquantized one. The `config.json` beside the tensors says how.
   bool dequantize = false;
   /// Gives the anonymous, transposed weights of an ONNX model the names and orientation that they
-  /// had in PyTorch, where the graph shows them.
+  /// had in PyTorch, where the graph shows them. A llama.cpp model gets the names, the config and
+  /// the tokenizer that it had in transformers, and keeps its blocks.
   bool recover_names = false;
 };
 

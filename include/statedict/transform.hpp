@@ -144,7 +144,8 @@ STATEDICT_API Transform fold_weight_norm(Selector weights = "");
 /// field is written, once for tensors that are tied, and its results are held until the operation
 /// ends.
 STATEDICT_API Transform apply(Selector tensors, std::function<Tensor(Tensor)> function);
-/// Encodes each tensor in the blocks of a GGUF `type`: "Q8_0", "Q4_0", "Q4_1", "Q5_0" or "Q5_1".
+/// Encodes each tensor in the blocks of a GGUF `type`: "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1",
+/// or "Q2_K" to "Q6_K".
 /// Only GGUF can save the result. A load gives the rounded values, or to `blocks` the blocks.
 ///
 /// The type "int8" is symmetric, and adds the float32 `NAME_scale` of shape [rows, 1, ...], which

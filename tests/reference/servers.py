@@ -169,8 +169,8 @@ class Hub(Web):
 class S3(Web):
     """It has one bucket, "b", and checks each signature against botocore's."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self.uploads, self.region, self.token, self.is_public = {}, "us-east-1", None, False
         self.metadata = {}  # By key, or by upload.
 

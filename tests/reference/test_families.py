@@ -299,3 +299,12 @@ def test_an_importance_matrix_moves_the_error(statedict, llama, tmp_path, outtyp
     failure("mismatch", sd.save, sd.open(llama), out, outtype=outtype, imatrix=tmp_path / "i.gguf")
     assert "Q4_K_M" in statedict.error("convert", llama, tmp_path / "b.gguf", "--outtype", "Q4")
     assert ".gguf" in statedict.error("convert", llama, tmp_path / "b.pt", "--outtype", outtype)
+
+
+def test_the_stored_model_gives_its_folder(tmp_path):
+    sd.save(sd.open(Path(__file__).parents[1] / "stored/v3/llama.gguf"), f"{tmp_path}/")
+    model = families.load(tmp_path)
+    assert (model.config.initializer_range, model.generation_config.eos_token_id) == (0.5, [2, 4])
+    rows = torch.arange(8.0)[:, None].expand(8, 8)
+    torch.testing.assert_close(model.model.layers[0].self_attn.q_proj.weight, rows)
+    assert families.ids_of(tmp_path, "the dog") == [0, 38, 64, 14]

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import ssl
 import subprocess
 import threading
 import time
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import trustme
 from package_checks import failure
 from servers import KEY, S3, SECRET
 
@@ -369,3 +371,17 @@ def test_the_profiles_services_and_addressing_are_followed(s3, no_accounts, tmp_
     s3.fault = lambda request: s3.serve(request, s3.files.get(request.path))
     assert version_at("s3://b/a.pt") == 1
     assert s3.log[-1].headers["host"].startswith("b.localhost")
+
+
+def test_a_bucket_is_verified_by_the_aws_bundle(no_accounts, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with S3(tls) as server:
+        settings = {"ENDPOINT_URL": server.url, "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
+        for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
+            no_accounts.setenv(f"AWS_{name}", value)
+        assert "certificate" in str(failure("io", sd.save, version(1), "s3://b/m.pt"))
+        no_accounts.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+        sd.save(version(1), "s3://b/m.pt")
+        assert version_at("s3://b/m.pt") == 1

@@ -165,3 +165,28 @@ def test_every_key_of_the_reference_gets_the_type_that_it_writes(tmp_path):
     sd.save({"x": X}, tmp_path / "a.gguf", metadata=texts)
     found = {key: kind for key, (kind, _) in types_of(tmp_path / "a.gguf").items()}
     assert found == {key: one.type.name for key, one in theirs.items()}
+
+
+def test_pad_regroup_and_exp_give_torchs_values_and_can_be_undone():
+    x = torch.randn(14, 3, generator=torch.Generator().manual_seed(0))
+    steps = [
+        {"step": "regroup", "tensors": "x", "axis": 0, "parts": [2, 2, -1, 1], "begin": 2},
+        {"step": "exp", "tensors": "x", "factor": -2},
+        {"step": "pad", "tensors": "x", "axis": -1, "before": 1, "after": 2},
+    ]
+    recipe = sd.Recipe({"steps": steps})
+    found = sd.load(sd.to_bytes({"x": x}), transforms=recipe.transforms)
+    moved = torch.cat([x[:2], x[2:].view(2, 2, 3, 3).transpose(1, 2).reshape(12, 3)])
+    torch.testing.assert_close(found["x"], torch.nn.functional.pad(-2 * moved.exp(), (1, 2)))
+    back = sd.load(sd.to_bytes(found), transforms=recipe.reversed().transforms)
+    torch.testing.assert_close(back["x"], x)
+    failure("range", sd.load, sd.to_bytes({"x": x}), transforms=recipe.reversed().transforms[:2])
+
+
+def test_pythons_metadata_keeps_its_types(tmp_path):
+    given = {"a.count": 3, "b": -3, "c": 0.5, "d": True, "e": ["x", "y"], "f": [1, 2], "g": "7"}
+    sd.save({"x": X}, tmp_path / "a.gguf", metadata=given)
+    found = {
+        key: (type(value), value) for key, value in sd.open(tmp_path / "a.gguf").metadata.items()
+    }
+    assert found == {key: (type(value), value) for key, value in given.items()}

@@ -124,6 +124,34 @@ def test_diff_passes_the_converters_file_with_a_real_vocabulary(statedict, tmp_p
         statedict("diff", convert(folder, tmp_path / "theirs.gguf"), folder)
 
 
+@pytest.mark.parametrize("case", ["mistral", "mixtral", "phi3", "phi3-long", "gemma2", "gemma3"])
+def test_a_folder_with_only_a_tokenizer_model(statedict, tmp_path, monkeypatch, case):
+    monkeypatch.syspath_prepend(CONVERTER / "packages")
+    import sentencepiece
+
+    families.save(case, folder := tmp_path / "model")
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"eos_token": "</s>", "pad_token": "<unk>"})
+    )
+    (folder / "generation_config.json").unlink()
+    options = {"model_type": "bpe", "vocab_size": 500, "byte_fallback": True, "minloglevel": 2}
+    options |= {"unk_id": 1, "bos_id": 0, "add_dummy_prefix": "gemma" not in case}
+    options |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(families.texts(200)), model_prefix=folder / "tokenizer", **options
+    )
+    statedict("convert", folder, ours := tmp_path / "ours.gguf")
+    texts, own = (
+        families.texts(100, 3),
+        sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")),
+    )
+    assert tokenize(ours, texts) == own.encode(texts, add_bos=True)
+    statedict("convert", ours, f"{(back := tmp_path / 'back')}/")
+    assert families.ids_of(back, texts) == own.encode(texts, add_bos=True)
+    statedict("diff", convert(folder, tmp_path / "theirs.gguf"), folder)
+
+
 def errors_of(file, exact):
     found = sd.load(file)
     return {
