@@ -70,7 +70,7 @@ class Command:
     def __call__(self, *arguments, **options):
         """The output of a run that must succeed."""
         result = self.run(*arguments, **options)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0, result.stderr + (result.stdout or "")
         return result.stdout
 
     def json(self, *arguments, **options):

@@ -121,7 +121,8 @@ class VocabularyReader {
     if (model["unk_id"].is_set()) read_.ids["unk"] = model.integer("unk_id");
     name_token("unk", model["unk_token"]);
     if (rules == nullptr) return;
-    const Value* const bare = without_keys(*model.value(), {"vocab", "merges"}, tree);
+    const Value* const bare = with_key(*without_keys(*model.value(), {"vocab", "merges"}, tree),
+                                       "type", tree.add(model_type_of(file)), tree);
     *rules = compact_json_of(*with_key(*file.value(), "model", bare, tree));
   }
 

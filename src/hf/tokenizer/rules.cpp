@@ -30,10 +30,7 @@ std::vector<Settings> rules_in(const Settings& part, std::string_view list) {
 
 Kind kind_of(const Settings& file) {
   const Settings model = file["model"];
-  // Early files name no type.
-  const std::string type = model.text("type", model["merges"].is_set()   ? "BPE"
-                                              : model["unk_id"].is_set() ? "Unigram"
-                                                                         : "WordPiece");
+  const std::string type = model_type_of(file);
   const bool has_affix =
       model.text("continuing_subword_prefix") != (type == "WordPiece" ? "##" : "") ||
       !model.text("end_of_word_suffix").empty();
@@ -239,6 +236,13 @@ Settings splitter_table() {
   static const Settings table(
       parse_json_tree({reinterpret_cast<const char*>(kJson), sizeof kJson}, tree));
   return table;
+}
+
+std::string model_type_of(const Settings& file) {
+  const Settings model = file["model"];
+  return model.text("type", model["merges"].is_set()   ? "BPE"
+                            : model["unk_id"].is_set() ? "Unigram"
+                                                       : "WordPiece");
 }
 
 void read_rules(const Settings& file, Vocabulary& vocabulary) {

@@ -5,6 +5,9 @@
 
 namespace statedict::detail {
 
+/// Such as "BPE". Early files do not name it.
+std::string model_type_of(const Settings& file);
+
 /// Sets the vocabulary's kind, splitter and switches, and the ids of the tokens that frame a text.
 /// Throws `ErrorKind::unsupported` for a rule that it has no place for.
 void read_rules(const Settings& file, Vocabulary& vocabulary);

@@ -42,7 +42,8 @@ struct Vocabulary {
 
   /// Whether it only fills a row of the embedding that no token has.
   [[nodiscard]] bool is_padding(std::size_t id) const {
-    return types[id] == Type::unused && tokens[id].find("[PAD") != std::string::npos;
+    return !is_special(id) && tokens[id].size() > 5 && tokens[id].starts_with("[PAD") &&
+           tokens[id].find_first_not_of("0123456789", 4) == tokens[id].size() - 1;
   }
   [[nodiscard]] bool is_special(std::size_t id) const {
     return types[id] == Type::unknown || types[id] == Type::control || types[id] == Type::added;

@@ -60,7 +60,18 @@ def test_a_published_model(statedict, tmp_path, name):
     expected = assert_runs_alike(ours, folder)
     if "MiniLM" in name:
         assert error_of(embeddings(ours, PROMPT)[0], expected.mean(0)) < 3e-3
-    theirs, texts = convert(folder, tmp_path / "theirs.gguf"), families.texts(1000, 2)
+    # The converter refuses GPT-2's masks, and the head and the class of a masked language model.
+    statedict(
+        "convert",
+        folder,
+        f"{(plain := tmp_path / 'plain')}/",
+        "--exclude",
+        r"\.attn\.bias$|^lm_head",
+    )
+    (plain / "config.json").write_text(
+        (plain / "config.json").read_text().replace("ForMaskedLM", "Model")
+    )
+    theirs, texts = convert(plain, tmp_path / "theirs.gguf"), families.texts(1000, 2)
     own = families.ids_of(folder, texts)
     wrong = [
         {i for i, ids in enumerate(tokenize(file, texts)) if ids != own[i]}
@@ -120,8 +131,11 @@ def test_diff_passes_the_converters_file_with_a_real_vocabulary(statedict, tmp_p
     assert [own.encode(text, add_special_tokens=False) for text in texts] == expected[: len(texts)]
     statedict("convert", folder, ours := tmp_path / "ours.gguf")
     assert tokenize(ours, texts) == families.ids_of(folder, texts)
-    if case.startswith(("llama", "qwen", "gemma4")):  # For the others it wants a tokenizer.model.
+    if case.startswith(("llama", "qwen")):  # For the others it wants a tokenizer.model.
         statedict("diff", convert(folder, tmp_path / "theirs.gguf"), folder)
+    if case == "gemma4":  # Here it loses the added tokens that are not special.
+        found = statedict.run("diff", convert(folder, tmp_path / "theirs.gguf"), folder).stdout
+        assert re.search(r"1 difference .*\n  token .* the special '<\|tool>' in the source", found)
 
 
 @pytest.mark.parametrize("case", ["mistral", "mixtral", "phi3", "phi3-long", "gemma2", "gemma3"])
@@ -129,10 +143,12 @@ def test_a_folder_with_only_a_tokenizer_model(statedict, tmp_path, monkeypatch, 
     monkeypatch.syspath_prepend(CONVERTER / "packages")
     import sentencepiece
 
-    families.save(case, folder := tmp_path / "model")
+    # The converter drops any other pattern of layers than the usual one, as diff would say.
+    usual = {"layer_types": None, "num_hidden_layers": 6} if case == "gemma3" else {}
+    families.save(case, folder := tmp_path / "model", **usual)
     (folder / "tokenizer.json").unlink()
     (folder / "tokenizer_config.json").write_text(
-        json.dumps({"eos_token": "</s>", "pad_token": "<unk>"})
+        json.dumps({"tokenizer_class": "LlamaTokenizer", "eos_token": "</s>", "pad_token": "<unk>"})
     )
     (folder / "generation_config.json").unlink()
     options = {"model_type": "bpe", "vocab_size": 500, "byte_fallback": True, "minloglevel": 2}
@@ -169,7 +185,7 @@ def test_each_tensor_gets_the_type_of_llama_quantize_and_no_more_error(
     sizes |= {
         "llama": {"intermediate_size": 256, "num_key_value_heads": 1},
         "mixtral": {"num_local_experts": 8},
-        "phi3": {"intermediate_size": 80},
+        "phi3": {"intermediate_size": 80 if "_K" in mixture else 96},
         "gpt2": {},
     }[case]
     families.save(case, folder := tmp_path / "model", **sizes)
