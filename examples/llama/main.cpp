@@ -64,7 +64,9 @@ bool run(const fs::path& folder, const std::string& slip) {
 
   // Quantized weights move every element a little, so only the norm of the error can judge them.
   sd::save(folder / "q8_0.gguf", file,
-           {.transforms = {sd::transform::quantize("_proj|embed", "Q8_0")}, .durable = false});
+           {.transforms = {sd::transform::quantize("_proj|embed", "Q8_0")},
+            .durable = false,
+            .family = "none"});
   const sd::TraceReport rounded =
       check(Model(sd::open(folder / "q8_0.gguf")), config, sd::Trace(recording, {.norm = 0.15}));
   std::cout << "Q8_0, by norm: " << rounded << '\n';

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "compare/kernel.hpp"
 #include "tensor/blocks.hpp"
 #include "transfer/transfer.hpp"
 
@@ -21,8 +22,12 @@ struct BlockError {
                                             const LazyTensor& expected,
                                             const Chunk& expected_chunk) const;
 
-  /// The distance between two levels, over the largest magnitude in a block.
+  /// Whether the whole tensor is larger or smaller than rounding would make it.
+  [[nodiscard]] bool is_scaled(const Sums& sums, std::int64_t count) const;
+
+  /// The distance between two levels, over the largest magnitude near them.
   [[nodiscard]] double step() const;
+  [[nodiscard]] double least_error() const;
 };
 
 }  // namespace statedict::detail

@@ -113,6 +113,10 @@ void judge_norm(Pair& pair) {
   }
   if (pair.blocks) {
     difference.block_type = pair.blocks->type->name;
+    if (difference.kind == Kind::none && pair.blocks->is_scaled(tally.sums, pair.actual->numel())) {
+      difference.kind = Kind::values;
+      difference.mismatches = difference.elements;
+    }
     pair.bounds.norm = pair.blocks->step();
   } else if (is_judged_by_norm(pair)) {
     difference.norm = pair.bounds.norm;

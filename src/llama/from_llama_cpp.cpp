@@ -49,6 +49,7 @@ class ModelImport {
              printable(family.text("name")), printable(found->name), found->in_file);
       }
     }
+    name_model(family);
     Translation translation(family, *config_, files_);
     rename(translation);
     run_family_steps(draft_, translation.recipe().reversed(), context_);
@@ -63,7 +64,10 @@ class ModelImport {
  private:
   const Value* kept(std::string_view name) {
     const std::string text = text_at(keys_, std::string(kFileKeys).append(name));
-    return text.empty() ? nullptr : parse_json_tree(text, tree_);
+    const Value* const value = text.empty() ? nullptr : parse_json_tree(text, tree_);
+    if (name == kConfigFile && value != nullptr && !value->is<Dict>())
+      fail(ErrorKind::corrupt, "the config that it keeps is no JSON object");
+    return value;
   }
 
   // What a family's formulas see of the file.
@@ -142,12 +146,20 @@ class ModelImport {
     config_ = with_key(*config_, key, value, tree_);
   }
 
+  void name_model(const Family& family) {
+    const std::vector<std::string> types = family.texts("model_types");
+    set("architectures", tree_.add(Sequence{.items = {tree_.add(family.text("class"))}}));
+    if (!types.empty() || find_item(config_, "model_type") == nullptr)
+      set("model_type", tree_.add(types.empty() ? family.text("name") : types[0]));
+    const Value* const end = find_item(config_, "eos_token_id");
+    if (vocabulary_ && !vocabulary_->ends.empty() && end != nullptr && end->is<std::int64_t>() &&
+        std::ranges::count(vocabulary_->ends, *end->get<std::int64_t>()) == 0)
+      set("eos_token_id", tree_.add(vocabulary_->ends[0]));
+  }
+
   void derive_config(const Family& family) {
     if (config_ == nullptr) {
       config_ = tree_.add(Dict{});
-      const std::vector<std::string> types = family.texts("model_types");
-      set("architectures", tree_.add(Sequence{.items = {tree_.add(family.text("class"))}}));
-      set("model_type", tree_.add(types.empty() ? family.text("name") : types[0]));
       for (const std::string role : {"bos", "eos", "pad"}) {
         const bool is_set = vocabulary_ && vocabulary_->ids.contains(role);
         set(role + "_token_id", is_set ? tree_.add(vocabulary_->ids[role]) : tree_.add(None{}));
@@ -199,7 +211,9 @@ class ModelImport {
   const Value* generation_config(const Vocabulary& vocabulary) {
     const Value* const own = find_item(files_, kGenerationFile);
     if (own == nullptr && vocabulary.templates.empty()) return nullptr;
-    const Settings before = Settings(own)["eos_token_id"];
+    const Settings old = Settings(own)["eos_token_id"];
+    const std::vector<Settings> before =
+        old.is_set() && !old.value()->is<Sequence>() ? std::vector{old} : old.elements();
     Sequence ends;
     for (const std::int64_t id : vocabulary.ends) ends.items.push_back(tree_.add(id));
     std::set<std::string_view> seen;
@@ -212,7 +226,7 @@ class ModelImport {
       const auto has_it = [&](const auto& one) {
         return one.second.find(token) != std::string::npos;
       };
-      if (own != nullptr ? std::ranges::any_of(before.elements(), is_it)
+      if (own != nullptr ? std::ranges::any_of(before, is_it)
                          : std::ranges::any_of(vocabulary.templates, has_it))
         ends.items.push_back(tree_.add(id));
     }

@@ -124,6 +124,10 @@ class ModelExport {
           "its tokenizer keeps case or accents, which needs a llama.cpp that reads "
           "tokenizer.ggml.normalizer.lowercase");
 
+    if (read.has_own_spacing)
+      draft_.edit().add_note(
+          "llama.cpp treats a space beside a special token in another way than this tokenizer");
+
     // The way back takes these, where the other keys still agree with them.
     const auto keep = [&](std::string_view name, const std::string& text) {
       if (!text.empty()) all.push_back(text_item(std::string(kFileKeys).append(name), text));
@@ -140,8 +144,14 @@ class ModelExport {
               : without_keys(*file.value(), {"added_tokens_decoder", "chat_template"}, tree_);
       keep(file.name(), compact_json_of(*without_places(*own, tree_)));
     }
-    if (!family.own_json().empty())
+    if (!family.own_json().empty()) {
       all.push_back(text_item(std::string(kFamilyKey), family.own_json()));
+    } else if (std::ranges::count(family.texts("model_types"),
+                                  whole_config_.settings().text("model_type")) == 0) {
+      all.push_back(text_item(std::string(kFamilyKey),
+                              fmt::format(R"({{"like": "{}", "model_types": ["{}"]}})",
+                                          family.text("name"), family.texts("model_types").at(0))));
+    }
     for (TypedItem& item : all) item.text.reset();
     return all;
   }
@@ -227,6 +237,7 @@ class ModelExport {
         output->second->selected = false;
       } else {
         config_ = with_key(*config_, "tie_word_embeddings", tree_.add(false), tree_);
+        translation_ = Translation(translation_.family(), *config_, small_files());
       }
     }
     std::vector<std::string> missing;
@@ -261,10 +272,19 @@ void to_llama_cpp(Draft& draft, const std::string& family, const RuleContext& co
 std::vector<Disagreement> align_with_llama_cpp(Draft& source, const Tree& file) {
   const std::span<const TypedItem> keys = file.typed_metadata->items;
   const std::string own = text_at(keys, kFamilyKey);
-  ModelExport model(source, own.empty() ? std::nullopt : std::optional(Family::parse(own)));
+  std::optional<ModelExport> model;
+  try {
+    model.emplace(source, std::nullopt);
+  } catch (const Error& error) {
+    // A file that brings its own family could make anything agree, so that comes last.
+    if (own.empty() || error.kind() != ErrorKind::unsupported) throw;
+    model.emplace(source, Family::parse(own));
+    source.edit().add_note(
+        "the source is mapped by the family that the file itself names, under statedict.family");
+  }
   RuleResults results;
-  model.move_tensors({results}, false);
-  return model.compare(keys);
+  model->move_tensors({results}, false);
+  return model->compare(keys);
 }
 
 }  // namespace statedict::detail

@@ -139,6 +139,9 @@ void read_switches(std::span<const TypedItem> keys, Vocabulary& to) {
   to.adds_eos = is_bert || flag("add_eos_token", to.kind == TokenKind::unigram);
   to.adds_space = has_scores && flag("add_space_prefix", is_spaced);
   to.trims_spaces = to.kind == TokenKind::unigram && flag("remove_extra_whitespaces", false);
+  const std::string name = lower_case(text_at(keys, "general.name"));
+  to.trims_after_special = is_spaced && (name.find("phi-3") != std::string::npos ||
+                                         name.find("phi3") != std::string::npos);
   to.lowercases = is_bert && flag("normalizer.lowercase", true);
   to.strips_accents = is_bert && flag("normalizer.strip_accents", to.lowercases);
 }
@@ -159,7 +162,7 @@ void read_ids(std::span<const TypedItem> keys, Vocabulary& to) {
     if (to.ids.contains("sep")) to.ids["eos"] = to.ids["sep"];
   }
   if (to.ids.contains("eos")) to.ends = {to.ids["eos"]};
-  for (const char* role : kFurtherEnds) {
+  for (const char* role : {"eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
     const std::optional<std::int64_t> id = id_at(role);
     if (id && std::ranges::count(to.ends, *id) == 0) to.ends.push_back(*id);
   }
@@ -184,7 +187,8 @@ bool always_ends_a_reply(std::string_view token) {
   return token.starts_with('<') &&
          is_among_words(token,
                         "<|eot_id|> <|eom_id|> <|im_end|> <|end|> <end_of_turn> "
-                        "<|endoftext|> <|end_of_text|> <|return|> <|call|> <turn|>");
+                        "<|endoftext|> <|end_of_text|> <|return|> <|call|> <turn|> "
+                        "<|fim_pad|> <|repo_name|> <|file_sep|>");
 }
 
 std::vector<TypedItem> keys_of(const Vocabulary& vocabulary, const Family& family) {
@@ -206,6 +210,8 @@ std::vector<TypedItem> keys_of(const Vocabulary& vocabulary, const Family& famil
   keys.push_back(numbers_item(ggml_key("token_type"), kIntegers, vocabulary.types));
   if (kind == TokenKind::byte_pairs || has_own_model)
     keys.push_back(texts_item(ggml_key("merges"), vocabulary.merges));
+  // llama.cpp goes by the model's name for this.
+  if (vocabulary.trims_after_special) keys.push_back(text_item("general.name", "Phi-3"));
   if (!vocabulary.scores.empty()) {
     keys.push_back(numbers_item(ggml_key("scores"), kFloats, vocabulary.scores));
     add(ggml_key("add_space_prefix"), vocabulary.adds_space, "bool");

@@ -29,6 +29,8 @@ class VocabularyProof {
     compare("add_eos_token", &Vocabulary::adds_eos);
     compare("add_prefix_space", &Vocabulary::adds_space);
     compare("the trimming of spaces", &Vocabulary::trims_spaces);
+    compare("rstrip of special tokens, which a general.name with Phi-3 turns on,",
+            &Vocabulary::trims_after_special);
     compare("do_lower_case", &Vocabulary::lowercases);
     compare("strip_accents", &Vocabulary::strips_accents);
     if (source_.kind == Kind::unigram)
@@ -127,12 +129,13 @@ class VocabularyProof {
                              [&](std::size_t id) { return source_.scores[id]; });
     const auto theirs = [&](std::size_t i) { return file_.scores[order[i]]; };
     const auto ours = [&](std::size_t i) { return source_.scores[order[i]]; };
+    std::size_t ties = 0;
     for (std::size_t i = 0; i < order.size(); ++i) {
-      const bool is_wrong =
-          source_.kind == Kind::unigram
-              ? std::abs(theirs(i) - ours(i)) > 1e-5F * std::abs(ours(i))
-              : i > 0 && ours(i) < ours(i - 1) &&
-                    (theirs(i) > theirs(i - 1) || theirs(0) == theirs(order.size() - 1));
+      if (i > 0 && ours(i) < ours(i - 1) && theirs(i) == theirs(i - 1)) ++ties;
+      const bool is_wrong = source_.kind == Kind::unigram
+                                ? std::abs(theirs(i) - ours(i)) > 1e-5F * std::abs(ours(i))
+                                : i > 0 && ours(i) < ours(i - 1) &&
+                                      (theirs(i) > theirs(i - 1) || ties > order.size() / 10);
       if (!is_wrong) continue;
       return found_.push_back({"the score of " + quoted(source_.tokens[order[i]]),
                                fmt::format("{}", theirs(i)), fmt::format("{}", ours(i))});
@@ -146,6 +149,9 @@ class VocabularyProof {
       };
     };
     if (source_.adds_bos) compare("bos_token", token_for("bos"));
+    if (source_.kind != Kind::byte_pairs && source_.ids.contains("unk") &&
+        file_.ids.contains("unk"))
+      compare("unk_token", token_for("unk"));
     const bool ends_alike = file_.ids.contains("eos") && !source_.adds_eos &&
                             std::ranges::count(source_.ends, file_.ids.at("eos")) > 0;
     if (source_.ids.contains("eos") && !ends_alike) compare("eos_token", token_for("eos"));

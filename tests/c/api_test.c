@@ -149,7 +149,9 @@ static void opens_bytes_and_finds_damage(const char* path) {
   static float weight[12 * 120];
   const statedict_tensor tensor = {"fc1.weight",         "float32", 2,
                                    (int64_t[]){12, 120}, weight,    sizeof weight};
-  CHECK(statedict_load(file, &tensor, 1, NULL) == STATEDICT_OK);
+  statedict_options options = STATEDICT_OPTIONS_INIT;
+  options.allow_unused = 1; /* It leaves the layer's bias. */
+  CHECK(statedict_load(file, &tensor, 1, &options) == STATEDICT_OK);
   statedict_close(file);
 
   memcpy(first, weight, sizeof first);
@@ -158,7 +160,7 @@ static void opens_bytes_and_finds_damage(const char* path) {
   }
   weight[0] = 5;
   CHECK(statedict_open_bytes(bytes, size, NULL, &file) == STATEDICT_OK);
-  EXPECT(statedict_load(file, &tensor, 1, NULL), STATEDICT_ERROR_CHECKSUM, "fc1.weight");
+  EXPECT(statedict_load(file, &tensor, 1, &options), STATEDICT_ERROR_CHECKSUM, "fc1.weight");
   CHECK(weight[0] == 5);
   statedict_close(file);
 }

@@ -169,6 +169,7 @@ def test_diff_says_what_differs_in_the_configs_words(statedict, llama, tmp_path)
         "llama.attention.head_count_kv:none=": "num_key_value_heads is 4, and 2 in the source",
         "llama.attention.clamp_kqv=8": "llama.attention.clamp_kqv is 8",
         "tokenizer.ggml.eot_token_id:none=": "the end token '<stop>' is missing",
+        "tokenizer.ggml.fim_pad_token_id=70": "is set, and missing in the source",
         "tokenizer.ggml.eos_token_id=7": "eos_token is",
         "tokenizer.ggml.add_bos_token=true": "add_bos_token is true, and false in the source",
         "tokenizer.ggml.pre=gpt-2": "the pre-tokenizer is gpt-2, and smollm in the source",
@@ -308,3 +309,57 @@ def test_the_stored_model_gives_its_folder(tmp_path):
     rows = torch.arange(8.0)[:, None].expand(8, 8)
     torch.testing.assert_close(model.model.layers[0].self_attn.q_proj.weight, rows)
     assert families.ids_of(tmp_path, "the dog") == [0, 38, 64, 14]
+
+
+@pytest.mark.parametrize("outtype", ["Q2_K", "Q3_K_S", "Q4_K_S", "Q8_0"])
+def test_an_outlier_hides_no_wrong_matrix(statedict, llama, tmp_path, outtype):
+    weights = safetensors.torch.load_file(path := llama / "model.safetensors")
+    weight = weights[name := "model.layers.0.mlp.up_proj.weight"]
+    weight[:, 7] *= 8
+    safetensors.torch.save_file(weights, path)
+    statedict("convert", llama, out := tmp_path / "a.gguf", "--outtype", outtype)
+    statedict("diff", out, llama)
+    for wrong in (weight.flip(0), weight * 20, weight * (0.7 if outtype < "Q4" else 0.95)):
+        safetensors.torch.save_file(weights | {name: wrong}, path)
+        for pair in ((out, llama), (llama, out)):
+            assert "blk.0.ffn_up.weight: " in statedict.run("diff", *pair).stdout
+
+
+def test_diff_does_not_trust_the_files_family_over_its_own(statedict, llama, tmp_path):
+    (path := tmp_path / "f.json").write_text(
+        '{"like": "llama", "settings": {"rope.freq_base": "7"}}'
+    )
+    statedict("convert", llama, out := tmp_path / "a.gguf", "--family", path)
+    assert "rope_theta is 7" in statedict.run("diff", out, llama).stdout
+    edit(llama / "config.json", model_type="gecko")
+    statedict("convert", llama, out, "--family", "llama", "--force")
+    assert "statedict.family" in statedict.run("diff", out, llama).stderr
+    assert sd.open(out, recover_names=True).config["model_type"] == "llama"
+
+
+def test_a_gemma_2_with_its_own_output_layer_is_refused(statedict, tmp_path):
+    weights = families.save("gemma2", folder := tmp_path / "model").state_dict()
+    weights["lm_head.weight"] = weights["lm_head.weight"] + 1
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    assert "tie_word_embeddings" in statedict.error("convert", folder, tmp_path / "a.gguf")
+
+
+def test_what_goes_around_a_text_and_its_special_tokens(statedict, tmp_path):
+    families.save("phi3", folder := tmp_path / "model")
+    words = ("convert", folder, out := tmp_path / "a.gguf", "--force")
+    edit(folder / "tokenizer_config.json", add_bos_token=False)
+    own = transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    own.add_special_tokens([transformers.AddedToken("<|end|>", rstrip=True)])
+    own.save(str(folder / "tokenizer.json"))
+    assert "space beside a special token" in statedict.run(*words).stderr
+    own.add_special_tokens(["<|endoftext|>"])
+    own.save(str(folder / "tokenizer.json"))
+    assert not statedict.run(*words).stderr
+    assert (keys_of(out)["general.name"], keys_of(out)["tokenizer.ggml.add_bos_token"]) == (
+        "Phi-3",
+        True,
+    )
+    statedict(
+        "convert", families.without_our_keys(statedict, out), f"{(back := tmp_path / 'back')}/"
+    )
+    assert families.ids_of(back, "a<|end|>  the") == families.ids_of(folder, "a<|end|>  the")

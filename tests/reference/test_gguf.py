@@ -198,7 +198,7 @@ def test_quantize_gives_the_packages_bytes(statedict, saved, tmp_path, name):
     said = statedict.run(
         "convert", saved(tensors), out, "--quantize", "w|t", name, "--dtype", "float16"
     ).stderr
-    assert "convert_hf_to_gguf.py" in said
+    assert "the names are written as they are" in said
     expected = {
         k: (name, gguf.quantize(tensors[k].float().contiguous().numpy(), Kind[name]).tobytes())
         for k in "wt"
@@ -212,7 +212,7 @@ def test_what_ggml_would_refuse_is_an_error(statedict, saved, tmp_path):
 
     ones, quantize = {"w": torch.ones(2, 32)}, ["--quantize", "w", "Q8_0"]
     assert "only a .gguf" in error(ones, *quantize, name="a.safetensors")
-    assert "Q4_0, Q4_1" in error(ones, "--quantize", "w", "Q4_K")
+    assert "Q4_0, Q4_1" in error(ones, "--quantize", "w", "IQ4_NL")
     assert "multiple of 32" in error({"w": torch.ones(32, 2)}, *quantize)
     for value in (torch.nan, 1e9):
         assert "w: it has NaN" in error({"w": torch.full((32,), value)}, *quantize)

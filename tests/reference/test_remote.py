@@ -277,8 +277,8 @@ def hub(folder, no_accounts):
 
 def test_a_repository_opens_by_folder_or_file(statedict, hub, tmp_path):
     assert_model(sd.load("hf://org/model@refs/pr/1/m.pt"))
-    assert {request.target for request in hub.log} == {"/org/model/resolve/refs%2Fpr%2F1/m.pt"}
-    assert len(hub.log) <= 2  # The Hub is asked where the file is, and then for a range.
+    # The Hub is asked where the file is, and then for a range. Nothing is listed.
+    assert [request.target.rpartition("/")[2] for request in hub.log] == ["m.pt"] * 2
     for url in ("hf://org/model/", "hf://org/model@refs%2Fpr%2F1/shards"):
         assert_model(sd.load(url))
     for number, url in enumerate(

@@ -180,7 +180,12 @@ def test_pad_regroup_and_exp_give_torchs_values_and_can_be_undone():
     torch.testing.assert_close(found["x"], torch.nn.functional.pad(-2 * moved.exp(), (1, 2)))
     back = sd.load(sd.to_bytes(found), transforms=recipe.reversed().transforms)
     torch.testing.assert_close(back["x"], x)
-    failure("range", sd.load, sd.to_bytes({"x": x}), transforms=recipe.reversed().transforms[:2])
+    failure(
+        "range",
+        sd.load,
+        sd.to_bytes({"x": abs(found["x"])}),
+        transforms=recipe.reversed().transforms,
+    )
 
 
 def test_pythons_metadata_keeps_its_types(tmp_path):

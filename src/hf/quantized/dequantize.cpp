@@ -105,6 +105,7 @@ Items without_settings(const Items& items, Tree& tree) {
 
 void expect_no_part(const Item& item, std::span<const Quantization> quantizations) {
   if (!item.selected || !item.tensor || (!item.coding.is_part() && !is_named_as_part(item))) return;
+  if (item.coding.is_moved) fail_moved(item.name);
   if (item.coding.scheme == 0 || item.coding.scheme > quantizations.size()) {
     fail(ErrorKind::unsupported,
          "{} is quantized, but how cannot be told: there is no config.json with a "

@@ -47,14 +47,17 @@ const LazyTensor* Model::find(const std::string& name) const {
   return items_[*position].tensor.get();
 }
 
+void fail_moved(std::string_view name) {
+  fail(ErrorKind::invalid_argument, "a step has rearranged {}; dequantize before that step",
+       printable(name));
+}
+
 LazyTensor Model::take(const std::string& name) {
   const LazyTensor* const part = find(name);
   if (part == nullptr) fail(ErrorKind::corrupt, "its part {} is missing", printable(name));
   if (part->failure) rethrow_in(printable(name), *part->failure);
   const std::size_t position = positions_.find(name).value();
-  if (items_[position].coding.is_moved)
-    fail(ErrorKind::invalid_argument, "a step has rearranged {}; dequantize before that step",
-         printable(name));
+  if (items_[position].coding.is_moved) fail_moved(name);
   is_taken_[position] = true;
   return *part;
 }

@@ -89,6 +89,9 @@ void dequantize_gguf_scales(Model& model);
 /// Undoes our own `quantize` to int8, which has no settings.
 void dequantize_int8(Model& model);
 
+/// Throws for a part that may no longer fit the others.
+[[noreturn]] void fail_moved(std::string_view name);
+
 /// Throws `ErrorKind::unsupported` for a value of a setting that we cannot decode.
 [[noreturn]] void fail_setting(std::string_view key, std::string_view value);
 

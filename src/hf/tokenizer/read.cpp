@@ -47,6 +47,12 @@ class VocabularyReader {
     grow(rows_);
     read_special_ids(config);
     read_templates();
+    // llama.cpp can trim only for Phi-3's tokens, and no text has the mask.
+    read_.trims_after_special =
+        read_.trims_after_special && std::ranges::count(read_.tokens, "<|endoftext|>") > 0;
+    if (read_.ids.contains("mask")) std::erase(spaced_, read_.ids["mask"]);
+    read_.has_own_spacing =
+        read_.has_own_spacing || (!spaced_.empty() && !read_.trims_after_special);
     return std::move(read_);
   }
 
@@ -84,6 +90,10 @@ class VocabularyReader {
   // Runs of spaces are listed as added too, but only merges make them.
   void put_added(std::int64_t id, const Settings& token) {
     const std::string text = token.text("content");
+    if (token.flag("lstrip") || token.flag("rstrip") || token.flag("single_word"))
+      spaced_.push_back(id);
+    if (text == "<|end|>" && token.flag("rstrip") && read_.kind == Kind::sentence_pairs)
+      read_.trims_after_special = true;
     if (token.flag("special") || !text.starts_with(kSpaceMark) || !has_token(id))
       put(id, text, token.flag("special") ? Type::control : Type::added);
   }
@@ -107,6 +117,7 @@ class VocabularyReader {
     const Settings file = files_.json_in(tree, kTokenizerFile);
     const Settings model = file["model"];
     read_rules(file, read_);
+    has_frame_ = has_frame(file);
     read_tokens(model["vocab"]);
     for (const Settings& merge : model["merges"].elements()) {
       const auto* pair = merge.value()->get<Sequence>();
@@ -199,7 +210,7 @@ class VocabularyReader {
           !read_.ids.contains(role) && read_.is_special(*id->get<std::int64_t>()))
         read_.ids.emplace(role, *id->get<std::int64_t>());
     }
-    if (read_.kind == Kind::sentence_pairs) {
+    if (!has_frame_) {
       read_.adds_bos = settings_.flag("add_bos_token", read_.adds_bos);
       read_.adds_eos = settings_.flag("add_eos_token", read_.adds_eos);
     }
@@ -247,6 +258,8 @@ class VocabularyReader {
   ModelReader& files_;
   Settings settings_;
   std::int64_t rows_;
+  bool has_frame_ = false;
+  std::vector<std::int64_t> spaced_;  // The added tokens that take spaces beside them.
   Vocabulary read_;
 };
 

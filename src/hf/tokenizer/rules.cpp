@@ -67,6 +67,7 @@ bool read_pre_tokenizer(const Settings& rule, Vocabulary& to) {
   const std::string type = rule.text("type");
   if (to.kind == Kind::word_pieces) return type == "BertPreTokenizer";
   if (type == "Metaspace") {
+    to.has_own_spacing = rule.text("prepend_scheme") == "first";
     to.adds_space = to.adds_space ||
                     (rule.text("prepend_scheme") != "never" && rule.flag("add_prefix_space", true));
     return rule.text("replacement") == kSpaceMark;
@@ -236,6 +237,11 @@ Settings splitter_table() {
   static const Settings table(
       parse_json_tree({reinterpret_cast<const char*>(kJson), sizeof kJson}, tree));
   return table;
+}
+
+bool has_frame(const Settings& file) {
+  return std::ranges::any_of(rules_in(file["post_processor"], "processors"),
+                             [](const Settings& rule) { return rule.text("type") != "ByteLevel"; });
 }
 
 std::string model_type_of(const Settings& file) {

@@ -5,6 +5,8 @@
 
 namespace statedict::detail {
 
+/// Whether it says which tokens go around a text, even if those are none.
+bool has_frame(const Settings& file);
 /// Such as "BPE". Early files do not name it.
 std::string model_type_of(const Settings& file);
 

@@ -35,6 +35,9 @@ struct Vocabulary {
   bool adds_eos = false;
   bool adds_space = false;
   bool trims_spaces = false;
+  bool trims_after_special = false;  ///< Whether special tokens take the spaces after them.
+  /// Whether the source treats the spaces beside some special tokens in another way than these say.
+  bool has_own_spacing = false;
   bool lowercases = false;
   bool strips_accents = false;
   std::string character_map;                     ///< SentencePiece's compiled normalizer.

@@ -75,7 +75,9 @@ const Value* added_list(const Vocabulary& from, Tree& tree) {
     };
     add("id", static_cast<std::int64_t>(id));
     add("content", from.tokens[id]);
-    for (const char* key : {"single_word", "lstrip", "rstrip", "normalized"}) add(key, false);
+    for (const char* key : {"single_word", "lstrip", "normalized"}) add(key, false);
+    add("rstrip",
+        from.trims_after_special && !is_among_words(from.tokens[id], "<unk> <s> <|endoftext|>"));
     add("special", from.types[id] != Vocabulary::Type::added);
     list.items.push_back(tree.add(std::move(token)));
   }
