@@ -66,3 +66,29 @@ def remove_outputs() -> None:
     for path in INPUTS.glob("saved*"):
         (shutil.rmtree if path.is_dir() else os.unlink)(path)
     os.sync()
+
+
+def write_base(path: str) -> None:
+    import transformers
+
+    transformers.LlamaConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=HIDDEN,
+        intermediate_size=INTERMEDIATE,
+        num_hidden_layers=9,
+        num_key_value_heads=4,
+        dtype="bfloat16",
+    ).save_pretrained(path)
+    write_llama(f"{path}/model.safetensors", "9")
+
+
+def write_adapter(path: str) -> None:
+    import peft
+    import transformers
+
+    base = transformers.LlamaForCausalLM.from_pretrained(os.fspath(BASE))
+    settings = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(base, settings).save_pretrained(path)
+
+
+BASE, ADAPTER = Input("llama-folder", write_base), Input("llama-lora", write_adapter)

@@ -23,3 +23,15 @@ def load_file_and(path: str, then: str) -> Result:
         "transpose": lambda t: t.t().contiguous(),
     }
     return measure(lambda: {name: steps[then](t) for name, t in load_file(path).items()})
+
+
+def peft_merge(base: str, adapter: str, out: str) -> Result:
+    from peft import PeftModel
+    from transformers import LlamaForCausalLM, logging
+
+    def job() -> None:
+        model = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
+        model.merge_and_unload().save_pretrained(out)
+
+    logging.disable_progress_bar()
+    return measure(job)

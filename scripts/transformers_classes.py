@@ -112,7 +112,8 @@ def built(kind: Any, shortened: bool) -> Any:
 
 def scopes_of(model: Any, keys: dict[str, str]) -> list[Json]:
     """The models inside this one that have conversions, or whose type a config may choose."""
-    scopes, seen = [], []
+    scopes = []
+    seen: list[Any] = []
     roles = {id(one): key for key, one in vars(model.config).items() if key.endswith("config")}
     for path, inner in model.named_modules():
         if not isinstance(inner, transformers.PreTrainedModel):
@@ -191,7 +192,9 @@ def text_of(data: Json) -> str:
     """One line for each entry, so that a new version's changes are easy to read."""
 
     def section(entries: Json) -> str:
-        return ",\n".join(json.dumps({k: v}, separators=",:")[1:-1] for k, v in entries.items())
+        return ",\n".join(
+            json.dumps({k: v}, separators=(",", ":"))[1:-1] for k, v in entries.items()
+        )
 
     return "{\n" + ",\n".join(f'"{k}": {{\n{section(v)}\n}}' for k, v in data.items()) + "\n}\n"
 

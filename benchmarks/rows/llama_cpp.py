@@ -10,9 +10,8 @@ from pathlib import Path
 
 from contender import Result
 from harness import BUILD, HERE, INPUTS, MIB, Argument, Input, Peer, Row, cpp, python
-from inputs import VOCABULARY, remove_outputs
-
-from rows.releasing import ADAPTER, BASE, peft_merge
+from inputs import ADAPTER, BASE, VOCABULARY, remove_outputs
+from peers import peft_merge
 
 QUANTIZE = HERE.parent / ".deps/llama.cpp/bin/llama-quantize"
 CONVERTER = HERE.parent / ".deps/converter"
@@ -48,7 +47,11 @@ def write_model(path: str) -> None:
 
 
 def write_half(path: str) -> None:
-    subprocess.run([BUILD / "statedict", "convert", MODEL, path, "--outtype", "F16"], check=True)
+    subprocess.run(
+        [BUILD / "statedict", "convert", MODEL, path, "--outtype", "F16"],
+        capture_output=True,
+        check=True,
+    )
 
 
 def quietly(*command: Argument) -> Result:

@@ -1,46 +1,11 @@
 """Preparing a model for release, from file to file. Our side is contenders/converting.cpp."""
 
-import os
 from pathlib import Path
 
 from contender import Result, measure
 from harness import INPUTS, MIB, Input, Peer, Row, cpp, python
-from inputs import HIDDEN, INTERMEDIATE, VOCABULARY, llama, remove_outputs, write_llama
-
-
-def write_base(path: str) -> None:
-    import transformers
-
-    transformers.LlamaConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=HIDDEN,
-        intermediate_size=INTERMEDIATE,
-        num_hidden_layers=9,
-        num_key_value_heads=4,
-        dtype="bfloat16",
-    ).save_pretrained(path)
-    write_llama(f"{path}/model.safetensors", "9")
-
-
-def write_adapter(path: str) -> None:
-    import peft
-    import transformers
-
-    base = transformers.LlamaForCausalLM.from_pretrained(os.fspath(BASE))
-    settings = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
-    peft.get_peft_model(base, settings).save_pretrained(path)
-
-
-def peft_merge(base: str, adapter: str, out: str) -> Result:
-    from peft import PeftModel
-    from transformers import LlamaForCausalLM, logging
-
-    def job() -> None:
-        model = PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(base), adapter)
-        model.merge_and_unload().save_pretrained(out)
-
-    logging.disable_progress_bar()
-    return measure(job)
+from inputs import ADAPTER, BASE, llama, remove_outputs, write_llama
+from peers import peft_merge
 
 
 def torch_average(*paths: str) -> Result:
@@ -57,7 +22,6 @@ def torch_average(*paths: str) -> Result:
     return measure(job)
 
 
-BASE, ADAPTER = Input("llama-folder", write_base), Input("llama-lora", write_adapter)
 MERGE = (BASE, ADAPTER, f"{INPUTS}/saved/")
 STEPS = [llama("pt"), *(Input(f"llama-step-{i}.pt", write_llama, ["9"]) for i in (1, 2))]
 SOUP: tuple[Input | Path, ...] = (*STEPS, INPUTS / "saved.safetensors")

@@ -305,7 +305,6 @@ def record(
     The file is written when the block ends, and not at all if it raises. Warns of what may mislead,
     such as training mode, half precision or a constant input.
     """
-    import torch
 
     recording = Recording()
     try:

@@ -37,10 +37,8 @@ void ImportanceMatrix::read_tensors(const std::filesystem::path& path) {
   const Checkpoint file = open(path);
   for (const Entry& entry : file.entries()) {
     if (!entry.name().ends_with(kEnd)) continue;
-    const Tensor sums = read_tensor(entry.name(), Internal::tensor(entry), DType::float32);
-    const auto* const first = static_cast<const float*>(sums.data());
-    sums_[entry.name().substr(0, entry.name().size() - kEnd.size())].assign(
-        first, first + sums.nbytes() / sizeof(float));
+    sums_[entry.name().substr(0, entry.name().size() - kEnd.size())] =
+        read_tensor(entry.name(), Internal::tensor(entry), DType::float32).to_vector<float>();
   }
 }
 

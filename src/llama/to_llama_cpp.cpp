@@ -22,6 +22,7 @@ namespace {
 ModelReader reader_of(const ModelInfo& model) {
   std::map<std::string, Folder> places = model.file_places();
   std::vector<std::string> names;
+  names.reserve(places.size() + model.replaced_files.size());
   for (const auto& place : places) names.push_back(place.first);
   for (const auto& file : model.replaced_files) names.push_back(file.first);
   return {names,

@@ -143,6 +143,7 @@ std::vector<Problem> misnamed_lists(const Match& match, std::span<const Item* co
   });
   if (layer == unused.end()) return {};
   std::vector<Problem> problems;
+  problems.reserve(match.left_empty.size());
   for (const std::string& name : match.left_empty) {
     problems.push_back({name, "the file has no elements for it, but has the unused " +
                                   printable((*layer)->name) + "; remap that, or exclude it"});

@@ -46,7 +46,7 @@ std::vector<LazyTensor> split_tensor(const LazyTensor& tensor, std::int64_t axis
   return results;
 }
 
-Transform splitting(Selector tensors, Strings into, std::int64_t axis, Shape sizes,
+Transform splitting(Selector tensors, Strings into, std::int64_t axis, const Shape& sizes,
                     bool are_shares) {
   const auto cut = [=](std::string_view, Parts inputs, const RuleContext&) {
     const LazyTensor& tensor = *inputs[0];
@@ -314,7 +314,7 @@ Transform transform::split(Selector tensors, Strings into, std::int64_t axis, Sh
   }
   const bool are_equal = sizes.empty();
   sizes.resize(into.size(), 1);
-  return detail::splitting(std::move(tensors), std::move(into), axis, std::move(sizes), are_equal);
+  return detail::splitting(std::move(tensors), std::move(into), axis, sizes, are_equal);
 }
 
 Transform transform::concatenate(Selector first, Strings others, std::string into,

@@ -67,12 +67,12 @@ CASES = {
 def texts(count, seed=0):
     """Words, numbers, code, other scripts and odd spaces."""
     pieces = (
-        PROMPT.split() + "It's they'RE Don't naïve Straße ÉCOLE e.g. 3.14159 2026 1,000,000".split()
+        PROMPT.split() + ["It's", "they'RE", "Don't", "naïve", "Straße", "ÉCOLE", "e.g.", "3.14159", "2026", "1,000,000"]
     )
     pieces += (
-        "x_1 += f(y); </div> #include https://example.org/a?b=c ... !!! -- $5 50% “so”".split()
+        ["x_1", "+=", "f(y);", "</div>", "#include", "https://example.org/a?b=c", "...", "!!!", "--", "$5", "50%", "“so”"]
     )
-    pieces += "日本語の文 中文 한국어 привет мир ελληνικά العربية हिन्दी 🙂 👍🏽 ½ Ⅷ ﬁ".split()
+    pieces += ["日本語の文", "中文", "한국어", "привет", "мир", "ελληνικά", "العربية", "हिन्दी", "🙂", "👍🏽", "½", "Ⅷ", "ﬁ"]
     gaps = [" "] * 12 + ["", "  ", "   ", "\n", "\n\n", "\t", " \n", ", ", ". "]
     rng = random.Random(seed)
     return [

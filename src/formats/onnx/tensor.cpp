@@ -125,7 +125,7 @@ LazyTensor decoded(LazyTensor message, TensorField field, DType dtype, Dims shap
 }
 
 LazyTensor unpacked(const LazyTensor& bytes, const ElementType& type, const Dims& shape) {
-  const LazyTensor codes = reshape(unpack_codes(bytes, type.bits, numel(shape)), shape);
+  LazyTensor codes = reshape(unpack_codes(bytes, type.bits, numel(shape)), shape);
   if (type.dtype == DType::uint8) return codes;
   if (type.dtype == DType::float32)
     return look_up(codes, small_float_table(type.bits, type.mantissa));

@@ -54,6 +54,7 @@ std::vector<Item*> LayerFinder::parameters_of(const std::string& module) {
 // The prefixes under which the most modules are found.
 void LayerFinder::choose_prefixes() {
   std::vector<std::string> modules;
+  modules.reserve(adapter_.layers.size());
   for (const auto& [module, layer] : adapter_.layers) modules.push_back(module);
   for (const auto& [module, layers] : adapter_.parameters) modules.push_back(module);
   for (const auto& [name, rows] : adapter_.tokens) modules.emplace_back(parent_of(name));

@@ -108,6 +108,7 @@ class Merge {
         std::ranges::any_of(items_, [](const Item& item) { return names_output_layer(item.name); }))
       return {};
     std::vector<std::string> changed;
+    changed.reserve(adapter_.layers.size());
     for (const auto& [module, layer] : adapter_.layers) changed.push_back(module + ".weight");
     for (const auto& [name, copy] : adapter_.trained) changed.push_back(name);
     const auto embedding = std::ranges::find_if(changed, names_word_embedding);

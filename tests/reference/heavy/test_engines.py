@@ -1,8 +1,6 @@
 """What llama.cpp, PyTorch's compilers and published ONNX files make of us, and we of them."""
 
 import ctypes
-import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np

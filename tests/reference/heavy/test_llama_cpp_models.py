@@ -7,7 +7,6 @@ from pathlib import Path
 import families
 import gguf
 import pytest
-import torch
 import transformers
 from families import PROMPT, error_of, output_of
 from huggingface_hub import snapshot_download
