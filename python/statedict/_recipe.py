@@ -31,7 +31,7 @@ class Recipe:
         return [Transform(rule) for rule in self._native.transforms()]
 
     def reversed(self) -> Recipe:
-        """The recipe that undoes these steps, last first. Raises `Error` if one cannot be undone."""
+        """Undoes these steps, last first. Raises `Error` if one cannot be undone."""
         recipe = Recipe.__new__(Recipe)
         recipe._native = self._native.reversed()
         return recipe

@@ -13,6 +13,9 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, pro
 
 ROWS = 512
 PROMPT = "the quick brown fox and 12 lazy dogs jump over it, then they all go home again"
+WORDS = """It's they'RE Don't naïve Straße ÉCOLE e.g. 3.14159 2026 1,000,000
+x_1 += f(y); </div> #include https://example.org/a?b=c ... !!! -- $5 50% “so”
+日本語の文 中文 한국어 привет мир ελληνικά العربية हिन्दी 🙂 👍🏽 ½ Ⅷ ﬁ"""
 TEMPLATE = "{% for m in messages %}{{ m.content }}<stop>{% endfor %}"
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -42,37 +45,98 @@ GEMMA3_ROPE = {
 CASES = {
     "llama": ("LlamaForCausalLM", "digits", DECODER | rope("default") | {"head_dim": 32}),
     "llama-tied": ("LlamaForCausalLM", "pieces", DECODER | {"tie_word_embeddings": True}),
-    "llama-bias": ("LlamaForCausalLM", "words", DECODER | {"attention_bias": True, "mlp_bias": True}),
-    "llama3": ("LlamaForCausalLM", "digits", DECODER | rope("llama3", **LLAMA3) | {"max_position_embeddings": 16384}),
+    "llama-bias": (
+        "LlamaForCausalLM",
+        "words",
+        DECODER | {"attention_bias": True, "mlp_bias": True},
+    ),
+    "llama3": (
+        "LlamaForCausalLM",
+        "digits",
+        DECODER | rope("llama3", **LLAMA3) | {"max_position_embeddings": 16384},
+    ),
     "llama-linear": ("LlamaForCausalLM", "digits", DECODER | rope("linear", factor=4.0)),
     "llama-yarn": ("LlamaForCausalLM", "digits", DECODER | YARN),
     "mistral": ("MistralForCausalLM", "pieces", DECODER | {"sliding_window": 128}),
     "mixtral": ("MixtralForCausalLM", "pieces", DECODER | {"num_local_experts": 4}),
     "qwen2": ("Qwen2ForCausalLM", "qwen", DECODER | YARN),
     "qwen3": ("Qwen3ForCausalLM", "qwen", DECODER | {"head_dim": 32}),
-    "qwen3_moe": ("Qwen3MoeForCausalLM", "qwen", DECODER | EXPERTS | {"num_experts_per_tok": 2, "norm_topk_prob": True}),
-    "qwen3_5": ("Qwen3_5ForCausalLM", "qwen", DECODER | LINEAR | {"linear_num_value_heads": 6, "num_hidden_layers": 4}),
+    "qwen3_moe": (
+        "Qwen3MoeForCausalLM",
+        "qwen",
+        DECODER | EXPERTS | {"num_experts_per_tok": 2, "norm_topk_prob": True},
+    ),
+    "qwen3_5": (
+        "Qwen3_5ForCausalLM",
+        "qwen",
+        DECODER | LINEAR | {"linear_num_value_heads": 6, "num_hidden_layers": 4},
+    ),
     "phi3": ("Phi3ForCausalLM", "pieces", DECODER | {"original_max_position_embeddings": 256}),
-    "phi3-long": ("Phi3ForCausalLM", "pieces", DECODER | rope("longrope", partial_rotary_factor=0.75, **FACTORS) | {"original_max_position_embeddings": 256, "max_position_embeddings": 1024}),
+    "phi3-long": (
+        "Phi3ForCausalLM",
+        "pieces",
+        DECODER
+        | rope("longrope", partial_rotary_factor=0.75, **FACTORS)
+        | {"original_max_position_embeddings": 256, "max_position_embeddings": 1024},
+    ),
     "gemma2": ("Gemma2ForCausalLM", "gemma", GEMMA | {"query_pre_attn_scalar": 32}),
-    "gemma3": ("Gemma3ForCausalLM", "gemma", GEMMA | {"query_pre_attn_scalar": 32, "num_hidden_layers": 4, "rope_parameters": GEMMA3_ROPE, "layer_types": ["sliding_attention", "full_attention"] * 2}),
-    "gemma4": ("Gemma4ForCausalLM", "gemma", GEMMA | {"global_head_dim": 64, "num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2, "num_kv_shared_layers": 2, "use_double_wide_mlp": True, "hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": ROWS}),
-    "gemma4-moe": ("Gemma4ForCausalLM", "gemma", GEMMA | EXPERTS | {"global_head_dim": 64, "enable_moe_block": True, "top_k_experts": 2, "attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0, "layer_types": ["sliding_attention", "full_attention"]}),
-    "gpt2": ("GPT2LMHeadModel", "words", {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256}),
+    "gemma3": (
+        "Gemma3ForCausalLM",
+        "gemma",
+        GEMMA
+        | {
+            "query_pre_attn_scalar": 32,
+            "num_hidden_layers": 4,
+            "rope_parameters": GEMMA3_ROPE,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+        },
+    ),
+    "gemma4": (
+        "Gemma4ForCausalLM",
+        "gemma",
+        GEMMA
+        | {
+            "global_head_dim": 64,
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "hidden_size_per_layer_input": 32,
+            "vocab_size_per_layer_input": ROWS,
+        },
+    ),
+    "gemma4-moe": (
+        "Gemma4ForCausalLM",
+        "gemma",
+        GEMMA
+        | EXPERTS
+        | {
+            "global_head_dim": 64,
+            "enable_moe_block": True,
+            "top_k_experts": 2,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "hidden_size_per_layer_input": 0,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+    ),
+    "gpt2": (
+        "GPT2LMHeadModel",
+        "words",
+        {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256},
+    ),
     "bert": ("BertModel", "wordpiece", BODY),
-    "xlm_roberta": ("XLMRobertaModel", "unigram", BODY | {"type_vocab_size": 1, "max_position_embeddings": 258}),
-}  # fmt: skip
+    "xlm_roberta": (
+        "XLMRobertaModel",
+        "unigram",
+        BODY | {"type_vocab_size": 1, "max_position_embeddings": 258},
+    ),
+}
 
 
 def texts(count, seed=0):
     """Words, numbers, code, other scripts and odd spaces."""
-    pieces = (
-        PROMPT.split() + ["It's", "they'RE", "Don't", "naïve", "Straße", "ÉCOLE", "e.g.", "3.14159", "2026", "1,000,000"]
-    )
-    pieces += (
-        ["x_1", "+=", "f(y);", "</div>", "#include", "https://example.org/a?b=c", "...", "!!!", "--", "$5", "50%", "“so”"]
-    )
-    pieces += ["日本語の文", "中文", "한국어", "привет", "мир", "ελληνικά", "العربية", "हिन्दी", "🙂", "👍🏽", "½", "Ⅷ", "ﬁ"]
+    pieces = f"{PROMPT} {WORDS}".split()
     gaps = [" "] * 12 + ["", "  ", "   ", "\n", "\n\n", "\t", " \n", ", ", ". "]
     rng = random.Random(seed)
     return [

@@ -58,7 +58,7 @@ def ask(path, request, body=None):
 
 
 def tokenize(model, texts):
-    """`llama-tokenize` takes one text in a run, so this asks the server, which has the same code."""
+    """`llama-tokenize` takes one text in a run, so this asks the server, which shares its code."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "server.sock"
