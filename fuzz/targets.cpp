@@ -174,6 +174,11 @@ std::size_t gguf(std::string_view input) {
     static_cast<void>(file.metadata().keys());
     return open(to_bytes(file, {.format = Format::gguf}));
   });
+  exercise([&] {
+    const Checkpoint model =
+        open(std::as_bytes(std::span(input)), {.limits = kLimits, .recover_names = true});
+    return model.files();
+  });
   return exercise_bytes(input, true);
 }
 

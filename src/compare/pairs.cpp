@@ -150,7 +150,11 @@ bool is_description(std::string_view key) {
 // exactly.
 void visit_settings(const Tree& actual, const Tree& expected, const Selection& selection,
                     const VisitPair& visit) {
-  if (actual.format != "gguf" || expected.format != "gguf" || !selection.include.empty() ||
+  // One whose names were recovered has a config in their place.
+  const auto has_settings = [](const Tree& one) {
+    return one.format == "gguf" && one.typed_metadata;
+  };
+  if (!has_settings(actual) || !has_settings(expected) || !selection.include.empty() ||
       !selection.names.empty())
     return;
   constexpr std::size_t kLongest = 60;

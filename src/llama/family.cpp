@@ -16,9 +16,10 @@ namespace statedict::detail {
 namespace {
 
 constexpr auto kFamilyKeys = std::to_array<std::string_view>(
-    {"name", "description", "like", "model_types", "architecture", "class", "recognized",
-     "defaults", "ignored", "values", "checks", "settings", "steps", "tensors", "tables",
-     "left_out", "config", "files", "sentencepiece_model"});
+    {"name",   "description", "like",     "model_types", "architecture",
+     "class",  "recognized",  "defaults", "ignored",     "values",
+     "checks", "settings",    "steps",    "tensors",     "shapes",
+     "tables", "left_out",    "config",   "files",       "sentencepiece_model"});
 
 // Lists are joined, and objects are merged by key. A null removes, but is a default like any other.
 const Value* inherited(const Settings& parent, const Settings& own, Tree& tree) {

@@ -197,6 +197,7 @@ class ModelImport {
         continue;
       }
       if (item.name == kOutputName) set("tie_word_embeddings", tree_.add(false));
+      if (item.tensor) translation.expect_shape(found->second, item.tensor->shape);
       item.rename(found->second.in_source);
       names.erase(found);
     }

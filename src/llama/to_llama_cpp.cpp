@@ -225,6 +225,8 @@ class ModelExport {
       const auto name = item.tensor ? by_source.find(item.name) : by_source.end();
       if (name != by_source.end()) item.rename(name->second->in_file);
       if (!item.selected) continue;
+      if (is_strict && name != by_source.end())
+        translation_.expect_shape(*name->second, item.tensor->shape);
       if (name == by_source.end() || !found.emplace(name->second->in_file, &item).second)
         left_over.emplace_back(item.name);
     }

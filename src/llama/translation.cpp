@@ -187,6 +187,19 @@ Recipe Translation::recipe() {
                      });
 }
 
+void Translation::expect_shape(const TensorName& name, const Dims& shape) {
+  const std::string_view own = name.in_file;
+  const Settings formula =
+      family_["shapes"][own.substr(own.starts_with("blk.") ? own.find('.', 4) + 1 : 0)];
+  Shape wanted;
+  for (const Settings& extent : formulas_(formula).elements())
+    wanted.push_back(extent.as_integer());
+  if (wanted.empty() || std::ranges::equal(wanted, shape)) return;
+  fail(ErrorKind::mismatch, "{} is {}, where its config gives {}, which is {}",
+       printable(name.in_source), shape_text(shape), printable(formula.as_text()),
+       shape_text(wanted));
+}
+
 std::vector<TensorName> Translation::tensor_names() {
   constexpr std::int64_t kMostLayers = 512;  // llama.cpp's own bound.
   const std::int64_t layers =

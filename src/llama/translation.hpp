@@ -45,6 +45,8 @@ class Translation {
   /// Its steps work on the source's names.
   Recipe recipe();
   std::vector<TensorName> tensor_names();
+  /// Throws `ErrorKind::mismatch` if the config is that of a model of another size.
+  void expect_shape(const TensorName& name, const Dims& shape);
 
  private:
   void expect_known_keys(const Settings& config) const;

@@ -71,6 +71,14 @@ CASES = {
         "qwen",
         DECODER | LINEAR | {"linear_num_value_heads": 6, "num_hidden_layers": 4},
     ),
+    "qwen3_5_moe": (
+        "Qwen3_5MoeForCausalLM",
+        "qwen",
+        {key: one for key, one in DECODER.items() if key != "intermediate_size"}
+        | LINEAR
+        | EXPERTS
+        | {"num_experts_per_tok": 2, "linear_num_value_heads": 2, "num_hidden_layers": 4},
+    ),
     "phi3": ("Phi3ForCausalLM", "pieces", DECODER | {"original_max_position_embeddings": 256}),
     "phi3-long": (
         "Phi3ForCausalLM",

@@ -109,6 +109,7 @@ def test_precision_ties_and_end_tokens(statedict, tmp_path):
         ({"is_causal": False}, "is_causal"),
         ({"num_hidden_layers": 1}, "no place for model.layers.1."),
         ({"num_hidden_layers": 3}, "lacks model.layers.2."),
+        ({"intermediate_size": 128}, "where its config gives [hidden_size, intermediate_size]"),
         ({"attention_bias": True}, "q_proj.bias"),
         ({"architectures": ["MyLlama"], "auto_map": {"AutoModel": "a.B"}}, "MyLlama"),
     ],
@@ -363,3 +364,17 @@ def test_what_goes_around_a_text_and_its_special_tokens(statedict, tmp_path):
         "convert", families.without_our_keys(statedict, out), f"{(back := tmp_path / 'back')}/"
     )
     assert families.ids_of(back, "a<|end|>  the") == families.ids_of(folder, "a<|end|>  the")
+
+
+def test_damaged_keys_give_a_folder_or_one_error(statedict, tmp_path):
+    whole = (Path(__file__).parents[1] / "stored/v3/llama.gguf").read_bytes()
+    rng, statuses = np.random.default_rng(0), set()
+    places = [match.end() for match in re.finditer(rb"(llama|tokenizer|statedict)\.[\w.]+", whole)]
+    for _ in range(150):
+        damaged = bytearray(whole)
+        damaged[rng.choice(places) + rng.integers(-2, 30)] = rng.choice([0, 1, 5, 9, 0x7F, 0xFF])
+        (path := tmp_path / "a.gguf").write_bytes(damaged)
+        statuses.add(
+            statedict.run("convert", path, f"{tmp_path}/out/", "--force", "--no-sync").returncode
+        )
+    assert statuses == {0, 2}

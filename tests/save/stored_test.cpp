@@ -27,6 +27,18 @@ TEST(Stored, ARolledBackRunOfVersion3) {
   EXPECT_EQ(CheckpointFolder(STATEDICT_STORED "/v3/rolled_back").latest().value().step, 1);
 }
 
+TEST(Stored, ALlamaCppModelOfVersion3) {
+  const fs::path path = STATEDICT_STORED "/v3/llama.gguf";
+  const Checkpoint model = open(path, {.recover_names = true});
+  EXPECT_EQ(model.config()["initializer_range"].as<double>(), 0.5);
+  Tensor query;
+  load({{"weight", query}}, model["model.layers.0.self_attn.q_proj"]);
+  const std::vector<float> values = floats(query);
+  for (std::size_t row = 0; row < 8; ++row) EXPECT_EQ(values[8 * row], row);
+  EXPECT_TRUE(compare(open(path), model));
+  EXPECT_TRUE(compare(open(to_bytes(model, {.format = Format::gguf})), model));
+}
+
 #ifdef __linux__
 TEST(Stored, ASharedChannelOfVersion1) {
   const std::string name = "stored-" + std::to_string(getpid());
