@@ -10,12 +10,12 @@
 namespace statedict::detail {
 
 std::optional<BlockError> BlockError::of(const LazyTensor& actual, const LazyTensor& expected,
-                                         bool is_actual) {
+                                         bool is_actual, bool is_weighted) {
   const BlockType* const type = block_form(is_actual ? actual : expected).type;
   if (type == nullptr || actual.shape != expected.shape || actual.shape.empty() ||
       !is_floating(actual.dtype) || !is_floating(expected.dtype))
     return std::nullopt;
-  return BlockError{type, is_actual};
+  return BlockError{type, is_actual, is_weighted};
 }
 
 // The scales take up the fraction of a bit.
@@ -41,8 +41,8 @@ bool BlockError::is_scaled(const Sums& sums, std::int64_t count) const {
 std::uint64_t BlockError::count_misfits(const LazyTensor& actual, const Chunk& actual_chunk,
                                         const LazyTensor& expected,
                                         const Chunk& expected_chunk) const {
-  // Rounding errs by half a step at most, and by 0.29 of one as a rule. An importance matrix gives
-  // up more than that in some runs. Another row, or zeros, err by more than the last share.
+  // Rounding errs by half a step at most, and by 0.29 of one as a rule. Another row, or zeros, err
+  // by more than the last share.
   constexpr double kSteps = 0.6;
   constexpr std::int64_t kRun = 32;
   constexpr double kMostShare = 0.85;
@@ -62,6 +62,7 @@ std::uint64_t BlockError::count_misfits(const LazyTensor& actual, const Chunk& a
     double error = 0;
     double allowed = 0;
     double squares = 0;
+    std::int64_t coarse = 0;  // The elements of the runs that err too much.
     for (std::int64_t at = row; at < row_end;) {
       const std::int64_t block_end = std::min(end_of(at, type->values), row_end);
       float widest = 0;
@@ -70,17 +71,27 @@ std::uint64_t BlockError::count_misfits(const LazyTensor& actual, const Chunk& a
       for (std::int64_t end = 0; at < block_end; at = end) {
         end = std::min(end_of(at, kRun), block_end);
         float largest = widest / 8;
+        double own_error = 0;
         for (std::int64_t i = at; i < end; ++i) {
           largest = std::max(largest, std::abs(exact[i]));
-          error += double{a[i] - e[i]} * (a[i] - e[i]);
+          own_error += double{a[i] - e[i]} * (a[i] - e[i]);
           squares += double{exact[i]} * exact[i];
         }
-        allowed += std::pow(kSteps * step() * largest, 2) * static_cast<double>(end - at);
+        const double own_allowed =
+            std::pow(kSteps * step() * largest + least_error(), 2) * static_cast<double>(end - at);
+        error += own_error;
+        allowed += own_allowed;
+        if (own_error > own_allowed) coarse += end - at;
       }
     }
-    allowed = std::min(allowed, kMostShare * kMostShare * squares) +
-              std::pow(least_error(), 2) * static_cast<double>(row_end - row);
-    if (!(error <= allowed) || std::isinf(error)) misfits += row_end - row;
+    const std::int64_t length = row_end - row;
+    // An importance matrix gives up whole runs for one weight that matters more.
+    const bool fits = error <= allowed || (is_weighted && 2 * coarse <= length);
+    if (!fits ||
+        !(error <= kMostShare * kMostShare * squares +
+                       std::pow(least_error(), 2) * static_cast<double>(length)) ||
+        std::isinf(error))
+      misfits += length;
     row = row_end;
   }
   return misfits;

@@ -11,11 +11,12 @@ namespace statedict::detail {
 
 struct BlockError {
   const BlockType* type;
-  bool is_actual;  ///< Which side has the blocks.
+  bool is_actual;    ///< Which side has the blocks.
+  bool is_weighted;  ///< Whether an importance matrix chose them.
 
   /// Nullopt unless that side has blocks, and the other floats of its shape.
   static std::optional<BlockError> of(const LazyTensor& actual, const LazyTensor& expected,
-                                      bool is_actual);
+                                      bool is_actual, bool is_weighted);
 
   /// The elements of the chunks that lie in rows with more error than the type should have.
   [[nodiscard]] std::uint64_t count_misfits(const LazyTensor& actual, const Chunk& actual_chunk,

@@ -139,8 +139,8 @@ Findings find_differences(const Field& actual, const Field& expected, const Comp
     if (!pair.actual) return;
     pair.bounds = bounds_of(tolerance, default_bounds(pair.actual->dtype, pair.expected->dtype));
     if (judging.alignment().is_aligned && !options.rtol && !options.atol && !options.norm)
-      pair.blocks =
-          BlockError::of(*pair.actual, *pair.expected, judging.alignment().is_file_actual);
+      pair.blocks = BlockError::of(*pair.actual, *pair.expected, judging.alignment().is_file_actual,
+                                   judging.alignment().has_importance);
   };
   std::map<std::size_t, Difference> kept;
   Locator locator;

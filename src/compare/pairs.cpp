@@ -9,6 +9,7 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/gguf/metadata.hpp"
 #include "llama/models.hpp"
 #include "steps/driver.hpp"
 #include "tree/repr.hpp"
@@ -131,7 +132,9 @@ Alignment align(Side& actual, Side& expected) {
   for (Side* const file : {&actual, &expected}) {
     Side& source = file == &actual ? expected : actual;
     if (!has_llama_cpp_names(file->draft) || !is_transformers_model(source.draft)) continue;
-    Alignment alignment{true, file == &actual};
+    Alignment alignment{
+        true, file == &actual,
+        gguf::find(file->draft.tree().typed_metadata->items, kImportanceKey) != nullptr};
     source.change(
         [&] { alignment.disagreements = align_with_llama_cpp(source.draft, file->draft.tree()); });
     return alignment;

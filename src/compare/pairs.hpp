@@ -23,6 +23,7 @@ struct SideSteps {
 struct Alignment {
   bool is_aligned = false;
   bool is_file_actual = true;
+  bool has_importance = false;  ///< Whether the file was quantized with an importance matrix.
   std::vector<Disagreement> disagreements = {};
 };
 

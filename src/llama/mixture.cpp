@@ -160,12 +160,13 @@ class TypeChooser {
   std::vector<std::int64_t> value_layers_;
 };
 
-void mix(Draft& draft, const Mixture& mixture, const ImportanceMatrix* matrix,
-         const Strings& spared) {
+// Gives the number of tensors that the matrix has weighed.
+std::int64_t mix(Draft& draft, const Mixture& mixture, const ImportanceMatrix* matrix,
+                 const Strings& spared) {
   const TypeChooser chooser(mixture, draft, matrix != nullptr);
   const std::vector<Pattern> patterns(spared.begin(), spared.end());
   const std::optional<DType> dtype = parse_dtype(mixture.usual);
-  bool has_importance = false;
+  std::int64_t weighted = 0;
   for (Item& item : draft.items) {
     const auto matches = [&](const Pattern& pattern) { return pattern.matches(item.name); };
     if (!item.selected || !item.tensor || !is_floating(item.tensor->dtype) ||
@@ -179,14 +180,15 @@ void mix(Draft& draft, const Mixture& mixture, const ImportanceMatrix* matrix,
       continue;
     const LazyTensor values = without_blocks(*item.tensor);
     Importance importance = matrix != nullptr ? matrix->of(item.name, values) : nullptr;
-    has_importance = has_importance || importance;
+    if (importance) ++weighted;
     item.tensor =
         shared(type != nullptr ? quantize_blocks(*type, shared(values), std::move(importance))
                                : cast(values, dtype.value_or(DType::float16)));
     item.transformed = true;
   }
-  if (matrix != nullptr && !has_importance)
+  if (matrix != nullptr && weighted == 0)
     fail(ErrorKind::mismatch, "the imatrix has none of the tensors that are to be quantized");
+  return weighted;
 }
 
 }  // namespace
@@ -206,10 +208,13 @@ Transform mixing(const SaveOptions& options) {
   const auto run = [&mixture, matrix, spared = options.keep_precision](Draft& draft,
                                                                        const RuleContext& context) {
     if (draft.has_codes) Rule::of(transform::dequantize()).rewrite(draft, context);
-    mix(draft, mixture, matrix.get(), spared);
-    if (is_llama_cpp_model(draft.tree()))
-      Rule::of(transform::set_metadata("general.file_type:u32", std::to_string(mixture.file_type)))
+    const std::int64_t weighted = mix(draft, mixture, matrix.get(), spared);
+    const auto set = [&](std::string_view key, std::int64_t number) {
+      Rule::of(transform::set_metadata(std::string(key) + ":u32", std::to_string(number)))
           .rewrite(draft, context);
+    };
+    if (is_llama_cpp_model(draft.tree())) set("general.file_type", mixture.file_type);
+    if (weighted > 0) set(kImportanceKey, weighted);
   };
   return Rule::rewriting("outtype", options.outtype, run);
 }

@@ -10,6 +10,8 @@ namespace statedict::detail {
 
 inline constexpr std::string_view kEmbeddingName = "token_embd.weight";
 inline constexpr std::string_view kOutputName = "output.weight";
+/// A file has it if an importance matrix has weighed its errors.
+inline constexpr std::string_view kImportanceKey = "quantize.imatrix.entries_count";
 /// Our keys: a user's own family, and after the second the name of one of the source's files.
 inline constexpr std::string_view kFamilyKey = "statedict.family";
 inline constexpr std::string_view kFileKeys = "statedict.files.";

@@ -1,5 +1,7 @@
 """Runs llama.cpp's programs and its converter, which `./dev test all` installs."""
 
+import contextlib
+import functools
 import http.client
 import json
 import os
@@ -42,12 +44,6 @@ def logits(model, prompt):
     return np.fromfile(folder / f"llamacpp-{model.stem}.bin", "f4")
 
 
-def embeddings(model, prompt, *more):
-    words = ["-p", prompt, "--embd-normalize", -1, "--embd-output-format", "array", *more]
-    said = llama("llama-embedding", "-m", model, *words, *EXACT)
-    return np.array(json.loads(said.stdout))
-
-
 def ask(path, request, body=None):
     connection = http.client.HTTPConnection("localhost")
     with socket.socket(socket.AF_UNIX) as connection.sock:
@@ -57,8 +53,9 @@ def ask(path, request, body=None):
         return json.load(connection.getresponse())
 
 
-def tokenize(model, texts):
-    """`llama-tokenize` takes one text in a run, so this asks the server, which shares its code."""
+@contextlib.contextmanager
+def serving(model, *more):
+    """`llama-tokenize` takes one text in a run, and `llama-embedding` may cut its output short."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "server.sock"
@@ -73,12 +70,23 @@ def tokenize(model, texts):
             "--chat-template",
             "chatml",
         ]
-        with subprocess.Popen([LLAMA_CPP / "bin/llama-server", *words], **quiet) as server:
+        with subprocess.Popen([LLAMA_CPP / "bin/llama-server", *words, *more], **quiet) as server:
             try:
                 while ask(path, "/health").get("status") != "ok":
                     assert server.poll() is None
                     time.sleep(0.1)
-                bodies = [{"content": text, "add_special": True} for text in texts]
-                return [ask(path, "/tokenize", body)["tokens"] for body in bodies]
+                yield functools.partial(ask, path)
             finally:
                 server.kill()
+
+
+def embeddings(model, prompt, *more):
+    with serving(model, "--embeddings", *EXACT, *more) as post:
+        return np.array(
+            post("/embedding", {"content": prompt, "embd_normalize": -1})[0]["embedding"]
+        )
+
+
+def tokenize(model, texts):
+    with serving(model) as post:
+        return [post("/tokenize", {"content": one, "add_special": True})["tokens"] for one in texts]

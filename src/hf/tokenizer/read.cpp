@@ -210,6 +210,8 @@ class VocabularyReader {
           !read_.ids.contains(role) && read_.is_special(*id->get<std::int64_t>()))
         read_.ids.emplace(role, *id->get<std::int64_t>());
     }
+    if (const Value mask{std::string("<mask>")}; read_.kind == Kind::unigram)
+      name_token("mask", Settings(&mask));
     if (!has_frame_) {
       read_.adds_bos = settings_.flag("add_bos_token", read_.adds_bos);
       read_.adds_eos = settings_.flag("add_eos_token", read_.adds_eos);

@@ -224,3 +224,16 @@ def test_perplexity_is_that_of_llama_quantize(statedict, tmp_path, has_matrix):
         figures.append(float(re.search(r"Final estimate: PPL = ([\d.]+)", said)[1]))
     print("perplexity, ours and theirs:", *figures)
     assert figures[0] <= 1.005 * figures[1]
+
+
+def test_diff_passes_the_coarsest_files_of_an_importance_matrix(statedict, tmp_path):
+    folder, half, matrix = downloaded(SMOL), tmp_path / "half.gguf", tmp_path / "i.gguf"
+    statedict("convert", folder, half, "--outtype", "F16")
+    (text := tmp_path / "seen.txt").write_text(" ".join(families.texts(200)))
+    llama("llama-imatrix", "-m", half, "-f", text, "-o", matrix, "--chunks", 2)
+    for mixture in ("Q2_K", "Q3_K_S", "Q4_0", "Q5_K_M", "IQ4_XS", "IQ3_XXS"):
+        llama("llama-quantize", "--imatrix", matrix, half, out := tmp_path / "a.gguf", mixture)
+        statedict("diff", out, folder)
+        if mixture.startswith("Q"):
+            statedict("convert", half, out, "--outtype", mixture, "--imatrix", matrix, "--force")
+            statedict("diff", out, folder)
