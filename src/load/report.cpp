@@ -65,7 +65,8 @@ LoadReport review(const LoadPlan& plan, const LoadOptions& options) {
   if (options.allow_unused == false) {
     for (const std::string& name : report.unused) problems.push_back({name, "not in the model"});
   }
-  if (options.allow_unused != true) {
+  // Further problems would not be shown, and finding these takes a table of all the fields.
+  if (options.allow_unused != true && problems.size() < kMostLines) {
     for (const Item* item : forgotten_items(plan.items, match)) {
       if (item->tensor && options.allow_unused.has_value()) continue;
       problems.push_back({std::string(item->name),
