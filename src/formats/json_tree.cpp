@@ -45,12 +45,25 @@ class JsonInput : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::Memo
 // Makes values of the parser's events.
 class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonHandler> {
  public:
-  JsonHandler(Tree& tree, bool distinct_keys)
-      : tree_(tree), guard_(tree.limits), distinct_keys_(distinct_keys) {}
+  JsonHandler(Tree& tree, bool distinct_keys, const TextList* apart)
+      : tree_(tree), guard_(tree.limits), distinct_keys_(distinct_keys), apart_(apart) {}
 
   bool Null() { return push(None{}); }
   bool Bool(bool value) { return push(value); }
   bool String(const char* text, std::size_t length, bool /*copy*/) {
+    if (depth_apart_ == 0) return push(std::string(text, length));
+    if (depth_apart_ == 1 || is_first_text_)
+      apart_->texts.emplace_back();
+    else
+      apart_->texts.back() += ' ';
+    is_first_text_ = false;
+    apart_->texts.back().append(text, length);
+    guard_.visit();
+    return true;
+  }
+  bool Key(const char* text, std::size_t length, bool /*copy*/) {
+    if (apart_ != nullptr && apart_->key == std::string_view(text, length))
+      key_apart_ = values_.size() + 1;
     return push(std::string(text, length));
   }
   bool RawNumber(const char* text, std::size_t length, bool /*copy*/) {
@@ -63,13 +76,18 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
     return push(decimal_integer(word));
   }
 
-  bool StartArray() { return enter(); }
+  bool StartArray() {
+    if (depth_apart_ > 0 || key_apart_ == values_.size()) ++depth_apart_;
+    is_first_text_ = true;
+    return depth_apart_ > 1 ? depth_apart_ == 2 : enter();
+  }
   bool EndArray(std::size_t count) {
+    if (depth_apart_ > 0) return --depth_apart_ > 0 || leave(0, Sequence{});
     Sequence list{.items = {values_.end() - static_cast<std::ptrdiff_t>(count), values_.end()}};
     return leave(count, std::move(list));
   }
 
-  bool StartObject() { return enter(); }
+  bool StartObject() { return depth_apart_ == 0 && enter(); }
   bool EndObject(std::size_t count) {
     Dict dict;
     NameIndex positions(count);
@@ -91,8 +109,9 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
   template <class T>
   bool push(T data) {
     guard_.visit();
+    if (key_apart_ != values_.size() + 1) key_apart_.reset();
     values_.push_back(tree_.add(std::move(data)));
-    return true;
+    return depth_apart_ == 0;
   }
 
   bool enter() {
@@ -110,17 +129,22 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
   Tree& tree_;
   WalkGuard guard_;
   bool distinct_keys_;
+  const TextList* apart_;
+  std::optional<std::size_t> key_apart_;  // The size of `values_` while its key is the last.
+  int depth_apart_ = 0;
+  bool is_first_text_ = false;
   std::uint64_t depth_ = 0;
   std::vector<const Value*> values_;  // The members of the containers that are still open.
 };
 
-const Value* parse_json(std::string_view text, Tree& tree, bool distinct_keys) {
+const Value* parse_json(std::string_view text, Tree& tree, bool distinct_keys,
+                        const TextList* apart = nullptr) {
   using namespace rapidjson;
   constexpr unsigned kFlags = kParseIterativeFlag | kParseValidateEncodingFlag |
                               kParseNanAndInfFlag | kParseNumbersAsStringsFlag;
   MemoryStream bytes(text.data(), text.size());
   JsonInput input(bytes);
-  JsonHandler handler(tree, distinct_keys);
+  JsonHandler handler(tree, distinct_keys, apart);
   ParseErrorCode code =
       GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kFlags>(input, handler).Code();
   if (code == kParseErrorTermination) code = kParseErrorValueInvalid;
@@ -165,8 +189,8 @@ const Value* parse_json_tree(std::string_view text, Tree& tree) {
   return parse_json(text, tree, false);
 }
 
-const Value* read_json_tree(const Source& file, Tree& tree) {
-  return parse_json(json_bytes(file, tree.limits), tree, false);
+const Value* read_json_tree(const Source& file, Tree& tree, const TextList* apart) {
+  return parse_json(json_bytes(file, tree.limits), tree, false, apart);
 }
 
 const Value* read_json_with_distinct_keys(const Source& file, Tree& tree) {

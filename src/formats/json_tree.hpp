@@ -13,8 +13,14 @@ namespace statedict::detail {
 /// line and column, or `ErrorKind::limit`.
 const Value* parse_json_tree(std::string_view text, Tree& tree);
 
-/// The same for a file, which is bounded by `Limits::header_bytes`.
-const Value* read_json_tree(const Source& file, Tree& tree);
+/// A list that is too long to become values. Each of its elements is text, or a list of texts.
+struct TextList {
+  std::string_view key;             ///< The tree has an empty list under it.
+  std::vector<std::string>& texts;  ///< The texts of an inner list are joined by spaces.
+};
+
+/// Parses a file, which is bounded by `Limits::header_bytes`.
+const Value* read_json_tree(const Source& file, Tree& tree, const TextList* apart = nullptr);
 /// The same, but equal keys in one object are an error.
 const Value* read_json_with_distinct_keys(const Source& file, Tree& tree);
 

@@ -378,3 +378,14 @@ def test_damaged_keys_give_a_folder_or_one_error(statedict, tmp_path):
             statedict.run("convert", path, f"{tmp_path}/out/", "--force", "--no-sync").returncode
         )
     assert statuses == {0, 2}
+
+
+def test_merges_in_either_spelling_and_damaged_ones(statedict, llama, tmp_path):
+    statedict("convert", llama, out := tmp_path / "a.gguf")
+    model = json.loads((path := llama / "tokenizer.json").read_text())["model"]
+    assert keys_of(out)["tokenizer.ggml.merges"] == (texts := list(map(" ".join, model["merges"])))
+    edit(path, model=model | {"merges": texts})
+    statedict("diff", out, llama)
+    for wrong in ([1], [["a", ["b"]]], [{"a": "b"}]):
+        edit(path, model=model | {"merges": wrong})
+        assert "tokenizer.json" in statedict.error("diff", out, llama)

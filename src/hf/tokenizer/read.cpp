@@ -114,18 +114,12 @@ class VocabularyReader {
 
   void read_whole(std::string* rules) {
     Tree tree;
-    const Settings file = files_.json_in(tree, kTokenizerFile);
+    const TextList merges{"merges", read_.merges};
+    const Settings file = files_.json_in(tree, kTokenizerFile, &merges);
     const Settings model = file["model"];
     read_rules(file, read_);
     has_frame_ = has_frame(file);
     read_tokens(model["vocab"]);
-    for (const Settings& merge : model["merges"].elements()) {
-      const auto* pair = merge.value()->get<Sequence>();
-      read_.merges.push_back(pair == nullptr || pair->items.size() != 2
-                                 ? merge.as_text()
-                                 : Settings(pair->items[0]).as_text() + ' ' +
-                                       Settings(pair->items[1]).as_text());
-    }
     if (read_.kind == Kind::sentence_pairs) score_by_merges();
     for (const Settings& token : file["added_tokens"].elements())
       put_added(token.integer("id"), token);
@@ -275,9 +269,9 @@ std::string ModelReader::text(std::string_view name) const {
   return read_string(*file, 0, file->size());
 }
 
-Settings ModelReader::json_in(Tree& tree, std::string_view name) const {
+Settings ModelReader::json_in(Tree& tree, std::string_view name, const TextList* apart) const {
   try {
-    return Settings(has(name) ? read_json_tree(*open_(std::string(name)), tree) : nullptr);
+    return Settings(has(name) ? read_json_tree(*open_(std::string(name)), tree, apart) : nullptr);
   } catch (const Error& error) {
     rethrow_in(std::string(name), error);
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/source.hpp"
+#include "formats/json_tree.hpp"
 #include "hf/settings.hpp"
 
 namespace statedict::detail {
@@ -66,7 +67,7 @@ class ModelReader {
   /// Unset if there is no such file.
   Settings json(std::string_view name);
   /// The same, for a large one.
-  Settings json_in(Tree& tree, std::string_view name) const;
+  Settings json_in(Tree& tree, std::string_view name, const TextList* apart = nullptr) const;
 
  private:
   std::vector<std::string> names_;
