@@ -383,7 +383,8 @@ def test_damaged_keys_give_a_folder_or_one_error(statedict, tmp_path):
 def test_merges_in_either_spelling_and_damaged_ones(statedict, llama, tmp_path):
     statedict("convert", llama, out := tmp_path / "a.gguf")
     model = json.loads((path := llama / "tokenizer.json").read_text())["model"]
-    assert keys_of(out)["tokenizer.ggml.merges"] == (texts := list(map(" ".join, model["merges"])))
+    texts = list(map(" ".join, model["merges"]))
+    assert keys_of(out)["tokenizer.ggml.merges"] == texts
     edit(path, model=model | {"merges": texts})
     statedict("diff", out, llama)
     for wrong in ([1], [["a", ["b"]]], [{"a": "b"}]):
