@@ -45,7 +45,7 @@ function(statedict_bundle)
        "${fmt}/src/format.cc" "${highway}/hwy/targets.cc" "${highway}/hwy/per_target.cc"
        "${simdjson}/singleheader/simdjson.cpp" "${re2}/re2/*.cc" "${re2}/util/rune.cc"
        "${re2}/util/strutil.cc")
-  list(FILTER sources EXCLUDE REGEX "/(prefilter|prefilter_tree|filtered_re2|set|mimics_pcre)\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "/(prefilter|prefilter_tree|filtered_re2|mimics_pcre)\\.cc$")
   add_library(statedict_bundled OBJECT ${sources})
   target_compile_features(statedict_bundled PRIVATE cxx_std_20)
   add_library(statedict_bundled_headers INTERFACE)
