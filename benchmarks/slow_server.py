@@ -1,4 +1,7 @@
-"""Serves the inputs on loopback as a distant bucket would: late, and slowly on each connection."""
+"""A distant bucket on loopback: late, and slow on each connection, in both directions.
+
+It serves the inputs under any bucket's name, and the bucket "up" holds what is uploaded.
+"""
 
 import functools
 import os
@@ -6,21 +9,44 @@ import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from harness import INPUTS
 
-DELAY, BYTES_A_SECOND, STEP = 0.03, 25e6, 2**19
+DELAY, BYTES_A_SECOND, STEP = 0.03, 25e6, 2**18
 ANSWERS: list[int] = []
 """The bytes of each answer so far."""
+UPLOADS = INPUTS / "saved-uploads"
+PART_SIZE = 8 << 20
+"""That of statedict's parts, by which each is written to its place."""
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_GET(self) -> None:
+    def begin(self) -> tuple[Path, dict[str, list[str]]]:
         time.sleep(DELAY)
-        with open(INPUTS / os.path.basename(self.path), "rb") as file:
+        self.start, url = time.perf_counter(), urlsplit(self.path)
+        folder = UPLOADS if url.path.startswith("/up") else INPUTS
+        return folder / os.path.basename(url.path), parse_qs(url.query, keep_blank_values=True)
+
+    def pace(self, moved: int) -> None:
+        time.sleep(max(self.start + moved / BYTES_A_SECOND - time.perf_counter(), 0))
+
+    def answer(self, status: int, body: bytes = b"") -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self) -> None:
+        path, query = self.begin()
+        if "list-type" in query or not path.is_file():
+            return self.answer(200 if "list-type" in query else 404)
+        with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("range", "bytes=0-"))
             assert asked
@@ -33,15 +59,29 @@ class Handler(BaseHTTPRequestHandler):
             if self.command == "HEAD":
                 return
             ANSWERS.append(end - begin)
-            start = time.perf_counter()
             for at in range(begin, end, STEP):
                 count = min(STEP, end - at)
-                time.sleep(
-                    max(start + (at + count - begin) / BYTES_A_SECOND - time.perf_counter(), 0)
-                )
+                self.pace(at + count - begin)
                 self.connection.sendfile(file, at, count)
 
     do_HEAD = do_GET
+
+    def do_PUT(self) -> None:
+        path, query = self.begin()
+        UPLOADS.mkdir(exist_ok=True)
+        size, part = int(self.headers["content-length"]), int(query.get("partNumber", ["1"])[0])
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | (0 if query else os.O_TRUNC))
+        for at in range(0, size, STEP):
+            data = self.rfile.read(min(STEP, size - at))
+            os.pwrite(file, data, (part - 1) * PART_SIZE + at)
+            self.pace(at + len(data))
+        os.close(file)
+        self.answer(200)
+
+    def do_POST(self) -> None:
+        self.begin()
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.answer(200, b"<UploadId>1</UploadId></CompleteMultipartUploadResult>")
 
     def log_message(self, *_: object) -> None:
         pass

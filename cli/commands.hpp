@@ -62,6 +62,21 @@ struct AverageArguments {
 };
 int average(const AverageArguments& arguments);
 
+struct PublishArguments {
+  std::string file = {};
+  InputArguments input = {};
+  OutputArguments output = {};
+  std::uint64_t version = 0;
+  std::size_t whole_every = 20;
+};
+int publish(const PublishArguments& arguments);
+
+struct DigestArguments {
+  std::vector<std::string> files = {};
+  InputArguments input = {};
+};
+int digest(const DigestArguments& arguments);
+
 struct DiffArguments {
   std::string actual = {};
   std::string expected = {};

@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "formats/table.hpp"
 #include "interrupt.hpp"
 #include "io/local_store.hpp"
 #include "os/paths.hpp"
@@ -38,8 +39,13 @@ void save_and_report(const Checkpoint& checkpoint, SaveOptions options,
                  : ""));
 }
 
-int write_output(const Checkpoint& checkpoint, const SaveOptions& options,
+// `--base` serves whichever of the input and the output is a delta.
+int write_output(const Checkpoint& checkpoint, SaveOptions options, const InputArguments& input,
                  const OutputArguments& arguments) {
+  const auto format = options.format ? options.format : format_by_extension(arguments.path);
+  if (format == Format::delta || checkpoint.format() != "delta") {
+    if (std::optional<Checkpoint> base = open_base(input)) options.base = *std::move(base);
+  }
   const auto work = [&] { save_and_report(checkpoint, options, arguments); };
   // A server keeps the parts of an upload until it is told to abort it.
   url_scheme(arguments.path).empty() ? work() : defer_interrupts(work);
@@ -65,7 +71,7 @@ int convert(const ConvertArguments& arguments) {
   // The save selects, so that it can say which objects become plain data.
   const Checkpoint file = open_input(arguments.file, arguments.input.for_opening());
   return write_output(file, save_options(request_for(file, arguments.input), arguments.output),
-                      arguments.output);
+                      arguments.input, arguments.output);
 }
 
 int average(const AverageArguments& arguments) {
@@ -78,7 +84,7 @@ int average(const AverageArguments& arguments) {
   for (Checkpoint& checkpoint : checkpoints) checkpoint = select(checkpoint, request.selection);
   request.selection = {};
   return write_output(statedict::average(checkpoints, parse_weights(arguments.weights)),
-                      save_options(request, arguments.output), arguments.output);
+                      save_options(request, arguments.output), arguments.input, arguments.output);
 }
 
 }  // namespace statedict::cli

@@ -75,8 +75,17 @@ Request request_for(const Checkpoint& file, const InputArguments& arguments) {
   return {std::move(selection), make_steps(steps)};
 }
 
+std::optional<Checkpoint> open_base(const InputArguments& arguments) {
+  if (arguments.bases.empty()) return std::nullopt;
+  return open_input(arguments.bases.back(),
+                    {.limits = arguments.limits,
+                     .open = {arguments.open.verify_checksums},
+                     .bases = {arguments.bases.begin(), arguments.bases.end() - 1}});
+}
+
 Checkpoint open_input(const std::string& path, const InputArguments& arguments) {
   OpenOptions options = arguments.open;
+  if (std::optional<Checkpoint> base = open_base(arguments)) options.base = *std::move(base);
   for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
   const Checkpoint file = [&] {
     if (is_pipe(path)) return open_pipe(path, options);

@@ -24,9 +24,12 @@ struct InputArguments {
   std::vector<GivenStep> steps = {};
   std::vector<std::string> limits = {};  ///< Each is "NAME=N".
   OpenOptions open = {};
+  std::vector<std::string> bases = {};  ///< Each but the first is a delta from the one before.
 
   /// The same arguments without those that select, rename or transform.
-  [[nodiscard]] InputArguments for_opening() const { return {.limits = limits, .open = open}; }
+  [[nodiscard]] InputArguments for_opening() const {
+    return {.limits = limits, .open = open, .bases = bases};
+  }
 
   void add_step(const StepFlag& flag, const Words& words);
 };
@@ -42,6 +45,9 @@ struct Request {
 /// A filter chooses among the file's names, wherever it is given. Only one that matches none of
 /// those runs at its place among the steps.
 Request request_for(const Checkpoint& file, const InputArguments& arguments);
+
+/// The last of the bases. Nullopt if there is none.
+std::optional<Checkpoint> open_base(const InputArguments& arguments);
 
 /// What the arguments select from `path`, after the steps.
 Checkpoint open_input(const std::string& path, const InputArguments& arguments);

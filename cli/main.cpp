@@ -16,7 +16,8 @@ namespace statedict::cli {
 namespace {
 
 constexpr const char* kOutputHelp =
-    "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz, .npy, or / for a model's folder";
+    "Ends in .safetensors, .pt, .pth, .bin, .ckpt, .gguf, .npz, .npy, .delta, or / for a "
+    "model's folder";
 
 // An option that may be repeated, and takes exactly `count` words each time. The words are taken
 // as they are: CLI11's own lists would swallow positionals and split a pattern such as "[a,b]".
@@ -66,6 +67,9 @@ void add_input_options(CLI::App& command, InputArguments& input, bool with_steps
            command.add_flag_callback(
                "--no-verify", [&input] { input.open.verify_checksums = false; },
                "Ignore the file's checksums"),
+           add_list(command, "--base", input.bases,
+                    "What a delta is made from; repeat it for a chain of deltas")
+               ->type_name("FILE"),
            add_list(command, "--limit", input.limits,
                     "Change a bound on what a file may cost:\n" + detail::limit_names())
                ->type_name("NAME=N"),
@@ -91,8 +95,9 @@ void add_precision_options(CLI::App& command, OutputArguments& output) {
 
 void add_output_options(CLI::App& command, OutputArguments& output) {
   command
-      .add_option("--format", output.format,
-                  "pytorch, safetensors, gguf, npz, npy or distributed, whatever OUT ends in")
+      .add_option(
+          "--format", output.format,
+          "pytorch, safetensors, gguf, npz, npy, delta or distributed, whatever OUT ends in")
       ->type_name("F");
   add_precision_options(command, output);
   command
@@ -181,7 +186,8 @@ void add_convert(Program& program, const char* name) {
                   "  statedict convert run.ckpt net.safetensors --key model --dtype bfloat16\n"
                   "  statedict convert big.pt out/model.safetensors --max-shard-size 2GB\n"
                   "  statedict convert base/ tuned/ --merge-lora adapter/ --dtype bfloat16\n"
-                  "  statedict convert tuned/ tuned.gguf --outtype Q4_K_M");
+                  "  statedict convert tuned/ tuned.gguf --outtype Q4_K_M\n"
+                  "  statedict convert new.pt step.delta --base old.pt");
   add_file(*command, "IN", arguments->file);
   command->add_option("OUT", arguments->output.path, kOutputHelp)->required()->type_name("");
   add_output_options(*command, arguments->output);
@@ -203,6 +209,39 @@ void add_average(Program& program, const char* name) {
       ->add_option("--weights", arguments->weights, "One for each file, divided by their sum: 1,3")
       ->type_name("W,...");
   add_output_options(*command, arguments->output);
+  add_input_options(*command, arguments->input);
+}
+
+void add_publish(Program& program, const char* name) {
+  const auto [command, arguments] = program.add(
+      name, publish, "Add a version to a channel in a folder or a bucket",
+      "  statedict publish step-7.pt --to s3://runs/policy --version 7\n"
+      "  statedict publish run.ckpt --to policy/ --version 8 --key model --dtype bfloat16");
+  add_file(*command, "FILE", arguments->file);
+  command->add_option("--to", arguments->output.path, "The channel's folder or s3:// URL")
+      ->required()
+      ->type_name("FOLDER");
+  command->add_option("--version", arguments->version, "Above the channel's latest")
+      ->required()
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->type_name("N");
+  command
+      ->add_option("--whole-every", arguments->whole_every,
+                   "Store every Nth version whole too (default 20)")
+      ->check(CLI::PositiveNumber.description(""))
+      ->type_name("N");
+  add_precision_options(*command, arguments->output);
+  add_input_options(*command, arguments->input);
+}
+
+void add_digest(Program& program, const char* name) {
+  const auto [command, arguments] =
+      program.add(name, digest, "Print what identifies the contents, whatever their format",
+                  "  statedict digest model.pt model.safetensors\n"
+                  "  statedict digest step.delta --base old.pt");
+  command->add_option("FILES", arguments->files, "Checkpoints of any formats")
+      ->required()
+      ->type_name("");
   add_input_options(*command, arguments->input);
 }
 
@@ -297,9 +336,10 @@ void add_commands(Program& program, std::string_view word) {
     void (*add)(Program&, const char*);
   };
   const std::initializer_list<Command> commands = {
-      {"inspect", add_inspect},   {"show", add_show},  {"convert", add_convert},
-      {"average", add_average},   {"diff", add_diff},  {"verify", add_verify},
-      {"scaffold", add_scaffold}, {"embed", add_embed}};
+      {"inspect", add_inspect}, {"show", add_show},       {"convert", add_convert},
+      {"average", add_average}, {"diff", add_diff},       {"verify", add_verify},
+      {"digest", add_digest},   {"publish", add_publish}, {"scaffold", add_scaffold},
+      {"embed", add_embed}};
   const bool is_named =
       std::ranges::any_of(commands, [&](const Command& command) { return command.name == word; });
   for (const Command& command : commands) {

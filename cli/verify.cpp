@@ -129,6 +129,10 @@ class FolderCheck {
       print_error("note: these are not checked, as statedict does not read their formats: " +
                   list_text(unread_, unread_.size()));
     }
+    if (!deltas_.empty()) {
+      print_error("note: these deltas are not checked, as each needs its base (--base): " +
+                  list_text(deltas_));
+    }
     if (!links_.empty())
       print_error("note: these links to folders are not followed: " + list_text(links_));
   }
@@ -196,6 +200,8 @@ class FolderCheck {
     const bool is_foreign =
         promise == Promise::other_format ||
         (promise == Promise::perhaps && !names_model && error->kind() == ErrorKind::unsupported);
+    if (name.ends_with(".delta") && error->kind() == ErrorKind::invalid_argument)
+      return deltas_.push_back(path_text(file));
     is_foreign ? unread_.push_back(path_text(file)) : report(file, *error);
   }
 
@@ -232,6 +238,7 @@ class FolderCheck {
   CheckLog& log_;
   std::set<fs::path> done_;
   std::vector<std::string> unread_;
+  std::vector<std::string> deltas_;
   std::vector<std::string> links_;
   std::size_t count_ = 0;
   std::size_t failures_ = 0;

@@ -64,7 +64,9 @@ Coverage coverage_of(const std::vector<Stored>& tensors) {
       for_each_origin(piece.storage, [&](const StoragePtr& storage) {
         if (!seen.insert(storage.get()).second) return;
         coverage.bytes += storage->size();
-        coverage.checked_bytes += storage->checksum() ? storage->size() : 0;
+        // An origin that is derived checks itself.
+        if (storage->checksum() || storage->as_derived() != nullptr)
+          coverage.checked_bytes += storage->size();
       });
     }
   }

@@ -19,6 +19,11 @@ function(statedict_bundle)
                   b3a24de97a8fdbc835b9833169501030b8977031bcb54b3b3ac13740f846ab30)
   statedict_fetch(libdeflate ebiggers/libdeflate/archive/refs/tags/v1.14
                   89e7df898c37c3427b0f39aadcf733731321a278771d20fc553f92da8d4808ac)
+  statedict_fetch(zstd facebook/zstd/releases/download/v1.5.4/zstd-1.5.4
+                  0f470992aedad543126d06efab344dc5f3e171893810455787d38347343a4424)
+  statedict_fetch(xxhash Cyan4973/xxHash/archive/refs/tags/v0.8.1
+                  3bb6b7d6f30c591dd65aaaff1c8b7a5b94d81687998ca9400082c739a690436c)
+  set(STATEDICT_XXHASH_INCLUDE "${xxhash}" PARENT_SCOPE)
   statedict_fetch(fmt fmtlib/fmt/archive/9.1.0
                   5dea48d1fcddc3ec571ce2058e13910a0d4a6bab4cc09a809d8b1dd1c88ae6f2)
   statedict_fetch(highway google/highway/archive/refs/tags/1.0.3
@@ -42,6 +47,7 @@ function(statedict_bundle)
   file(GLOB sources
        "${zlib}/adler32.c" "${zlib}/compress.c" "${zlib}/crc32.c" "${zlib}/deflate.c" "${zlib}/inf[flt]*.c" "${zlib}/trees.c"
        "${zlib}/zutil.c" "${libdeflate}/lib/*.c" "${libdeflate}/lib/*/cpu_features.c"
+       "${zstd}/lib/common/*.c" "${zstd}/lib/compress/*.c" "${zstd}/lib/decompress/*.c"
        "${fmt}/src/format.cc" "${highway}/hwy/targets.cc" "${highway}/hwy/per_target.cc"
        "${simdjson}/singleheader/simdjson.cpp" "${re2}/re2/*.cc" "${re2}/util/rune.cc"
        "${re2}/util/strutil.cc")
@@ -51,9 +57,11 @@ function(statedict_bundle)
   add_library(statedict_bundled_headers INTERFACE)
   target_link_libraries(statedict_bundled PRIVATE statedict_bundled_headers)
   target_include_directories(
-    statedict_bundled_headers SYSTEM INTERFACE "${zlib}" "${libdeflate}" "${fmt}/include" "${highway}"
+    statedict_bundled_headers SYSTEM INTERFACE "${zlib}" "${libdeflate}" "${zstd}/lib" "${fmt}/include" "${highway}"
                                     "${simdjson}/singleheader" "${rapidjson}/include" "${re2}")
   target_compile_definitions(statedict_bundled_headers INTERFACE HWY_STATIC_DEFINE)
+  # Its assembly would need one more language, and its symbols must not be exported.
+  target_compile_definitions(statedict_bundled PRIVATE ZSTD_DISABLE_ASM ZSTDLIB_VISIBLE= ZSTDERRORLIB_VISIBILITY=)
   if(WIN32)
     target_compile_definitions(statedict_bundled PRIVATE NOMINMAX)
   elseif(APPLE)

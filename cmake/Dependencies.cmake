@@ -2,11 +2,11 @@
 
 set(STATEDICT_CMAKE_PACKAGES Threads ZLIB fmt hwy simdjson PkgConfig)
 # Debian ships no CMake package for these.
-set(STATEDICT_PKGCONFIG_MODULES re2 libdeflate)
+set(STATEDICT_PKGCONFIG_MODULES re2 libdeflate libzstd)
 # All of them as pkg-config and as Debian name them, for the users of a static library.
 set(STATEDICT_PKGCONFIG_REQUIRES ${STATEDICT_PKGCONFIG_MODULES} zlib fmt libhwy simdjson)
 set(STATEDICT_DEBIAN_REQUIRES pkg-config libre2-dev libdeflate-dev zlib1g-dev libfmt-dev libhwy-dev
-                              libsimdjson-dev)
+                              libsimdjson-dev libzstd-dev)
 
 set(STATEDICT_DEPENDENCIES Threads::Threads ZLIB::ZLIB fmt::fmt hwy::hwy simdjson::simdjson)
 
@@ -28,6 +28,7 @@ endforeach()
 
 # These are only headers, so the users of an installed library do not need them.
 find_path(STATEDICT_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+find_path(STATEDICT_XXHASH_INCLUDE xxhash.h REQUIRED)
 find_path(STATEDICT_RAPIDJSON_INCLUDE rapidjson/reader.h REQUIRED)
 add_library(statedict_rapidjson INTERFACE)
 target_include_directories(statedict_rapidjson SYSTEM INTERFACE "${STATEDICT_RAPIDJSON_INCLUDE}")

@@ -51,9 +51,9 @@ function(statedict_compile_together target name)
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
-    # Highway includes a kernel's file again for each instruction set.
-    file(STRINGS "${source}" includes_itself REGEX "^#define HWY_TARGET_INCLUDE")
-    if(NOT includes_itself)
+    # These are compiled for several instruction sets.
+    file(STRINGS "${source}" stands_alone REGEX "^#define (HWY_TARGET_INCLUDE|XXH_INLINE_ALL)")
+    if(NOT stands_alone)
       set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${name})
     endif()
   endforeach()

@@ -4,7 +4,7 @@ statedict_configure_target(statedict_fuzzed)
 target_link_libraries(statedict_fuzzed PUBLIC statedict_internal)
 
 add_custom_target(fuzzers)
-foreach(target pickle archive folder gguf onnx quantized)
+foreach(target pickle archive folder gguf onnx quantized delta)
   add_executable(fuzz_${target} main.cpp)
   statedict_configure_target(fuzz_${target})
   target_compile_definitions(fuzz_${target} PRIVATE STATEDICT_FUZZ_TARGET=${target})

@@ -188,6 +188,24 @@ std::size_t onnx(std::string_view input) {
          });
 }
 
+Checkpoint delta_base() {
+  std::vector<std::int16_t> weight(2000);
+  for (std::size_t i = 0; i < weight.size(); ++i) weight[i] = static_cast<std::int16_t>(i % 7);
+  return snapshot({{"w", weight}, {"tied", weight}, {"b", std::vector{1.0F, 2.0F}}, {"step", 1}});
+}
+
+std::size_t delta(std::string_view input) {
+  static const Checkpoint base = delta_base();
+  std::size_t read = 0;
+  for (const bool verify : {false, true}) {
+    read += exercise([&] {
+      return open(std::as_bytes(std::span(input)),
+                  {.verify_checksums = verify, .limits = kLimits, .base = base});
+    });
+  }
+  return read;
+}
+
 std::size_t quantized(std::string_view input) {
   const std::size_t end = input.find(kNextFile);
   if (end == std::string_view::npos) return 0;

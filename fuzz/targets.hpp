@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "statedict/checkpoint.hpp"
+
 namespace statedict::fuzz {
 
 /// A plain pickle or a legacy file, and the same bytes as an archive's data.pkl.
@@ -20,6 +22,11 @@ std::size_t gguf(std::string_view input);
 std::size_t onnx(std::string_view input);
 /// A config.json and, after `kNextFile`, the safetensors file that it says how to dequantize.
 std::size_t quantized(std::string_view input);
+/// A delta, without and with checksums. If it has a base, that is `delta_base`.
+std::size_t delta(std::string_view input);
+
+/// What tests/stored/v3/delta/whole.delta holds.
+Checkpoint delta_base();
 
 inline constexpr std::string_view kNextFile = "\n--next file--\n";
 

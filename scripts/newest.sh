@@ -11,7 +11,7 @@ libraries=$PWD/.deps/newest
 command -v "$compiler" >/dev/null || install_packages clang-22
 if [[ ! -d $libraries ]]; then
   micromamba create -q -y -p "$libraries" --override-channels -c conda-forge \
-    re2 libhwy libdeflate zlib simdjson rapidjson fmt protozero cli11 eigen
+    re2 libhwy libdeflate zlib zstd xxhash simdjson rapidjson fmt protozero cli11 eigen
 fi
 "$compiler" --version | head -1
 micromamba list -p "$libraries" |

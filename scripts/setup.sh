@@ -3,7 +3,8 @@
 build_packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libre2-dev libhwy-dev libdeflate-dev zlib1g-dev libsimdjson-dev libfmt-dev libcli11-dev
-  rapidjson-dev libprotozero-dev libcurl4-openssl-dev libeigen3-dev libgtest-dev libgmock-dev
+  libzstd-dev libxxhash-dev rapidjson-dev libprotozero-dev libcurl4-openssl-dev libeigen3-dev
+  libgtest-dev libgmock-dev
 )
 test_packages=(git libdlpack-dev libopenmpi-dev openmpi-bin)
 package_packages=(git dpkg-dev file python3-venv python3-dev)
@@ -103,9 +104,14 @@ install_producers() {
   install_llama_cpp
   install_packages iproute2 chromium
   install_from_conda minio minio-server
-  cmp -s scripts/producers.txt "$producers/producers.txt" && return
-  rm -rf "$producers"
+  install_listed producers
+}
+
+# install_listed NAME puts the packages of scripts/NAME.txt into .deps/NAME.
+install_listed() {
+  cmp -s "scripts/$1.txt" ".deps/$1/$1.txt" && return
+  rm -rf ".deps/$1"
   PIP_ROOT_USER_ACTION=ignore "$python" -m pip install -q --disable-pip-version-check --no-deps \
-    --target "$producers" -r scripts/producers.txt
-  cp scripts/producers.txt "$producers"
+    --target ".deps/$1" -r "scripts/$1.txt"
+  cp "scripts/$1.txt" ".deps/$1"
 }

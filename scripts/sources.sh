@@ -3,7 +3,8 @@
 
 sources=$PWD/.deps/sources
 # FetchContent's name, and Debian's.
-source_packages=(zlib:zlib libdeflate:libdeflate fmt:fmtlib highway:highway simdjson:simdjson re2:re2)
+source_packages=(zlib:zlib libdeflate:libdeflate zstd:libzstd xxhash:xxhash fmt:fmtlib highway:highway
+  simdjson:simdjson re2:re2)
 # These binary packages hold the source itself.
 source_in_packages=(rapidjson-dev libprotozero-dev libcli11-dev)
 

@@ -14,7 +14,7 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
                       "transfer ops print"
                       "pickle formats/pytorch formats/numpy"
                       "formats formats/safetensors formats/distributed"
-                      "formats/gguf formats/onnx"
+                      "formats/gguf formats/onnx formats/delta"
                       "items hf hf/quantized"
                       "hf/adapters hf/transformers"
                       "hf/tokenizer llama"
@@ -38,7 +38,8 @@ file(GLOB families CONFIGURE_DEPENDS llama/families/*.json)
 statedict_embed_data(statedict_objects families ${families})
 target_include_directories(statedict_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 target_link_libraries(statedict_objects PUBLIC ${STATEDICT_DEPENDENCIES})
-target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}")
+target_include_directories(statedict_objects SYSTEM PRIVATE "${STATEDICT_PROTOZERO_INCLUDE}"
+                                                           "${STATEDICT_XXHASH_INCLUDE}")
 # Quantizers must round after each step, as their references do.
 if(NOT MSVC)
   target_compile_options(statedict_objects PRIVATE -ffp-contract=off)

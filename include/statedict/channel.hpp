@@ -1,5 +1,5 @@
-// Sends a learner's newest weights to the threads or processes that use them. The latest version
-// wins: a subscriber sees a whole version or none, never an older one, and never holds up a
+// Sends a learner's newest weights to the threads, processes or machines that use them. The latest
+// version wins: a subscriber sees a whole version or none, never an older one, and never holds up a
 // publisher.
 #pragma once
 
@@ -11,12 +11,14 @@
 #include <utility>
 
 #include "statedict/load.hpp"
-#include "statedict/save.hpp"
+#include "statedict/store.hpp"
 
 namespace statedict {
 
 namespace detail {
 class Exchange;
+struct Holding;
+struct SubscriberSteps;
 
 /// Making options anew would take most of the time of a poll that finds nothing.
 inline const LoadOptions& default_load_options() {
@@ -35,15 +37,18 @@ class STATEDICT_API Subscriber {
   template <class Model = Dict>
   std::optional<std::uint64_t> update(Model&& model,
                                       const LoadOptions& options = detail::default_load_options()) {
-    return apply(detail::refer_to(std::forward<Model>(model)), options);
+    if (!has_news({})) return std::nullopt;
+    apply(detail::refer_to(std::forward<Model>(model)), options);
+    return version_;
   }
 
   /// Like `update`, but first sleeps until there is a new version, for `timeout` at most.
   template <class Model = Dict>
   std::optional<std::uint64_t> wait(Model&& model, std::chrono::duration<double> timeout,
                                     const LoadOptions& options = {}) {
-    sleep(timeout);
-    return update(std::forward<Model>(model), options);
+    if (!has_news(timeout)) return std::nullopt;
+    apply(detail::refer_to(std::forward<Model>(model)), options);
+    return version_;
   }
 
   /// The version that it loaded last.
@@ -51,14 +56,22 @@ class STATEDICT_API Subscriber {
 
  private:
   friend class Channel;
+  friend struct detail::SubscriberSteps;
   explicit Subscriber(std::shared_ptr<detail::Exchange> exchange)
       : exchange_(std::move(exchange)) {}
-  std::optional<std::uint64_t> apply(const detail::Field& model, const LoadOptions& options);
-  void sleep(std::chrono::duration<double> timeout) const;
+  [[nodiscard]] bool has_news(std::chrono::duration<double> timeout) const;
+  LoadReport apply(const detail::Field& model, const LoadOptions& options);
 
   std::shared_ptr<detail::Exchange> exchange_;
   std::uint64_t stamp_ = 0;
   std::optional<std::uint64_t> version_;
+  std::shared_ptr<const detail::Holding> holding_;
+};
+
+struct StoredChannelOptions {
+  /// Every so many versions, one is also stored whole, for subscribers that are new or far behind.
+  std::size_t whole_every = 20;
+  Limits limits = {};  ///< For the files that it reads.
 };
 
 /// Holds the latest version of a model. Copies are the same channel, and any thread may use it.
@@ -73,6 +86,13 @@ class STATEDICT_API Channel {
   /// Deletes a shared channel, if there is one. Whoever still has it open then gets
   /// `ErrorKind::not_found`, but keeps the versions that it holds.
   static void remove(std::string_view name);
+
+  /// The channel in a folder or a store, which the first publish makes. A version is stored as what
+  /// has changed, and an update patches the subscriber's model where it lies. Subscribers need only
+  /// read the store, so a web server will do.
+  [[nodiscard]] static Channel stored(const std::filesystem::path& folder,
+                                      const StoredChannelOptions& options = {});
+  [[nodiscard]] static Channel stored(StorePath place, const StoredChannelOptions& options = {});
 
   /// Copies whatever `save` takes into the channel. No other thread may change the model meanwhile.
   /// Throws `ErrorKind::invalid_argument` unless `version` is above the latest; the first may be

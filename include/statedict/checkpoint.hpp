@@ -73,6 +73,10 @@ class STATEDICT_API Checkpoint {
   /// same.
   [[nodiscard]] std::vector<std::string> notes() const;
 
+  /// 32 hexadecimal digits that identify its names, types, shapes and values, whatever its format,
+  /// order or shards. They show accidents, not forgery. It reads every tensor. Throws `Error`.
+  [[nodiscard]] std::string digest() const;
+
   /// Every tensor at or below this node, in file order. Valid while any copy of this object lives.
   [[nodiscard]] const std::vector<Entry>& entries() const&;
   [[nodiscard]] std::vector<Entry> entries() const&& { return entries(); }

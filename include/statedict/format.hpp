@@ -3,6 +3,6 @@
 namespace statedict {
 
 /// The formats that can be written. Later releases may add more.
-enum class Format { pytorch, safetensors, npz, npy, gguf, pytorch_distributed };
+enum class Format { pytorch, safetensors, npz, npy, gguf, pytorch_distributed, delta };
 
 }  // namespace statedict

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "statedict/checkpoint.hpp"
@@ -12,6 +14,11 @@
 #include "statedict/limits.hpp"
 
 namespace statedict {
+
+class Store;
+
+/// A checkpoint that an option names: by its path, by its store, or one that is open.
+using CheckpointSource = std::variant<std::filesystem::path, std::shared_ptr<Store>, Checkpoint>;
 
 struct OpenOptions {
   /// False ignores the file's checksums, now and in every later read of this checkpoint.
@@ -24,6 +31,8 @@ struct OpenOptions {
   /// had in PyTorch, where the graph shows them. A llama.cpp model gets the names, the config and
   /// the tokenizer that it had in transformers, and keeps its blocks.
   bool recover_names = false;
+  /// What a delta was made from. Opening the delta reads all of it, to check its digest.
+  CheckpointSource base = {};
 };
 
 /// Opens a file, a folder or the index of a sharded checkpoint. It reads no tensor. Throws `Error`.

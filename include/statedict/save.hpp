@@ -8,15 +8,12 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "statedict/format.hpp"
 #include "statedict/load.hpp"
 
 namespace statedict {
-
-class Store;
 
 /// The members up to `precision` mean what they do in `LoadOptions`, by the model's names.
 struct SaveOptions {
@@ -34,7 +31,7 @@ struct SaveOptions {
   Strings keep_precision = {};
   /// Unset, it follows the path's extension, and is `pytorch` for bytes.
   std::optional<Format> format = {};
-  /// Added to a safetensors or GGUF header, as by `transform::set_metadata`.
+  /// Added to the header of a safetensors, GGUF or delta file, as by `transform::set_metadata`.
   std::map<std::string, std::string> metadata = {};
   /// Above 0, tensors go into shards of at most this many bytes, with a Hugging Face index.
   std::uint64_t max_shard_size = 0;
@@ -51,7 +48,7 @@ struct SaveOptions {
   bool sequential = false;
   /// For a model's folder or a llama.cpp model: the folder whose config and tokenizer it gets, in
   /// place of the source's.
-  std::variant<std::filesystem::path, std::shared_ptr<Store>, Checkpoint> config_from = {};
+  CheckpointSource config_from = {};
   /// A model with a config becomes a llama.cpp model in GGUF, and the other way in a folder. This
   /// names its family, or the family's JSON file. Empty, it follows the model; "none" turns it off.
   std::string family = {};
@@ -59,6 +56,8 @@ struct SaveOptions {
   std::string outtype = {};
   /// A file of `llama-imatrix`, by which `outtype` weighs each error.
   std::filesystem::path imatrix = {};
+  /// For a delta: the earlier checkpoint, so that only what differs from it is written.
+  CheckpointSource base = {};
 };
 
 struct SaveReport {

@@ -39,6 +39,11 @@ class STATEDICT_API Store {
   virtual void write(const std::string& name, const Reader& bytes);
   /// A file that is absent is no error.
   virtual void remove(const std::string& name);
+  /// Like `write` for a small file, but only if it still holds `expected`, or is absent where that
+  /// is empty. Returns whether it wrote. This one reads and then writes, which keeps only this
+  /// process's threads apart; override it if several processes may publish to one channel.
+  virtual bool write_if(const std::string& name, const std::string& expected,
+                        const std::string& text);
 
  private:
   friend class detail::OwnStore;

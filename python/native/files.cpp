@@ -18,57 +18,22 @@
 #include "hf/model_info.hpp"
 #include "io/local_store.hpp"
 #include "options.hpp"
+#include "reports.hpp"
 #include "save/background.hpp"
 #include "save/save.hpp"
 #include "snapshot/pack.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/statedict.hpp"
 #include "steps/driver.hpp"
-#include "steps/for_transformers.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
 
 namespace statedict::python {
 
-// A field that hands its subtree to a Python function, before the load has changed anything. The
-// caller keeps the function alive.
-struct SubtreeTaker {
-  nb::handle function;
-};
-
-}  // namespace statedict::python
-
-template <>
-struct statedict::FieldTraits<statedict::python::SubtreeTaker> {
-  static constexpr bool is_view = true;
-  static Checkpoint describe(python::SubtreeTaker&) { return {}; }
-  static std::function<void()> stage(python::SubtreeTaker& taker, const Checkpoint& source,
-                                     const LoadOptions&) {
-    const python::WithGil gil;
-    python::call(taker.function, Checkpoint(source));
-    return [] {};
-  }
-};
-
-namespace statedict::python {
 namespace {
 
 using namespace detail;
 using Words = std::vector<std::string>;
-
-// The notes, and a sentence if values were too small for the precision.
-template <class Report>
-nb::object warnings_of(const Report& report, const Words& notes, std::optional<DType> precision) {
-  Words names;
-  for (const auto& [name, count] : report.underflowed) names.push_back(name);
-  Words range;
-  if (!names.empty()) {
-    range.push_back(fmt::format("values underflow to zero as {} in {}",
-                                precision ? to_string(*precision) : "their dtype",
-                                list_text(names)));
-  }
-  return nb::make_tuple(range, notes);
-}
 
 // The Python checkpoint keeps the object alive, so that this one needs no GIL to end.
 class PythonReader final : public Reader {
@@ -117,42 +82,6 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework,
   });
   return nb::make_tuple(to_python(selected, tensors, framework),
                         warnings_of(tensors.out_of_range, selected.notes(), options.precision));
-}
-
-// A field is where a tensor lies, or a name and the function that takes that subtree. `config` is
-// that of a transformers model, or empty.
-nb::object load_in_place(const Checkpoint& source, const nb::list& fields,
-                         const Bound<LoadOptions>& given, const std::string& config) {
-  LoadOptions options = given;
-  std::map<std::string, Shape> shapes;
-  std::vector<Buffer> buffers;
-  buffers.reserve(nb::len(fields));
-  Bindings model;
-  for (const nb::handle field : fields) {
-    if (nb::len(field) == 2) {
-      model.add(nb::cast<std::string>(field[0]), SubtreeTaker{nb::object(field[1])});
-      continue;
-    }
-    const auto [name, address, dtype_name, shape, strides] =
-        nb::cast<std::tuple<std::string, std::uintptr_t, std::string, Shape, Shape>>(field);
-    const std::optional<DType> dtype = parse_dtype(dtype_name);
-    if (!dtype)
-      fail(ErrorKind::unsupported, "{} is {}, which is not known", printable(name), dtype_name);
-    if (!config.empty()) shapes[name] = shape;
-    model.add(name, buffers.emplace_back(
-                        Buffer{reinterpret_cast<void*>(address), *dtype, shape, strides}));
-  }
-  if (!config.empty())
-    options.transforms.push_back(as_transformers_loads(config, std::move(shapes)));
-  const LoadReport report = without_gil([&] { return load(model, source, options); });
-  // A load that dequantizes takes back the file's note about codes.
-  Words notes = source.notes();
-  std::erase_if(
-      notes, [&](const std::string& note) { return std::ranges::count(report.notes, note) == 0; });
-  return nb::make_tuple(
-      nb::make_tuple(report.applied, report.skipped, report.missing, report.unused, report.errors,
-                     report.overflowed, report.underflowed, report.top_level_key, report.notes),
-      warnings_of(report, notes, options.precision));
 }
 
 // torch.save takes any name, such as "last.tar". One that promises another format is still refused.
@@ -223,9 +152,13 @@ void bind_files(nb::module_& module) {
   module.def("open", open_given);
   module.def("average", &statedict::average, nb::call_guard<WithoutGil>());
   module.def("load", load_tree);
-  module.def("load_into", load_in_place);
   module.def("save", save_tree, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg());
+  module.def("describe", [](nb::handle root) {
+    std::vector<nb::object> owners;
+    Checkpoint tree = from_python(root, owners);
+    return std::pair(std::move(tree), std::move(owners));
+  });
   module.def("snapshot", snapshot_tree, nb::arg().none());
   nb::class_<BackgroundSave>(module, "BackgroundSave")
       .def("__init__",

@@ -1,4 +1,5 @@
 // statedict._native. The package wraps it, and alone gives the public names and their defaults.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -9,10 +10,13 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "channel/exchange.hpp"
 #include "files.hpp"
+#include "formats/delta/digest.hpp"
 #include "gil.hpp"
+#include "in_place.hpp"
 #include "options.hpp"
-#include "statedict/channel.hpp"
+#include "statedict/remote.hpp"
 #include "transforms.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
@@ -109,6 +113,10 @@ void bind_checkpoint(nb::module_& module) {
       .def("metadata", plain_dict<&Checkpoint::metadata>)
       .def("config", plain_dict<&Checkpoint::config>)
       .def("files", plain_dict<&Checkpoint::files>)
+      .def(
+          "digest",
+          [](const Checkpoint& self) { return digest_of(self, {.progress = interruptible()}); },
+          ReleasesGil())
       .def("notes", &Checkpoint::notes)
       .def("text", [](const Checkpoint& self) {
         std::ostringstream text;
@@ -120,19 +128,31 @@ void bind_checkpoint(nb::module_& module) {
 void bind_channel(nb::module_& module) {
   nb::class_<Subscriber>(module, "Subscriber")
       .def(
-          "wait",
-          [](Subscriber& self, double seconds) {
-            Checkpoint latest;
-            const auto version = self.wait(latest, std::chrono::duration<double>(seconds));
-            return std::pair(version, latest);
+          "has_news",
+          [](const Subscriber& self, double seconds) {
+            return SubscriberSteps::has_news(self, std::chrono::duration<double>(seconds));
           },
           ReleasesGil())
+      .def(
+          "take",
+          [](Subscriber& self) {
+            Checkpoint latest;
+            SubscriberSteps::apply(self, refer_to(latest), {});
+            return latest;
+          },
+          ReleasesGil())
+      .def("version", &Subscriber::version)
       .def("copy", [](const Subscriber& self) { return self; });
 
   nb::class_<Channel>(module, "Channel")
       .def(nb::init<>())
       .def_static(
           "shared", [](const std::string& name) { return Channel::shared(name); }, ReleasesGil())
+      .def_static("stored",
+                  [](const std::filesystem::path& path, std::size_t whole_every,
+                     const Bound<OpenOptions>& options) {
+                    return Channel::stored(remote::store(path), {whole_every, options.limits});
+                  })
       .def_static(
           "remove", [](const std::string& name) { Channel::remove(name); }, ReleasesGil())
       .def(
@@ -162,6 +182,7 @@ NB_MODULE(_native, module) {
   statedict::python::bind_checkpoint(module);
   statedict::python::bind_options(module);
   statedict::python::bind_files(module);
+  statedict::python::bind_in_place(module);
   statedict::python::bind_transforms(module);
   statedict::python::bind_channel(module);
 }

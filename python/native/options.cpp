@@ -77,6 +77,7 @@ bool take(nb::handle given, std::optional<Format>& option) {
        {"npz", Format::npz},
        {"npy", Format::npy},
        {"gguf", Format::gguf},
+       {"delta", Format::delta},
        {"pytorch-distributed", Format::pytorch_distributed}});
   std::string name;
   if (!take(given, name)) return false;
@@ -104,7 +105,7 @@ bool take(nb::handle given, Limits& option) {
   return true;
 }
 
-bool take(nb::handle given, decltype(SaveOptions::config_from)& option) {
+bool take(nb::handle given, CheckpointSource& option) {
   if (nb::isinstance<Checkpoint>(given)) return take(given, option.emplace<Checkpoint>());
   std::filesystem::path path;
   if (!take(given, path)) return false;

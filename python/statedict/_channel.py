@@ -1,15 +1,18 @@
-"""Sends a learner's newest weights to the threads and processes that use them."""
+"""Sends a learner's newest weights to the threads, processes and machines that use them."""
 
 from __future__ import annotations
 
+import os
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 from . import _native
 from ._checkpoint import Checkpoint
-from ._files import load
+from ._files import expect_no_opening, load
 from ._frameworks import Framework
-from ._keywords import SharedKeywords
+from ._in_place import fill
+from ._keywords import LoadIntoKeywords, OpenKeywords, SharedKeywords
 from ._options import checked
 
 if TYPE_CHECKING:
@@ -24,24 +27,43 @@ class Subscriber:
     def __init__(self, native: _native.Subscriber) -> None:
         self._native = native
 
+    @overload
     def update(
         self, framework: Framework = "torch", *, timeout: float = 0
-    ) -> tuple[int, Any] | None:
+    ) -> tuple[int, Any] | None: ...
+    @overload
+    def update(
+        self, *, into: object, timeout: float = 0, **options: Unpack[LoadIntoKeywords]
+    ) -> int | None: ...
+    def update(
+        self,
+        framework: Framework = "torch",
+        *,
+        into: object = None,
+        timeout: float = 0,
+        **options: Any,
+    ) -> Any:
         """The latest version's number and a copy of its tree, or None if it has had that one.
 
-        It waits up to `timeout` seconds for a new one. After an error, the version is still new.
+        With `into`, it fills that module as `load_into` does, with the same options, and gives
+        only the number. It waits up to `timeout` seconds for a new version. After an error, the
+        version is still new.
         """
+        if options and into is None:
+            raise TypeError(f"{next(iter(options))} is an option of update(into=...)")
+        keywords = checked(options, LoadIntoKeywords)
+        expect_no_opening(keywords)
         deadline = time.monotonic() + timeout
-        moved = self._native.copy()
-        while True:
-            left = deadline - time.monotonic()
-            version, latest = moved.wait(min(left, _LONGEST_SLEEP))
-            if version is not None:
-                tree = load(Checkpoint(latest, None), framework)
-                self._native = moved
-                return version, tree
-            if not left > _LONGEST_SLEEP:
+        while not self._native.has_news(min(deadline - time.monotonic(), _LONGEST_SLEEP)):
+            if not time.monotonic() < deadline:
                 return None
+        moved = self._native.copy()
+        if into is None:
+            tree = load(Checkpoint(moved.take(), None), framework)
+        else:
+            fill(into, None, keywords, lambda *model: _native.update_into(moved, *model))
+        self._native = moved
+        return (moved.version(), tree) if into is None else moved.version()
 
 
 class Channel:
@@ -59,6 +81,23 @@ class Channel:
         """
         channel = cls()
         channel._native = _native.Channel.shared(name)
+        return channel
+
+    @classmethod
+    def stored(
+        cls,
+        path: str | os.PathLike[str],
+        whole_every: int = 20,
+        *,
+        limits: Mapping[str, int] | None = None,
+    ) -> Channel:
+        """The channel in a folder or at an s3:// URL, which subscribers may also read by http(s).
+
+        A version is stored as what has changed, and every `whole_every`th also whole.
+        """
+        channel = cls()
+        options = _native.OpenOptions(checked({"limits": limits}, OpenKeywords))
+        channel._native = _native.Channel.stored(os.fspath(path), whole_every, options)
         return channel
 
     @staticmethod

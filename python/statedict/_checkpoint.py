@@ -51,6 +51,10 @@ class Checkpoint:
         """What opening the file passed over or assumed."""
         return self._native.notes()
 
+    def digest(self) -> str:
+        """32 digits that identify its names, types, shapes and values. It reads every tensor."""
+        return self._native.digest()
+
     def entries(self) -> list[Entry]:
         """Every tensor at or below this node, in file order."""
         return [entry_of(entry) for entry in self._native.entries()]
@@ -99,3 +103,8 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"<statedict.Checkpoint {self._native.text()}>"
+
+
+def in_memory(obj: object) -> Checkpoint:
+    """Whatever `save` takes, as a checkpoint that points into its tensors."""
+    return Checkpoint(*_native.describe(obj))

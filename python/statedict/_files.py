@@ -139,15 +139,19 @@ def _names_device(value: object) -> bool:
     return value.partition(":")[0] in devices if isinstance(value, str) else True
 
 
+def expect_no_opening(keywords: dict[str, Any]) -> None:
+    for name in OpenKeywords.__annotations__.keys() - {"verify_checksums"}:
+        if keywords.get(name):
+            raise make_error("invalid_argument", f"the file is open; give {name} to open")
+
+
 def opened(source: Source | Checkpoint, keywords: dict[str, Any]) -> Checkpoint:
     if isinstance(source, Checkpoint):
-        for name in OpenKeywords.__annotations__.keys() - {"verify_checksums"}:
-            if keywords.get(name):
-                raise make_error("invalid_argument", f"the file is open; give {name} to open")
+        expect_no_opening(keywords)
         return source
     options = _native.OpenOptions(keywords)
     held = _streams.readable(_plain(source))
-    return Checkpoint(_native.open(held, options), held)
+    return Checkpoint(_native.open(held, options), (held, options))
 
 
 def save_options(keywords: Mapping[str, Any]) -> _native.SaveOptions:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _native
+import types
+from . import _devices, _native
 from ._checkpoint import Checkpoint
 from ._data import Global, LoadReport, Object, make_error
 from ._describe import check_storage
@@ -30,14 +31,20 @@ def load_into(
     the weights as `from_pretrained` converts them, and a PEFT model takes an adapter's folder.
     """
     keywords = checked(options, LoadIntoKeywords)
-    native = _native.LoadOptions(keywords)
     file = opened(source, keywords)
+    return fill(module, file, keywords, lambda *model: _native.load_into(file._native, *model))
+
+
+def fill(
+    module: Any, file: Checkpoint | None, keywords: dict[str, Any], load: Callable[..., Any]
+) -> LoadReport:
+    """`load` takes the fields, the options and the config."""
     module, config = for_loading(module, file)
     parts = dict(_named_tensors(module, ""))
     copies: dict[object, Any] = {}
     on_host = {name: _on_host(name, part, copies) for name, part in parts.items()}
-    fields = [_field(*one) for one in on_host.items()]
-    members, said = _native.load_into(file._native, fields, native, config)
+    fields = {name: _field(part) for name, part in on_host.items()}
+    members, said = load(fields, _native.LoadOptions(keywords), config)
     report = LoadReport(*members)
     for name in report.applied:
         if on_host[name] is not parts[name]:
@@ -129,7 +136,7 @@ def _on_host(name: str, tensor: Any, copies: dict[object, Any]) -> Any:
     ):
         raise make_error("unsupported", f"{name} is no plain, dense tensor with memory of its own")
     check_storage(tensor, lambda text: make_error("unsupported", f"{name} is {text}"))
-    if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
+    if _devices.has_addresses(tensor) and not tensor.is_conj() and not tensor.is_neg():
         return tensor
     flags = tensor.is_conj(), tensor.is_neg()
     view = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags
@@ -138,12 +145,17 @@ def _on_host(name: str, tensor: Any, copies: dict[object, Any]) -> Any:
     return copies[view]
 
 
-def _field(name: str, tensor: Any) -> tuple[Any, ...]:
+def _field(tensor: Any) -> Any:
     if isinstance(tensor, _ExtraState):
-        return name, tensor
+        return tensor
+    device = None
     if _is_torch(tensor):
         address, strides = tensor.data_ptr(), list(tensor.stride())
+        device = None if _devices.is_on_host(tensor) else _devices.DeviceStorage(tensor)
     else:
         address = tensor.__array_interface__["data"][0]
         strides = [step // tensor.itemsize for step in tensor.strides]
-    return name, address, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), strides
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return types.SimpleNamespace(
+        address=address, dtype=dtype, shape=list(tensor.shape), strides=strides, device=device
+    )

@@ -13,7 +13,7 @@ from ._checkpoint import Checkpoint
 from ._data import Entry, Strings
 from .transform import Transform
 
-Format = Literal["pytorch", "safetensors", "npz", "npy", "gguf", "pytorch-distributed"]
+Format = Literal["pytorch", "safetensors", "npz", "npy", "gguf", "pytorch-distributed", "delta"]
 
 
 class OpenKeywords(TypedDict, total=False):
@@ -23,6 +23,7 @@ class OpenKeywords(TypedDict, total=False):
     limits: Mapping[str, int] | None
     dequantize: bool
     recover_names: bool
+    base: object
 
 
 class SharedKeywords(TypedDict, total=False):
@@ -67,3 +68,4 @@ class SaveKeywords(SharedKeywords, total=False):
     family: str | os.PathLike[str] | None
     outtype: str | None
     imatrix: str | os.PathLike[str] | None
+    base: object

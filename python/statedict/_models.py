@@ -74,9 +74,10 @@ def for_saving(obj: Any, target: object) -> tuple[Any, dict[str, str]]:
     return obj, files
 
 
-def for_loading(module: Any, file: Checkpoint) -> tuple[Any, str]:
+def for_loading(module: Any, file: Checkpoint | None) -> tuple[Any, str]:
     """What of `module` the file is to fill, and the config by which its names are converted."""
-    if (adapted := _peft_model(module)) is None or _ADAPTER_CONFIG not in (files := file.files):
+    adapted = _peft_model(module)
+    if adapted is None or file is None or _ADAPTER_CONFIG not in (files := file.files):
         return module, _config_of(module) if _transformers_model(module) is module else ""
     theirs, ours = json.loads(files[_ADAPTER_CONFIG]), _adapter_config_of(adapted)
     for key in _SCALE_SETTINGS:

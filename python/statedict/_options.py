@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _native, transform
-from ._checkpoint import Checkpoint, entry_of
+from ._checkpoint import Checkpoint, entry_of, in_memory
 from ._frameworks import installed_framework
 from .transform import Transform
 
@@ -21,7 +21,11 @@ def checked(
         nearest = difflib.get_close_matches(name, known.__annotations__, 1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise TypeError(f"unexpected keyword argument {name!r}{hint}")
-    plain = {name: _built_in(value) for name, value in keywords.items()}
+    plain = {name: _built_in(value) for name, value in keywords.items() if name != "base"}
+    if (base := keywords.get("base")) is not None:
+        if not isinstance(base, str | os.PathLike | Checkpoint):
+            base = in_memory(base)
+        plain["base"], plain["what base points into"] = _built_in(base), base
     if (where := keywords.get("where")) is not None:
         if not callable(where):
             raise TypeError(f"where cannot be {where!r}")

@@ -72,32 +72,43 @@ void Channel::send(const Field& model, std::uint64_t version, const SaveOptions*
   }
 }
 
-std::optional<std::uint64_t> Subscriber::apply(const Field& model, const LoadOptions& options) {
-  if (held(exchange_).stamp() == stamp_) return std::nullopt;
-  const detail::Publication latest = exchange_->take();
+detail::Delivery detail::MemoryExchange::deliver(const Field& model, const LoadOptions& options,
+                                                 const Holding* /*holding*/) {
+  const Publication latest = take();
+  Delivery delivery{latest.stamp, latest.version, {}};
   bool kept = static_cast<bool>(options.where);  // It may keep the entries that it is shown.
   try {
-    detail::PreparedLoad load(model, latest.weights, options);
+    PreparedLoad load(model, latest.weights, options);
     kept = kept || load.match().keeps_source();
-    load.execute();
+    delivery.report = load.execute();
   } catch (const Error& error) {
     rethrow_in(fmt::format("version {}", latest.version), error);
   }
   if (latest.recycle && !kept) latest.recycle();
-  stamp_ = latest.stamp;
-  return version_ = latest.version;
+  return delivery;
 }
 
-void Subscriber::sleep(std::chrono::duration<double> timeout) const {
+LoadReport Subscriber::apply(const Field& model, const LoadOptions& options) {
+  detail::Delivery delivery = held(exchange_).deliver(model, options, holding_.get());
+  stamp_ = delivery.stamp;
+  version_ = delivery.version;
+  holding_ = std::move(delivery.holding);
+  return std::move(delivery.report);
+}
+
+bool Subscriber::has_news(std::chrono::duration<double> timeout) const {
   using Clock = std::chrono::steady_clock;
   // Keeps an infinite timeout from overflowing.
   constexpr std::chrono::duration<double> kLongestSleep = std::chrono::hours(1);
-  const Clock::time_point start = Clock::now();
-  for (auto left = timeout; left.count() > 0 && held(exchange_).stamp() == stamp_;
-       left = timeout - (Clock::now() - start)) {
+  const Clock::time_point start = timeout.count() > 0 ? Clock::now() : Clock::time_point();
+  while (held(exchange_).stamp() == stamp_) {
+    std::chrono::duration<double> left = timeout;
+    if (left.count() > 0) left -= Clock::now() - start;
+    if (!(left.count() > 0)) return false;
     exchange_->sleep(stamp_,
                      std::chrono::ceil<std::chrono::nanoseconds>(std::min(left, kLongestSleep)));
   }
+  return true;
 }
 
 }  // namespace statedict

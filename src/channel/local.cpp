@@ -11,7 +11,7 @@
 namespace statedict::detail {
 namespace {
 
-class LocalExchange final : public Exchange {
+class LocalExchange final : public MemoryExchange {
  public:
   [[nodiscard]] std::uint64_t stamp() const override { return stamp_; }
 

@@ -59,7 +59,7 @@ void remove_channel(std::string_view name, bool only_finish) {
   folder.remove(kControlFile);
 }
 
-class SharedExchange final : public Exchange {
+class SharedExchange final : public MemoryExchange {
  public:
   explicit SharedExchange(std::string_view name)
       : name_(printable(name)), folder_(name, Access::read), control_(map_control(folder_)) {

@@ -39,6 +39,8 @@ struct OpenContext {
   std::vector<Home> homes = {};
   /// Reads the checkpoints that are several files of an archive. Without it each file is its own.
   void (*read_folders)(ArchiveFolders& archive, OpenContext& context) = nullptr;
+  /// Opens the base that the options name, if they name one.
+  std::function<std::optional<Checkpoint>()> open_base = {};
 
   /// Opens a file, and counts its size unless it lies in an archive, which was counted whole.
   SourcePtr open_file(const Folder& folder, std::string_view name);

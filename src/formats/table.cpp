@@ -7,6 +7,8 @@
 #include "base/text.hpp"
 #include "formats/bundle.hpp"
 #include "formats/compressed.hpp"
+#include "formats/delta/channel_index.hpp"
+#include "formats/delta/read.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/gguf/read.hpp"
 #include "formats/numpy/read.hpp"
@@ -27,6 +29,7 @@ constexpr auto kPytorchExtensions = std::to_array<Extension>({
     {".pth.tar", true},
     {".pt.tar"},
 });
+constexpr auto kDeltaExtensions = std::to_array<Extension>({{".delta", false, true}});
 constexpr auto kNpzExtensions = std::to_array<Extension>({{".npz", false, true}});
 constexpr auto kNpyExtensions = std::to_array<Extension>({{".npy", false, true}});
 
@@ -42,7 +45,14 @@ constexpr auto kFormatTable = std::to_array<FormatRow>({
      .read_folder = read_distributed,
      .written_as = Format::pytorch_distributed},
     {.name = "pytorch-distributed", .read_folder = read_distributed_safetensors},
-    // It comes first among files, since its header's length may spell any magic number.
+    {.name = "channel", .read_folder = read_channel},
+    // These two come first among files, since a header's length may spell any magic number.
+    {.name = "delta",
+     .detect = is_delta,
+     .read = read_delta,
+     .written_as = Format::delta,
+     .lay_out = lay_out_delta,
+     .extensions = kDeltaExtensions},
     {.name = "safetensors",
      .detect = is_safetensors,
      .read = read_safetensors,

@@ -36,7 +36,7 @@ Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions optio
   }
   transfer.run();
 
-  Written written;
+  Written written{{}, layout.lost};
   for (std::size_t i = 0; i < count; ++i) {
     written.crcs.push_back(crcs[i].value());
     written.out_of_range.add(layout.slots[i].name, transfer.losses(i));

@@ -36,6 +36,8 @@ struct FileLayout {
   std::function<std::string(std::span<const std::uint32_t> crcs)> shard_id = {};
   /// What the format could not keep.
   std::vector<std::string> notes = {};
+  /// What was lost already, by a format that reads the tensors to lay them out.
+  OutOfRange lost = {};
 };
 
 struct LayoutOptions {
@@ -44,6 +46,9 @@ struct LayoutOptions {
   std::optional<std::string> shard_of = {};
   /// The name of an empty record in a PyTorch file, by which its writer knows it again.
   const char* mark = nullptr;
+  /// For a delta: its base, and how the tensors are read.
+  std::optional<Checkpoint> base = {};
+  TransferOptions transfer = {};
 };
 
 /// `plain` has no objects and no cycles; see save/prepare.hpp. Throws `ErrorKind::unsupported` for
@@ -63,6 +68,7 @@ FileLayout lay_out_pytorch(const Checkpoint& plain, const LayoutOptions& options
 FileLayout lay_out_safetensors(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_gguf(const Checkpoint& plain, const LayoutOptions& options);
+FileLayout lay_out_delta(const Checkpoint& plain, const LayoutOptions& options);
 FileLayout lay_out_npy(const Checkpoint& plain, const LayoutOptions& options);
 
 /// For a format that holds only tensors, and the plain values that `is_kept`. Throws if another

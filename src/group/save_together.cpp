@@ -36,7 +36,7 @@ class CollectiveSave {
            "mpi::save writes a distributed checkpoint, with one file for each rank");
     expect_local(path_text(folder_));
     const Checkpoint plain = prepare_save(model, options_, report_.notes, {}, &axes_);
-    layout_options(Format::pytorch_distributed, plain, report_.notes);
+    layout_options(Format::pytorch_distributed, plain, options_, report_.notes);
     DistributedItems all(plain);
     if (!errors_.agree(outline_of(all.items))) {
       fail(ErrorKind::mismatch,

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/delta/channel_index.hpp"
 #include "formats/distributed/read.hpp"
 #include "formats/json_tree.hpp"
 #include "formats/shard_names.hpp"
@@ -31,6 +32,11 @@ const Value* try_folder_formats(const Folder& folder, OpenContext& context) {
 const Value* read_file(const Folder& folder, const std::string& name, bool is_model_folder,
                        OpenContext& context) {
   refuse_distributed_part(name);
+  // A web server lists no folders, so there a channel is named by its index.
+  if (name == kChannelIndexName && folder.has(name)) {
+    context.tree.format = "channel";
+    return read_channel(folder, context);
+  }
   const SourcePtr source = context.open_file(folder, name);
   if (name == ".metadata" || name == "data.pkl") {
     if (const Value* const root = try_folder_formats(folder, context)) return root;

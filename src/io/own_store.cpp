@@ -8,6 +8,7 @@
 #include "io/sources.hpp"
 #include "io/spooling_destination.hpp"
 #include "os/folders.hpp"
+#include "os/locks.hpp"
 #include "os/paths.hpp"
 #include "tensor/storage.hpp"
 
@@ -44,6 +45,13 @@ class SourceReader final : public Reader {
  private:
   SourcePtr source_;
 };
+
+bool compare_and_write(const StorePath& place, const std::string& expected,
+                       const std::string& text) {
+  if (text_in_store(place) != expected) return false;
+  write_source(*place.store, place.name, *memory_source(borrowed(text.data()), text.size(), {}));
+  return true;
+}
 
 // A user's store is given only plain names: no slash at the end, and no "." or "..".
 class UserStore final : public StoreView,
@@ -103,7 +111,7 @@ class UserStore final : public StoreView,
       if (folder_.kind_of(name) == Kind::file) store_->remove(plain(folder_.path_of(name)));
     }
     void put(const std::string& name, const Source& source, const std::string& /*like*/) override {
-      store_->write(plain(folder_.path_of(name)), SourceReader({SourcePtr(), &source}));
+      write_source(*store_, plain(folder_.path_of(name)), source);
     }
 
     std::shared_ptr<Store> store_;
@@ -145,6 +153,17 @@ class FolderStore final : public OwnStore {
   void remove(const std::string& name) override {
     const std::filesystem::path path = path_of(name);
     LocalEditor(path.parent_path(), false).remove(path_text(path.filename()));
+  }
+
+  bool write_if(const std::string& name, const std::string& expected,
+                const std::string& text) override {
+    const std::filesystem::path path = path_of(name);
+    make_folders(path.parent_path());
+    // The write itself takes the usual lock of that name.
+    LockFile lock(commit_lock_of(path_from(path_text(path) + ".if")), nullptr);
+    lock.keep(false);
+    return compare_and_write({std::shared_ptr<Store>(std::shared_ptr<void>(), this), name},
+                             expected, text);
   }
 
  private:
@@ -203,6 +222,24 @@ const std::string& name_in_store(const std::string& name) {
   fail(ErrorKind::invalid_argument, "'{}' leads out of the store", printable(name));
 }
 
+void write_source(Store& store, const std::string& name, const Source& source) {
+  store.write(name, SourceReader({SourcePtr(), &source}));
+}
+
+std::string text_in_store(const StorePath& place) {
+  try {
+    const Located file = locate_in_store(place);
+    const SourcePtr source = file.view->open(file.name);
+    if (source->size() > Limits{}.header_bytes)
+      fail(ErrorKind::corrupt, "it has {}, and should be small", size_text(source->size()));
+    if (source->size() == 0) fail(ErrorKind::corrupt, "it is empty");
+    return read_string(*source, 0, source->size());
+  } catch (const Error& error) {
+    if (error.is_no_such_file()) return {};
+    rethrow_in(printable(place.location()), error);
+  }
+}
+
 SourcePtr reader_source(std::shared_ptr<const Reader> reader, std::string name) {
   return std::make_shared<ReaderSource>(std::move(reader), std::move(name));
 }
@@ -217,6 +254,14 @@ void Store::write(const std::string& /*name*/, const Reader& /*bytes*/) {
 
 void Store::remove(const std::string& /*name*/) {
   throw Error(ErrorKind::unsupported, "the store can only be read");
+}
+
+bool Store::write_if(const std::string& name, const std::string& expected,
+                     const std::string& text) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return detail::compare_and_write({std::shared_ptr<Store>(std::shared_ptr<void>(), this), name},
+                                   expected, text);
 }
 
 std::string StorePath::location() const {

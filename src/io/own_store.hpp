@@ -41,6 +41,10 @@ Located locate_in_store(const StorePath& place, const Limits& limits = {});
 std::optional<std::filesystem::path> local_path_of(const StorePath& place);
 const std::string& name_in_store(const std::string& name);
 
+void write_source(Store& store, const std::string& name, const Source& source);
+/// The bytes of a small file. Empty if it is absent.
+std::string text_in_store(const StorePath& place);
+
 /// `name` is already printable.
 SourcePtr reader_source(std::shared_ptr<const Reader> reader, std::string name);
 

@@ -31,7 +31,8 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
   OpenContext context{.tree = *tree,
                       .verify_checksums = options.verify_checksums,
                       .options = options,
-                      .read_folders = read_folders_in_archive};
+                      .read_folders = read_folders_in_archive,
+                      .open_base = [&] { return open_if_given(options.base, options); }};
   const Value* root = nullptr;
   try {
     root = read(context);
@@ -54,6 +55,15 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
   } catch (const Error& error) {
     rethrow_in(tree->name, error);
   }
+}
+
+std::optional<Checkpoint> open_if_given(const CheckpointSource& source,
+                                        const OpenOptions& options) {
+  const OpenOptions own{options.verify_checksums, options.limits};
+  if (const auto* store = std::get_if<std::shared_ptr<Store>>(&source)) return open(*store, own);
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  if (path == nullptr) return std::get<Checkpoint>(source);
+  return path->empty() ? std::nullopt : std::optional(open(*path, own));
 }
 
 Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {

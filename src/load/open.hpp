@@ -12,6 +12,9 @@ namespace statedict::detail {
 Checkpoint open_with(std::string name, const OpenOptions& options,
                      const std::function<const Value*(OpenContext&)>& read);
 
+/// Nullopt for an empty path. It takes the checksums and limits of `options`.
+std::optional<Checkpoint> open_if_given(const CheckpointSource& source, const OpenOptions& options);
+
 /// One file that lies in no store.
 Checkpoint open_source(const SourcePtr& source, const OpenOptions& options);
 

@@ -42,6 +42,19 @@ class UrlStore final : public OwnStore {
     writer_to(place).remove(place.name);
   }
 
+  bool write_if(const std::string& name, const std::string& expected,
+                const std::string& text) override {
+    if (scheme_ != "s3") return Store::write_if(name, expected, text);
+    const Located place = locate(name_in_store(name), {});
+    S3Writer writer = writer_to(place);
+    const S3Object old = writer.look_at(place.name, "GET");
+    if (old.text != expected) return false;
+    const Reply reply = writer.put(place.name, text, old.unchanged());
+    if (!reply.is_good() && reply.status != S3Writer::kPreconditionFailed)
+      static_cast<S3Store&>(*place.view).session()->refuse(reply);
+    return reply.is_good();
+  }
+
  private:
   static S3Writer writer_to(const Located& place) {
     return {static_cast<S3Store&>(*place.view), "", [](std::uint64_t) {}};

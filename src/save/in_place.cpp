@@ -35,6 +35,15 @@ void expect_source_survives(const Checkpoint& plain, const Folder& out, const st
          "both");
 }
 
+void expect_base_survives(const Checkpoint& base, const Folder& out, const std::string& file) {
+  const std::shared_ptr<const ModelInfo>& model = Internal::subtree(base).tree->model;
+  if (model && model->home && !model->file.empty() &&
+      model->home->is_same_place(out, model->file, file)) {
+    fail(ErrorKind::invalid_argument,
+         "it is the base, without which the delta would not open; save to another path");
+  }
+}
+
 std::string conversion_in_place(const Checkpoint& plain, const Folder& out,
                                 const SaveOptions& options) {
   const std::shared_ptr<const ModelInfo>& model = Internal::subtree(plain).tree->model;

@@ -14,6 +14,9 @@ namespace statedict::detail {
 void expect_source_survives(const Checkpoint& plain, const Folder& out, const std::string& file,
                             bool is_folder, bool drops);
 
+/// Throws if a delta would replace its own base.
+void expect_base_survives(const Checkpoint& base, const Folder& out, const std::string& file);
+
 /// For `SideFiles::in_place`. Empty unless `out` is the folder of the source.
 std::string conversion_in_place(const Checkpoint& plain, const Folder& out,
                                 const SaveOptions& options);

@@ -15,6 +15,7 @@
 #include "io/local_destination.hpp"
 #include "io/local_store.hpp"
 #include "io/own_store.hpp"
+#include "load/open.hpp"
 #include "os/paths.hpp"
 #include "save/background.hpp"
 #include "save/in_place.hpp"
@@ -129,13 +130,17 @@ std::optional<ModelInfo> config_source(const SaveOptions& options) {
 
 }  // namespace
 
-LayoutOptions layout_options(Format format, const Checkpoint& plain,
+LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
                              std::vector<std::string>& notes) {
-  const bool has_metadata = format == Format::safetensors || format == Format::gguf;
+  const bool has_metadata =
+      format == Format::safetensors || format == Format::gguf || format == Format::delta;
   const Tree& tree = *Internal::subtree(plain).tree;
   if (tree.has_set_metadata && !has_metadata)
-    fail(ErrorKind::invalid_argument, "only safetensors and GGUF have metadata");
-  LayoutOptions layout;
+    fail(ErrorKind::invalid_argument, "only safetensors, GGUF and deltas have metadata");
+  LayoutOptions layout{.base = open_if_given(options.base, {options.verify_checksums}),
+                       .transfer = transfer_options(options)};
+  if (layout.base && format != Format::delta)
+    fail(ErrorKind::invalid_argument, "only a delta has a base; end the path in .delta");
   std::vector<std::string> dropped;
   for (const auto& [key, text] : tree.metadata) {
     if (key == "format" && format != Format::safetensors) continue;
@@ -213,7 +218,9 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
   }
   const Checkpoint& plain = folder.weights;
   const std::size_t earlier_notes = notes.size();
-  LayoutOptions layout = layout_options(*format, plain, notes);
+  LayoutOptions layout = layout_options(*format, plain, options, notes);
+  if (layout.base)
+    expect_base_survives(*layout.base, Folder(output.store(), target.folder), target.file);
   layout.mark = extras.mark;
   const Weights weights =
       lay_out_weights(*format, plain, target.file, layout, options.max_shard_size);
@@ -259,7 +266,7 @@ std::vector<std::byte> to_bytes(const Field& model, const SaveOptions& options,
     const Format format = options.format.value_or(Format::pytorch);
     std::vector<std::string> notes;
     const Checkpoint plain = prepare_save(model, options, notes);
-    const FileLayout layout = lay_out(format, plain, layout_options(format, plain, notes));
+    const FileLayout layout = lay_out(format, plain, layout_options(format, plain, options, notes));
     std::vector<std::byte> bytes;
     bytes.reserve(layout.size);
     advise_huge_pages(bytes.data(), layout.size);

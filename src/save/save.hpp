@@ -26,7 +26,7 @@ SaveReport save_to_stream(WriteBytes write, const std::string& name, const Field
                           SaveOptions options);
 
 /// What the format keeps of the metadata. It adds a note for the rest, and for lost blocks.
-LayoutOptions layout_options(Format format, const Checkpoint& plain,
+LayoutOptions layout_options(Format format, const Checkpoint& plain, const SaveOptions& options,
                              std::vector<std::string>& notes);
 
 }  // namespace statedict::detail

@@ -78,17 +78,18 @@ void DerivedStorage::read(std::uint64_t offset, std::span<std::byte> out,
   }
   const auto size = static_cast<std::int64_t>(element_size(dtype_));
   const std::int64_t granule = derivation_.granule;
+  const std::int64_t total = static_cast<std::int64_t>(this->size()) / size;
   std::int64_t first = static_cast<std::int64_t>(offset) / size;
   for (std::int64_t left = std::ssize(out) / size; left > 0;) {
     const std::int64_t skipped = first % granule;
-    std::int64_t count = left / granule * granule;
+    std::int64_t count = first + left == total ? left : left / granule * granule;
     if (skipped == 0 && count > 0) {
       compute(first, count, out.data(), context);
     } else {
       // Only a part of this granule is wanted.
       KernelInputs memory({}, context);
       auto* const whole = static_cast<std::byte*>(memory.borrow(granule * size));
-      compute(first - skipped, granule, whole, context);
+      compute(first - skipped, std::min(granule, total - first + skipped), whole, context);
       count = std::min(left, granule - skipped);
       std::memcpy(out.data(), whole + skipped * size, count * size);
     }
@@ -146,7 +147,7 @@ bool any_storage(const LazyTensor& tensor, const std::function<bool(const Storag
 void for_each_origin(const StoragePtr& storage,
                      const std::function<void(const StoragePtr&)>& visit) {
   const DerivedStorage* const derived = storage->as_derived();
-  if (derived == nullptr) return visit(storage);
+  if (derived == nullptr || derived->checks_itself()) return visit(storage);
   for (const TensorPtr& input : derived->inputs()) {
     for (const Piece& piece : input->pieces) for_each_origin(piece.storage, visit);
   }

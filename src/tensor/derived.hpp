@@ -14,6 +14,8 @@
 
 namespace statedict::detail {
 
+struct DeltaTensor;
+
 /// How a kernel reads its inputs. Elements are counted in row-major order, and converted.
 class KernelInputs {
  public:
@@ -66,10 +68,10 @@ struct Derivation {
   std::vector<TensorPtr> inputs;
   /// Without one, the result is the only input's elements in row-major order.
   Kernel kernel = {};
-  /// The elements that the kernel computes together, such as a block. It divides their number.
+  /// The elements that the kernel computes together, such as a block. The last granule may be
+  /// short.
   std::int64_t granule = 1;
-  /// Whether the kernel may refuse its inputs' values, so that checking them means computing. Such
-  /// a kernel's granule is `kWhole`.
+  /// Whether the kernel may refuse its inputs' values, so that checking them means computing.
   bool may_refuse = false;
 
   /// In place of `inputs`, for one that is costly to describe: it opens the input in `file`, when
@@ -78,6 +80,7 @@ struct Derivation {
   SourcePtr file = {};
 
   BlockForm blocks = {};  ///< Set if the only input is blocks, which the kernel decodes.
+  std::shared_ptr<const DeltaTensor> delta = {};  ///< Set if deltas say what its values are.
 };
 
 /// A row-major tensor. It is unreadable if an input is.
@@ -101,6 +104,8 @@ class DerivedStorage final : public Storage {
   [[nodiscard]] const Derivation& derivation() const { return derivation_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] bool is_whole() const { return derivation_.granule == kWhole; }
+  /// Whether each granule is checked as it is computed, as stored bytes are by their checksum.
+  [[nodiscard]] bool checks_itself() const { return derivation_.may_refuse && !is_whole(); }
   [[nodiscard]] std::size_t hash() const { return hash_; }
 
   /// All the bytes of one that `is_whole`.
@@ -126,7 +131,7 @@ std::size_t values_hash(const Storage& storage);
 /// no input.
 bool any_storage(const LazyTensor& tensor, const std::function<bool(const Storage&)>& test);
 
-/// Visits each storage that `storage` is derived from and that is not derived itself, or else
+/// Visits each storage that `storage` is derived from and that is stored or checks itself, or else
 /// `storage`. It may visit one several times, and it opens inputs.
 void for_each_origin(const StoragePtr& storage,
                      const std::function<void(const StoragePtr&)>& visit);

@@ -127,6 +127,14 @@ LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin
   return result;
 }
 
+LazyTensor box_of(LazyTensor tensor, Extents origin, Extents extents) {
+  for (std::int64_t axis = 0; axis < std::ssize(extents); ++axis) {
+    if (extents[axis] < tensor.shape[axis])
+      tensor = slice(tensor, axis, origin[axis], origin[axis] + extents[axis]);
+  }
+  return tensor;
+}
+
 LazyTensor chunk_of(const LazyTensor& tensor, std::int64_t axis, std::int64_t index,
                     std::int64_t count) {
   const std::int64_t extent = tensor.shape[resolve_axis(tensor, axis)];

@@ -18,6 +18,8 @@ Shape inverse_order(Extents order);
 /// Keeps [begin, end) of `axis`, every `step`th. Negative bounds count from the end.
 LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin, std::int64_t end,
                  std::int64_t step = 1);
+/// The box that starts at `origin`, and lies within the tensor.
+LazyTensor box_of(LazyTensor tensor, Extents origin, Extents extents);
 /// Part `index` of `count`, as `torch.chunk` cuts them: the last ones may be short or empty.
 LazyTensor chunk_of(const LazyTensor& tensor, std::int64_t axis, std::int64_t index,
                     std::int64_t count);

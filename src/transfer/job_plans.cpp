@@ -64,6 +64,21 @@ AddTasks plan_upload(TensorPtr source, Buffer destination, HoldFinder& finder) {
   };
 }
 
+AddTasks plan_steps(std::vector<TensorPtr> inputs, std::int64_t steps, std::int64_t step_bytes,
+                    std::function<void(KernelInputs&, std::int64_t)> work, HoldFinder& finder) {
+  for (const TensorPtr& input : inputs) finder.read_by_chunks(input);
+  return [=, inputs = std::move(inputs), work = std::move(work)](TaskList& tasks) {
+    tasks.limit_threads();
+    tasks.add_work(steps, std::max<std::int64_t>(step_bytes, 1), 1,
+                   [&](Worker& worker, std::int64_t begin, std::int64_t end) {
+                     for (; begin < end; ++begin) {
+                       KernelInputs reader(inputs, worker);
+                       work(reader, begin);
+                     }
+                   });
+  };
+}
+
 AddTasks plan_stream(std::vector<StreamedTensor> tensors, Consumer consume, HoldFinder& finder) {
   bool by_tiles = false;
   for (StreamedTensor& one : tensors) {

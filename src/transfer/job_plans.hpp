@@ -15,6 +15,8 @@ AddTasks plan_copy(TensorPtr source, Buffer destination, HoldFinder& finder);
 /// `destination` has strides, and lies on a device.
 AddTasks plan_upload(TensorPtr source, Buffer destination, HoldFinder& finder);
 
+AddTasks plan_steps(std::vector<TensorPtr> inputs, std::int64_t steps, std::int64_t step_bytes,
+                    std::function<void(KernelInputs&, std::int64_t)> work, HoldFinder& finder);
 AddTasks plan_stream(std::vector<StreamedTensor> tensors, Consumer consume, HoldFinder& finder);
 
 }  // namespace statedict::detail

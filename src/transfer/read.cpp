@@ -3,6 +3,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/spool.hpp"
+#include "tensor/views.hpp"
+#include "transfer/box.hpp"
 #include "transfer/holds.hpp"
 #include "tree/subtree.hpp"
 
@@ -37,6 +39,18 @@ Tensor read_tensor(std::string_view name, const TensorPtr& tensor, DType dtype,
   Tensor result = Internal::uninitialized(dtype, tensor->shape);
   copy_exactly(name, tensor, buffer_of(result), std::move(options));
   return result;
+}
+
+void read_elements(std::string_view name, const LazyTensor& tensor, std::int64_t first,
+                   std::int64_t count, DType dtype, void* out) {
+  Transfer transfer({.verify_checksums = false, .threads = 1, .counts_overflow = true});
+  auto* next = static_cast<std::byte*>(out);
+  for_each_box(tensor.shape, first, count, [&](Extents origin, Extents extents) {
+    transfer.copy(name, shared(box_of(tensor, origin, extents)),
+                  {next, dtype, {extents.begin(), extents.end()}});
+    next += numel(extents) * element_size(dtype);
+  });
+  transfer.run();
 }
 
 TensorPtr ready_for_chunks(std::string_view name, const TensorPtr& tensor,

@@ -16,6 +16,11 @@ Buffer buffer_of(Tensor& tensor);
 Tensor read_tensor(std::string_view name, const TensorPtr& tensor, DType dtype,
                    TransferOptions options = {});
 
+/// Writes the row-major elements [first, first + count) to `out`, on the calling thread. It checks
+/// no checksum, and lets values overflow.
+void read_elements(std::string_view name, const LazyTensor& tensor, std::int64_t first,
+                   std::int64_t count, DType dtype, void* out);
+
 /// For a caller that reads a tensor in row-major chunks, with a transfer for each. If each would
 /// have to hold values (see holds.hpp), the tensor is read once now, into memory or a temporary
 /// file.

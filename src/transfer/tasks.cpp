@@ -46,9 +46,11 @@ void TaskList::add_move(Move move) {
            });
 }
 
+void TaskList::limit_threads() { most_threads_ = std::min(most_threads_, kMostStreamingThreads); }
+
 void TaskList::add_chunks(std::int64_t count, DType dtype, Work chunk) {
   if (count == 0) return;
-  most_threads_ = std::min(most_threads_, kMostStreamingThreads);
+  limit_threads();
   const std::int64_t step = elements_in(kScratchBytes, dtype);
   add_work(count, static_cast<std::int64_t>(element_size(dtype)), 1,
            [step, chunk = std::move(chunk)](Worker& worker, std::int64_t begin, std::int64_t end) {

@@ -65,6 +65,7 @@ class TaskList {
   [[nodiscard]] bool uses_device() const { return uses_device_; }
 
   /// Streaming promises bounded memory, and each thread holds buffers of its own.
+  void limit_threads();
   [[nodiscard]] unsigned most_threads() const { return most_threads_; }
 
  private:

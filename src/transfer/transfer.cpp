@@ -79,7 +79,7 @@ class Transfer::State {
   }
 
   // Leaves the newest job to be planned in `run`, once the inputs of `tensors` are open.
-  void add_plan(std::initializer_list<TensorPtr> tensors, Plan plan) {
+  void add_plan(const std::vector<TensorPtr>& tensors, Plan plan) {
     const Job job = jobs_.size() - 1;
     bool uses_device = false;
     for (const TensorPtr& tensor : tensors) {
@@ -380,6 +380,18 @@ Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPt
     state_->add_plan({std::move(a), std::move(b)},
                      std::bind_front(plan_stream, std::move(tensors), std::move(consume)));
   }
+  return job;
+}
+
+Transfer::Job Transfer::for_each_step(std::string_view name, std::vector<TensorPtr> inputs,
+                                      std::int64_t steps, std::int64_t step_bytes,
+                                      std::function<void(KernelInputs&, std::int64_t)> work) {
+  for (const TensorPtr& input : inputs) {
+    state_->admit(name, *input, input->dtype);
+    if (&input != inputs.data()) state_->expect_reading(input);
+  }
+  const Job job = state_->open_job(name, inputs.empty() ? shared({.shape = {0}}) : inputs[0]);
+  state_->add_plan(inputs, std::bind_front(plan_steps, inputs, steps, step_bytes, std::move(work)));
   return job;
 }
 

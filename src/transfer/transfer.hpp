@@ -9,12 +9,15 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "statedict/buffer.hpp"
 #include "tensor/lazy_tensor.hpp"
 #include "transfer/kernels.hpp"
 
 namespace statedict::detail {
+
+class KernelInputs;
 
 struct TransferOptions {
   bool verify_checksums = true;
@@ -62,6 +65,11 @@ class Transfer {
   /// in its own dtype, and the chunks' bounds do not depend on the threads.
   Job stream_pair(std::string_view name, TensorPtr a, TensorPtr b,
                   std::function<void(const Chunk& a, const Chunk& b)> consume);
+  /// Calls `work` once for each of `steps`, in any order and from several threads at once. A step
+  /// handles about `step_bytes`, and reads what it needs of the `inputs` in row-major runs.
+  Job for_each_step(std::string_view name, std::vector<TensorPtr> inputs, std::int64_t steps,
+                    std::int64_t step_bytes,
+                    std::function<void(KernelInputs& inputs, std::int64_t step)> work);
   /// Finds whatever would make `copy` fail because of the bytes, and moves none: it checks
   /// checksums, and runs the kernels that may refuse their inputs. Its cost follows the stored
   /// size, not the expanded one.

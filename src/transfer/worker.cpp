@@ -88,7 +88,12 @@ void Worker::move(const Move& move) {
 void Worker::move_run(const Move& move, std::size_t total) {
   const Piece& piece = *move.piece;
   const std::size_t size = element_size(piece.dtype);
-  const std::size_t step = kRunBytes / widest(move);
+  std::size_t step = kRunBytes / widest(move);
+  // A step that is less than a granule would have the granule computed several times.
+  if (const DerivedStorage* const derived = piece.storage->as_derived()) {
+    step =
+        std::clamp<std::size_t>(derived->derivation().granule, step, kScratchBytes / widest(move));
+  }
   const bool verbatim = is_verbatim(move);
   Scratch scratch(pool_);
   for (std::size_t done = 0; done < total; done += step) {

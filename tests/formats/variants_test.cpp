@@ -150,7 +150,7 @@ TEST(Distributed, NeverPassesOffAPartAsTheWhole) {
 
 TEST(Distributed, SaysWhatIsWrongWithAFolder) {
   EXPECT_ERROR(open(distributed("special/escape")), corrupt, "outside its folder");
-  EXPECT_ERROR(open(distributed("special/zstd")), unsupported, "stream.zstd/1");
+  EXPECT_ERROR(open(distributed("special/rot13")), unsupported, "stream.rot13/1");
   const TempFolder folder;
   fs::copy(distributed("good/small"), folder.path());
   fs::copy(distributed("good/ranks/__1_0.distcp"), folder / "__1_0.distcp",

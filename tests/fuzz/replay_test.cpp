@@ -43,9 +43,17 @@ TEST(Fuzz, SeedsReachTheirTensors) {
   }
 }
 
+TEST(Fuzz, TheStoredDeltasReachTheirTensors) {
+  const fs::path folder = fs::path(STATEDICT_FINDINGS) / "../../tests/stored/v3/delta";
+  EXPECT_EQ(fuzz::delta(detail::as_text(test::read_file(folder / "whole.delta"))), 6);
+  EXPECT_EQ(fuzz::delta(detail::as_text(test::read_file(folder / "step.delta"))), 8);
+}
+
 TEST(Fuzz, FindingsStayFixed) {
   std::size_t findings = 0;
-  for (const Target& target : kTargets) {
+  std::vector targets(kTargets.begin(), kTargets.end());
+  targets.push_back({"delta", fuzz::delta, nullptr});
+  for (const Target& target : targets) {
     const fs::path folder = fs::path(STATEDICT_FINDINGS) / target.name;
     if (!fs::exists(folder)) continue;
     for (const fs::path& finding : fs::directory_iterator(folder)) {

@@ -139,7 +139,7 @@ deb() {
   build_shared
   quietly cpack --config build/package-shared/CPackConfig.cmake -B "$scratch/deb"
   local package=("$scratch"/deb/statedict_*.deb) library
-  for library in libre2 libhwy libdeflate libsimdjson libfmt zlib1g libstdc++; do
+  for library in libre2 libhwy libdeflate libzstd libsimdjson libfmt zlib1g libstdc++; do
     quietly grep -F "$library" <(dpkg-deb --field "${package[0]}" Depends)
   done
   quietly apt-get install --simulate "${package[0]}"

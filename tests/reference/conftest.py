@@ -122,7 +122,9 @@ def run_cpp(build):
     def run(source, folder):
         (folder / "main.cpp").write_text(source)
         includes = output_of("pkg-config", "--cflags", "eigen3").replace("-I", "-isystem").split()
-        libraries = output_of("pkg-config", "--libs", "re2", "libdeflate", "zlib", "fmt", "libhwy")
+        libraries = output_of(
+            "pkg-config", "--libs", "re2", "libdeflate", "libzstd", "zlib", "fmt", "libhwy"
+        )
         output_of(
             *(os.environ.get("CXX", "c++"), "-std=gnu++20", "-Wall", "-Wextra", "-Werror"),
             *(f"-I{ROOT / 'include'}", *includes, "main.cpp", "-o", "main"),

@@ -39,6 +39,17 @@ TEST(Stored, ALlamaCppModelOfVersion3) {
   EXPECT_TRUE(compare(open(to_bytes(model, {.format = Format::gguf})), model));
 }
 
+TEST(Stored, DeltasAndAChannelOfVersion3) {
+  const fs::path folder = STATEDICT_STORED "/v3";
+  const Checkpoint step = open(folder / "delta/step.delta", {.base = folder / "delta/whole.delta"});
+  const auto weight = step["tied"].as<std::vector<int>>();
+  for (int i = 0; i < 2000; ++i) EXPECT_EQ(weight.at(i), i % 7 - (i % 9 == 0 ? 300 : 0));
+  EXPECT_THAT(step["new"].as<std::vector<float>>(), testing::ElementsAre(-0.5, 3));
+  Checkpoint latest;
+  EXPECT_EQ(Channel::stored(folder / "channel").subscribe().update(latest), 2);
+  EXPECT_EQ(latest.digest(), step.digest());
+}
+
 #ifdef __linux__
 TEST(Stored, ASharedChannelOfVersion1) {
   const std::string name = "stored-" + std::to_string(getpid());

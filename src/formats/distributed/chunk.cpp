@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/zstd.hpp"
 #include "tensor/derived.hpp"
 #include "tree/repr.hpp"
 
@@ -33,16 +34,37 @@ const Value* read_item(const SourcePtr& item, OpenContext& context) {
        "no item starts where the metadata puts one; are the files from different saves?");
 }
 
-LazyTensor lazy_chunk(SourcePtr item, DType dtype, const Shape& shape, const OpenContext& context) {
-  const auto open = [=, limits = context.tree.limits, verify = context.verify_checksums] {
+ItemOpener item_opener(SourcePtr stored, std::shared_ptr<Pile> pile) {
+  return [stored = std::move(stored), pile = std::move(pile)](const auto& admit) {
+    if (!pile) return stored;
+    std::vector<Pile::Run> runs;
+    zstd_stream(*stored, [&](std::span<const std::byte> piece) {
+      admit(piece.size());
+      runs.push_back(pile->add(piece));
+    });
+    return pile->joined(std::move(runs), stored->name());
+  };
+}
+
+LazyTensor lazy_chunk(SourcePtr stored, ItemOpener item, DType dtype, const Shape& shape,
+                      const OpenContext& context) {
+  const auto open = [=, item = std::move(item), limits = context.tree.limits,
+                     verify = context.verify_checksums] {
+    // The tensor's own size has been admitted, and PyTorch puts only a small frame around it.
+    constexpr std::uint64_t kLargestFrame = 64 << 10;
+    std::uint64_t left = LazyTensor{dtype, shape}.nbytes() + kLargestFrame;
+    const auto admit = [&](std::uint64_t bytes) {
+      if (bytes > left) fail(ErrorKind::corrupt, "a compressed chunk is larger than its tensor");
+      left -= bytes;
+    };
     try {
-      return open_chunk(item, dtype, shape, limits, verify);
+      return open_chunk(item(admit), dtype, shape, limits, verify);
     } catch (const Error& error) {
-      rethrow_in(item->name(), error);
+      rethrow_in(stored->name(), error);
     }
   };
-  return derived_tensor(dtype, shape,
-                        {.recipe = {}, .inputs = {}, .open_input = open, .file = std::move(item)});
+  return derived_tensor(
+      dtype, shape, {.recipe = {}, .inputs = {}, .open_input = open, .file = std::move(stored)});
 }
 
 }  // namespace statedict::detail

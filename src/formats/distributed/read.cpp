@@ -175,7 +175,8 @@ class RankFiles {
     return path;
   }
 
-  SourcePtr item(const std::string& name, const Shape& origin) {
+  // Its bytes in the file, and what opens them.
+  std::pair<SourcePtr, ItemOpener> item(const std::string& name, const Shape& origin) {
     const auto found = locations_.find(key_of(name, origin));
     if (found == locations_.end()) {
       fail(ErrorKind::corrupt, "the metadata gives no file for its chunk at {}",
@@ -183,7 +184,10 @@ class RankFiles {
     }
     const Value& location = *found->second;
     const Value* const transforms = find_field(&location, "transform_descriptors");
-    if (!items_of(transforms).empty()) {
+    const auto extensions = items_of(transforms);
+    const auto* const only = extensions.size() == 1 ? extensions[0]->get<std::string>() : nullptr;
+    const bool is_compressed = only != nullptr && (*only + '.').starts_with("stream.zstd/1.");
+    if (!extensions.empty() && !is_compressed) {
       fail(ErrorKind::unsupported,
            "it was saved through the extensions {}, which statedict does not undo; save it without",
            repr(*transforms, 120));
@@ -193,8 +197,9 @@ class RankFiles {
     try {
       SourcePtr& file = files_[relative];
       if (!file) file = context_.open_file(folder_, name_within_folder(relative));
-      return slice_source(file, field(location, "offset", as_count),
-                          field(location, "length", as_count));
+      const SourcePtr stored = slice_source(file, field(location, "offset", as_count),
+                                            field(location, "length", as_count));
+      return {stored, item_opener(stored, is_compressed ? pile_ : nullptr)};
     } catch (const Error& error) {
       rethrow_in(printable(relative), error);
     }
@@ -209,7 +214,11 @@ class RankFiles {
       fail(ErrorKind::corrupt, "the ranks disagree on whether it is a tensor");
     saved.is_tensor = is_tensor;
     // Many names could point at one large item.
-    if (!is_tensor) return add_copy(saved, read_item(context_.metered(item(name, {})), context_));
+    if (!is_tensor) {
+      const SourcePtr bytes =
+          item(name, {}).second(std::bind_front(&OpenContext::count_spooled, &context_));
+      return add_copy(saved, read_item(context_.metered(bytes), context_));
+    }
     const DType dtype = field(description, "properties", dtype_in);
     const Shape shape = field(description, "size", as_shape);
     if (!is_new && (dtype != saved.dtype || shape != saved.shape)) {
@@ -225,7 +234,8 @@ class RankFiles {
       const Shape extents = field(*chunk, "sizes", as_shape);
       charge_copy(*metadata_, std::span(origin).size_bytes() + std::span(extents).size_bytes());
       if (checked_numel(extents) == 0) continue;
-      LazyTensor tensor = lazy_chunk(item(name, origin), dtype, extents, context_);
+      auto [stored, open] = item(name, origin);
+      LazyTensor tensor = lazy_chunk(std::move(stored), std::move(open), dtype, extents, context_);
       if (extents == shape && origin == Shape(shape.size())) {
         add_copy(saved, add_tensor(saved, std::move(tensor)));
       } else {
@@ -251,6 +261,7 @@ class RankFiles {
   std::unordered_map<std::string, SourcePtr> files_;
   std::unordered_map<std::string, std::size_t> positions_;
   std::vector<SavedValue> values_;
+  std::shared_ptr<Pile> pile_ = std::make_shared<Pile>();  // For compressed items.
   // Of the metadata file that is being read.
   Tree* metadata_ = nullptr;
   std::size_t rank_ = 0;

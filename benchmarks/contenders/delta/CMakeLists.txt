@@ -1,0 +1,3 @@
+if(TARGET statedict::remote)
+  statedict_add_benchmark(delta delta.cpp LIBRARIES statedict::remote)
+endif()

@@ -1,0 +1,20 @@
+// xxHash's XXH3-128, which shows accidents and not forgery.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace statedict::detail {
+
+/// In xxHash's canonical order, the most significant byte first.
+using Hash = std::array<std::uint8_t, 16>;
+
+Hash xxh3_of(std::span<const std::byte> bytes);
+
+// xxHash is compiled once for each of these, since it chooses its vectors at compile time.
+Hash xxh3_with_avx2(std::span<const std::byte> bytes);
+Hash xxh3_with_avx512(std::span<const std::byte> bytes);
+
+}  // namespace statedict::detail
