@@ -39,7 +39,9 @@ class ReplicaPatch {
       for (std::size_t& i = added_[chunk]; i < delta_.layers.size(); ++i)
         patch(in, coder, i, chunk, bytes, false);
     }
-    if (xxh3_of(bytes) != delta_.hashes[chunk]) is_wrong_ = true;
+    // Adding differences would wait for memory at each word, so the next chunk is fetched now.
+    const std::byte* const next = chunk + 1 < replica_.chunks.count() ? direct(chunk + 1).data() : nullptr;
+    if (xxh3_of(bytes, next) != delta_.hashes[chunk]) is_wrong_ = true;
   }
 
   void undo_chunk(KernelInputs& in, std::int64_t chunk) {

@@ -24,6 +24,14 @@ const void* KernelInputs::read(std::size_t input, std::int64_t first, std::int64
   return out;
 }
 
+const void* KernelInputs::peek(std::size_t input, std::int64_t element) const {
+  const LazyTensor& tensor = *tensors_[input];
+  if (!tensor.is_one_run() || element >= tensor.numel()) return nullptr;
+  const Piece& piece = tensor.pieces[0];
+  const std::byte* const base = piece.storage->address();
+  return base != nullptr ? base + piece.offset + element * element_size(piece.dtype) : nullptr;
+}
+
 void* KernelInputs::borrow(std::size_t bytes) {
   return bytes <= kScratchBytes ? scratch_.emplace_back(context_.pool()).data()
                                 : large_.emplace_back(allocate(bytes)).get();

@@ -42,6 +42,9 @@ class KernelInputs {
     return read<T>(input, 0, tensors_[input]->numel());
   }
 
+  /// Where an element lies in host memory, only for prefetching. Null if that is not known.
+  [[nodiscard]] const void* peek(std::size_t input, std::int64_t element) const;
+
   /// Uninitialized memory that lasts until the kernel returns.
   void* borrow(std::size_t bytes);
 

@@ -91,10 +91,12 @@ class DeltaEncoder {
     // A copy, so that the hash fits the record even if another thread changes the tensor.
     const std::span bytes(static_cast<std::byte*>(in.borrow(kChunkBytes)), chunks.bytes_of(chunk));
     in.read_into(0, first, count, chunks.dtype, bytes.data());
-    (*tensor.hashes)[chunk] = xxh3_of(bytes);
     const auto* const old = static_cast<const std::byte*>(
         in.size() > 1 ? in.read(1, first, count, chunks.dtype) : nullptr);
-    if (old_hashes != nullptr) (*old_hashes)[chunk] = xxh3_of({old, bytes.size()});
+    // Each hash hides the wait for what is read next.
+    const void* const next = in.peek(0, first + count);
+    (*tensor.hashes)[chunk] = xxh3_of(bytes, old != nullptr ? old : next);
+    if (old_hashes != nullptr) (*old_hashes)[chunk] = xxh3_of({old, bytes.size()}, next);
 
     const RecordCoder::Record record = RecordCoder(chunks.dtype, in).encode(old, bytes);
     tensor.records[chunk] = pile_->add(record.bytes);

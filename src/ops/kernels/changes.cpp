@@ -54,6 +54,7 @@ std::size_t find_all(const Byte* old, const Byte* fresh, std::size_t count,
                      std::uint32_t* HWY_RESTRICT positions, std::size_t most) {
   constexpr hn::ScalableTag<Word> kWide;
   const std::size_t lanes = hn::Lanes(kWide);
+  constexpr std::uint64_t kLast = std::uint64_t{1} << 63;  // Or compilers would test for zero.
   std::size_t found = 0;
   std::uint32_t at = 0;
   for (; at + 64 <= count && found <= most; at += 64) {
@@ -70,7 +71,7 @@ std::size_t find_all(const Byte* old, const Byte* fresh, std::size_t count,
     std::uint32_t* next = positions + found;
     found += hwy::PopCount(bits);
     HWY_UNROLL(3)
-    for (int i = 0; i < 3; ++i, bits &= bits - 1) *next++ = at + std::countr_zero(bits);
+    for (int i = 0; i < 3; ++i, bits &= bits - 1) *next++ = at + std::countr_zero(bits | kLast);
     for (; bits != 0; bits &= bits - 1) *next++ = at + std::countr_zero(bits);
   }
   for (; at < count && found <= most; ++at) {
