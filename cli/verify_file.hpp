@@ -4,20 +4,15 @@
 #include <string>
 
 #include "input.hpp"
+#include "load/finite.hpp"
 
 namespace statedict::cli {
-
-struct NonFinite {
-  std::string name;
-  std::uint64_t nans;
-  std::uint64_t infinities;
-};
 
 struct Verification {
   std::string text;  ///< A line, and one for each of `non_finite`.
   std::uint64_t bytes = 0;
   std::uint64_t checked_bytes = 0;  ///< Those that a checksum covers.
-  std::vector<NonFinite> non_finite = {};
+  std::vector<detail::NonFinite> non_finite = {};
 };
 
 /// Reads all that the checkpoint stores. With `finite` it also looks at the values. Throws for

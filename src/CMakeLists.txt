@@ -20,7 +20,8 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
                       "hf/tokenizer llama"
                       "steps model"
                       "load save"
-                      "snapshot channel group"
+                      "snapshot channel"
+                      "group run"
                       "compare c"
                       remote
                       optimizer)

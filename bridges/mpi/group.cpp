@@ -51,7 +51,11 @@ class Communicator final : public detail::Group {
   }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  ~Communicator() override { MPI_Comm_free(&ranks_); }
+  ~Communicator() override {
+    int ended = 0;  // A folder may outlive MPI.
+    MPI_Finalized(&ended);
+    if (ended == 0) MPI_Comm_free(&ranks_);
+  }
 
   [[nodiscard]] int rank() const override { return position_.rank; }
   [[nodiscard]] int size() const override { return position_.size; }
@@ -65,6 +69,15 @@ class Communicator final : public detail::Group {
           "MPI_Ibcast");
   }
   void finish_broadcast() override { check(MPI_Wait(&request_, MPI_STATUS_IGNORE), "MPI_Wait"); }
+
+  void expect_threads() const override {
+    int level = 0;
+    check(MPI_Query_thread(&level), "MPI_Query_thread");
+    if (level == MPI_THREAD_MULTIPLE) return;
+    throw Error(
+        ErrorKind::invalid_argument,
+        "a background save talks on its own thread; initialize MPI with MPI_THREAD_MULTIPLE");
+  }
 
  private:
   Position position_;
@@ -85,10 +98,14 @@ LoadReport detail::mpi_load(const Field& model, const std::function<Checkpoint()
   return load_together(group, model, open, options);
 }
 
-SaveReport detail::mpi_save(const std::filesystem::path& folder, const Field& model,
-                            const SaveOptions& options, MPI_Comm ranks) {
+SaveReport detail::mpi_save(const StorePath& folder, const Field& model, const SaveOptions& options,
+                            MPI_Comm ranks) {
   Communicator group(ranks);
   return save_together(group, folder, model, options);
+}
+
+std::shared_ptr<detail::Group> mpi::group(MPI_Comm ranks) {
+  return std::make_shared<Communicator>(ranks);
 }
 
 Transform mpi::shard(Selector tensors, std::int64_t axis, MPI_Comm ranks) {

@@ -172,6 +172,7 @@ class CurlClient final : public Http {
     set(CURLOPT_XFERINFODATA, &exchange);
     set(CURLOPT_NOPROGRESS, request.while_waiting ? 0L : 1L);
     if (!request.certificates.empty()) set(CURLOPT_CAINFO, request.certificates.c_str());
+    if (request.is_direct) set(CURLOPT_PROXY, "");
     if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());

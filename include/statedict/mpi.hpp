@@ -21,7 +21,7 @@ namespace detail {
 STATEDICT_API LoadReport mpi_broadcast(const Field& model, int root, MPI_Comm ranks);
 STATEDICT_API LoadReport mpi_load(const Field& model, const std::function<Checkpoint()>& open,
                                   const LoadOptions& options, MPI_Comm ranks);
-STATEDICT_API SaveReport mpi_save(const std::filesystem::path& folder, const Field& model,
+STATEDICT_API SaveReport mpi_save(const StorePath& folder, const Field& model,
                                   const SaveOptions& options, MPI_Comm ranks);
 }  // namespace detail
 
@@ -64,8 +64,19 @@ LoadReport load(Model&& model, const Checkpoint& source, const LoadOptions& opti
 template <class Model = Dict>
 SaveReport save(const std::filesystem::path& folder, const Model& model,
                 const SaveOptions& options = {}, MPI_Comm ranks = MPI_COMM_WORLD) {
+  return detail::mpi_save(folder_store(folder), detail::hold(model), options, ranks);
+}
+
+/// The same in a store, such as a bucket.
+template <class Model = Dict>
+SaveReport save(const StorePath& folder, const Model& model, const SaveOptions& options = {},
+                MPI_Comm ranks = MPI_COMM_WORLD) {
   return detail::mpi_save(folder, detail::hold(model), options, ranks);
 }
+
+/// The ranks that share a `CheckpointFolder`. It is collective. The folder's `save_async` needs
+/// `MPI_THREAD_MULTIPLE`.
+[[nodiscard]] STATEDICT_API std::shared_ptr<detail::Group> group(MPI_Comm ranks = MPI_COMM_WORLD);
 
 }  // namespace mpi
 }  // namespace statedict

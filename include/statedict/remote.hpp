@@ -51,7 +51,7 @@ inline std::shared_ptr<Store> store(const std::string& url, const Options& acces
 }
 
 /// Opens `hf://ORG/NAME[@REVISION][/PATH]`, `http(s)://...`, `s3://BUCKET/KEY` or a local path.
-/// Tensors are fetched when they are read, once, into a temporary file. Throws `Error`.
+/// Tensors are fetched when they are read. Throws `Error`.
 inline Checkpoint open(const std::string& url, const OpenOptions& options = {},
                        const Options& access = {}) {
   return detail::open_url(detail::curl_client(), url, options, access);

@@ -32,6 +32,11 @@ class Source {
   [[nodiscard]] virtual const std::byte* address() const { return nullptr; }
   /// The first byte, mapped if need be, sharing ownership. Null if it cannot be mapped.
   [[nodiscard]] virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
+  /// A new mapping of a range of a file, which writes do not reach through. Null for anything else.
+  [[nodiscard]] virtual std::shared_ptr<std::byte> map_copy(std::uint64_t /*offset*/,
+                                                            std::uint64_t /*size*/) const {
+    return nullptr;
+  }
   /// Whether reads will mostly wait for a disk. Asking costs a few system calls.
   [[nodiscard]] virtual bool is_cold() const { return false; }
   /// Whether a read that goes back costs far more than one that goes on, as in compressed bytes.
@@ -49,8 +54,11 @@ class Source {
 /// Told the bytes that have moved since the last call, which may be none. It may throw to cancel.
 using Pulse = std::function<void(std::uint64_t bytes)>;
 
-/// A file whose bytes are fetched once, and then kept. A read fetches what it lacks, but a transfer
-/// asks for all that it will read beforehand, in few large requests.
+/// The pulse of the transfer's task that this thread is running, for a read that must wait long.
+inline thread_local const Pulse* pulse_of_thread = nullptr;
+
+/// A file whose bytes must be fetched. A read fetches and keeps what it lacks, but a transfer says
+/// beforehand what it will read, so that the requests are few and large.
 class RemoteSource : public Source {
  public:
   using Range = std::pair<std::uint64_t, std::uint64_t>;
@@ -63,6 +71,11 @@ class RemoteSource : public Source {
   /// The parts of `range` that it does not have.
   [[nodiscard]] virtual std::vector<Range> lacking(Range range) const = 0;
   virtual void fetch(Range range, const Pulse& pulse) const = 0;
+  /// Has a range fetched when it is first read, and dropped once all of it has been. False if it
+  /// has passed through already, and so is worth keeping.
+  [[nodiscard]] virtual bool pass_through(Range range) const = 0;
+  /// Ends that, whatever has been read.
+  virtual void forget(Range range) const = 0;
   /// How many fetches should run at once.
   [[nodiscard]] virtual unsigned connections() const = 0;
 };

@@ -13,7 +13,8 @@ HWY_PUSH_ATTRIBUTES("avx2")
 #include "base/xxh3_inline.hpp"
 HWY_POP_ATTRIBUTES
 
-statedict::detail::Hash statedict::detail::xxh3_with_avx2(std::span<const std::byte> bytes, const void* next) {
+statedict::detail::Hash statedict::detail::xxh3_with_avx2(std::span<const std::byte> bytes,
+                                                          const void* next) {
   return inlined_xxh3(bytes, next);
 }
 #endif

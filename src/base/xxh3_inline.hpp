@@ -13,7 +13,9 @@ static thread_local std::ptrdiff_t xxh3_prefetch_distance;
 namespace statedict::detail {
 
 static inline Hash inlined_xxh3(std::span<const std::byte> bytes, const void* next) {
-  xxh3_prefetch_distance = next == nullptr ? 512 : reinterpret_cast<std::intptr_t>(next) - reinterpret_cast<std::intptr_t>(bytes.data());
+  xxh3_prefetch_distance = next == nullptr ? 512
+                                           : reinterpret_cast<std::intptr_t>(next) -
+                                                 reinterpret_cast<std::intptr_t>(bytes.data());
   XXH128_canonical_t canonical;
   XXH128_canonicalFromHash(&canonical, XXH3_128bits(bytes.data(), bytes.size()));
   Hash hash;

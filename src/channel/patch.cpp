@@ -23,6 +23,8 @@ class ReplicaPatch {
   using Pass = void (ReplicaPatch::*)(KernelInputs&, std::int64_t);
 
   void queue(Pass pass, Transfer& transfer) {
+    // Every pass reads the records, so remote ones must be kept.
+    for (const TensorPtr& data : delta_.layer_data()) transfer.check(replica_.name, data);
     transfer.for_each_step(replica_.name, delta_.layer_data(), replica_.chunks.count(),
                            static_cast<std::int64_t>(replica_.chunks.bytes_of(0)),
                            std::bind_front(pass, this));
@@ -40,7 +42,8 @@ class ReplicaPatch {
         patch(in, coder, i, chunk, bytes, false);
     }
     // Adding differences would wait for memory at each word, so the next chunk is fetched now.
-    const std::byte* const next = chunk + 1 < replica_.chunks.count() ? direct(chunk + 1).data() : nullptr;
+    const std::byte* const next =
+        chunk + 1 < replica_.chunks.count() ? direct(chunk + 1).data() : nullptr;
     if (xxh3_of(bytes, next) != delta_.hashes[chunk]) is_wrong_ = true;
   }
 

@@ -81,8 +81,9 @@ void LayoutSource::read_slot(std::size_t slot, std::uint64_t offset,
 }
 
 void LayoutSource::check_unchanged() const {
-  for (std::size_t i = 0; layout_.checksums && i < crcs_.size(); ++i) {
-    if (crcs_[i].value() == written_.crcs[i]) continue;
+  std::vector<CrcCollector> crcs = std::exchange(crcs_, std::vector<CrcCollector>(crcs_.size()));
+  for (std::size_t i = 0; layout_.checksums && i < crcs.size(); ++i) {
+    if (crcs[i].value() == written_.crcs[i]) continue;
     fail(ErrorKind::io, "{} changed while it was sent; save a snapshot, as save_async does",
          printable(layout_.slots[i].name));
   }

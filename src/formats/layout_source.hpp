@@ -9,7 +9,7 @@
 namespace statedict::detail {
 
 /// A frame holds the checksums of the tensors behind it, so the tensors are read twice: once to
-/// make it, and once for their bytes. Each byte may be asked for once.
+/// make it, and once for their bytes.
 class LayoutSource final : public Source {
  public:
   /// `layout` must outlive it. Throws what `write_layout` throws.
@@ -20,7 +20,8 @@ class LayoutSource final : public Source {
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] std::uint64_t size() const override { return layout_.size; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
-  /// Once all of it has been read: throws if a tensor no longer fits its checksum.
+  /// Once all of it has been read: throws if a tensor no longer fits its checksum. It may then be
+  /// read again.
   void check_unchanged() const override;
 
  private:

@@ -3,8 +3,11 @@
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/layout_source.hpp"
 #include "formats/shard_names.hpp"
 #include "formats/sharded.hpp"
+#include "io/spool.hpp"
+#include "tensor/derived.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -13,6 +16,17 @@ std::uint64_t tensor_bytes(const Shard& shard) {
   std::uint64_t bytes = 0;
   for (const FileLayout::Slot& slot : shard.layout.slots) bytes += slot.tensor->nbytes();
   return bytes;
+}
+
+// Whether reading its tensors twice, in any order, costs less than a copy of the file.
+bool is_cheap_to_read(const FileLayout& layout) {
+  return std::ranges::none_of(layout.slots, [](const FileLayout::Slot& slot) {
+    return any_storage(*slot.tensor, [](const Storage& storage) {
+      const Source* const file = storage.source();
+      return storage.as_derived() != nullptr ||
+             (file != nullptr && (file->is_remote() || file->is_sequential()));
+    });
+  });
 }
 
 // Spare names may stay for good, and equal input must give equal files, so they come from the ids.
@@ -71,11 +85,17 @@ WrittenFiles write_files(Destination& destination, const std::string& file,
   std::string ids;
   for (const Shard& shard : shards) {
     const FileLayout& layout = shard.layout;
-    destination.stage(layout.size, [&](Sink& sink) {
-      Written written = write_layout(layout, sink, each);
-      written.out_of_range.add_to(report.out_of_range);
-      if (shards.size() > 1) ids += (ids.empty() ? "" : ",") + layout.shard_id(written.crcs);
-    });
+    Written written;
+    if (total > kLargestSpoolInMemory && destination.takes_sources() && is_cheap_to_read(layout)) {
+      const auto source = std::make_shared<LayoutSource>(layout, each);
+      written = source->written();
+      destination.stage_source(source);
+    } else {
+      destination.stage(layout.size,
+                        [&](Sink& sink) { written = write_layout(layout, sink, each); });
+    }
+    written.out_of_range.add_to(report.out_of_range);
+    if (shards.size() > 1) ids += (ids.empty() ? "" : ",") + layout.shard_id(written.crcs);
     report.notes.insert(report.notes.end(), layout.notes.begin(), layout.notes.end());
     before += tensor_bytes(shard);
   }

@@ -1,6 +1,8 @@
 #include "group/collective_errors.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
 
 #include "base/fail.hpp"
 
@@ -24,7 +26,19 @@ Error current_error() {
   }
 }
 
+class LoneGroup final : public Group {
+  [[nodiscard]] int rank() const override { return 0; }
+  [[nodiscard]] int size() const override { return 1; }
+  void all_gather(const void* own, void* all, std::size_t bytes) override {
+    std::memcpy(all, own, bytes);
+  }
+  void start_broadcast(void* /*data*/, std::size_t /*bytes*/, int /*root*/) override {}
+  void finish_broadcast() override {}
+};
+
 }  // namespace
+
+std::shared_ptr<Group> lone_group() { return std::make_shared<LoneGroup>(); }
 
 void CollectiveErrors::run(const std::function<void()>& work) {
   try {
@@ -47,12 +61,21 @@ std::uint64_t CollectiveErrors::value_of(int root, std::uint64_t value) {
   return votes_[root].value;
 }
 
+std::vector<std::uint64_t> CollectiveErrors::gather(const std::vector<std::uint64_t>& own) {
+  std::vector<std::uint64_t> all(own.size() * group_.size());
+  agree();
+  if (!own.empty()) group_.all_gather(own.data(), all.data(), std::span(own).size_bytes());
+  return all;
+}
+
 std::optional<Error> CollectiveErrors::vote(const Error* own, std::uint64_t value) {
   std::string message = own != nullptr ? own->what() : "";
   const Vote vote = own != nullptr ? Vote{std::min(message.size(), kLongestMessage),
                                           static_cast<std::int64_t>(own->kind())}
                                    : Vote{value, -1};
+  ended_ = true;  // If the exchange itself fails, as it does for a dead rank, none may follow.
   group_.all_gather(&vote, votes_.data(), sizeof vote);
+  ended_ = false;
   const auto failed =
       std::ranges::find_if(votes_, [](const Vote& other) { return other.failure >= 0; });
   if (failed == votes_.end()) return std::nullopt;

@@ -13,6 +13,9 @@
 
 namespace statedict::detail {
 
+/// The group of a process that works alone.
+std::shared_ptr<Group> lone_group();
+
 class CollectiveErrors {
  public:
   explicit CollectiveErrors(Group& group) : group_(group), votes_(group.size()) {}
@@ -26,6 +29,8 @@ class CollectiveErrors {
   bool agree(std::uint64_t value = 0);
   /// Like `agree`, and returns the `value` of `root`.
   std::uint64_t value_of(int root, std::uint64_t value);
+  /// Like `agree`, and returns every rank's numbers in turn. Each rank gives equally many.
+  std::vector<std::uint64_t> gather(const std::vector<std::uint64_t>& own);
 
  private:
   struct Vote {

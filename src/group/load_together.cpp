@@ -5,11 +5,17 @@
 #include <unordered_set>
 
 #include "base/crc32.hpp"
-#include "group/collective_errors.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "group/together.hpp"
 #include "load/load.hpp"
 #include "steps/rules.hpp"
 #include "tensor/derived.hpp"
 #include "tensor/views.hpp"
+#include "tree/clone.hpp"
+#include "tree/edit.hpp"
+#include "tree/references.hpp"
+#include "tree/subtree.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -177,21 +183,54 @@ void verify_together(CollectiveErrors& errors, std::span<const Sliced> sliced, u
 
 }  // namespace
 
+LoadReport load_among(CollectiveErrors& errors, const Field& model, const Checkpoint& source,
+                      const LoadOptions& options, const std::function<void()>& before_writing) {
+  PreparedLoad load(model, source, options);
+  try {
+    const bool is_shared = errors.group().size() > 1;
+    if (is_shared) verify_together(errors, sliced_storages(load.match()), options.threads);
+  } catch (const Error& error) {
+    load.fail(error);
+  }
+  return load.execute([&] {
+    if (before_writing) before_writing();
+    errors.agree();
+  });
+}
+
 LoadReport load_together(Group& group, const Field& model, const std::function<Checkpoint()>& open,
                          const LoadOptions& options) {
   CollectiveErrors errors(group);
   LoadReport report;
-  errors.run([&] {
-    const Checkpoint source = open();
-    PreparedLoad load(model, source, options);
-    try {
-      verify_together(errors, sliced_storages(load.match()), options.threads);
-    } catch (const Error& error) {
-      load.fail(error);
-    }
-    report = load.execute();
-  });
+  errors.run([&] { report = load_among(errors, model, open(), options); });
   return report;
+}
+
+Checkpoint as_seen_by(int rank, const Checkpoint& checkpoint) {
+  const Subtree& subtree = Internal::subtree(checkpoint);
+  if (find_item(subtree.root, kRanksKey) == nullptr) return checkpoint;
+  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
+  tree->source_roots = subtree.tree->source_roots;
+  const Value* const root = clone(*without_keys(*subtree.root, {kRanksKey}, *tree), *tree).root;
+  const Checkpoint common = Internal::checkpoint(tree, root);
+  const Value* const ranks = find_item(subtree.root, kRanksKey);
+  const Value* const own = find_item(ranks, std::to_string(rank));
+  std::vector<std::pair<const Value*, const Value*>> changes;
+  std::vector<std::string> borrowed;
+  if (const Value* const listed = own != nullptr ? own : find_item(ranks, "1")) {
+    for (const Child& child : children(*listed)) {
+      if (own != nullptr)
+        changes.emplace_back(Internal::subtree(common[child.segment]).root, child.value);
+      if (own == nullptr && rank > 0) borrowed.push_back(child.segment);
+    }
+  }
+  // The copy is this function's own until it returns.
+  for (const auto& [place, value] : changes) *const_cast<Value*>(place) = shallow_copy(*value);
+  if (!borrowed.empty()) {
+    tree->add_note(fmt::format("fewer ranks saved it, so rank {} gets rank 0's values of {}", rank,
+                               list_text(borrowed)));
+  }
+  return Internal::checkpoint(tree, root);
 }
 
 Transform chunk(Selector tensors, std::int64_t axis, int index, int count) {

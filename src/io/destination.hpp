@@ -72,6 +72,11 @@ class Destination {
   /// Stages a file of `size` bytes, which `fill` writes.
   virtual void stage(std::uint64_t size, const std::function<void(Sink& sink)>& fill) = 0;
 
+  /// Whether `stage_source` spares it a copy of the file.
+  [[nodiscard]] virtual bool takes_sources() const { return false; }
+  /// Stages a file that it reads only when it commits: once, before it calls `check_unchanged`.
+  virtual void stage_source(const SourcePtr& /*source*/) {}
+
   /// Stages what the commit changes beside the checkpoint. It comes before `stage`.
   virtual void stage_beside(const SideFiles& side) = 0;
 

@@ -83,6 +83,11 @@ class FileSource final : public Source {
     return mapping_;
   }
 
+  [[nodiscard]] std::shared_ptr<std::byte> map_copy(std::uint64_t offset,
+                                                    std::uint64_t size) const override {
+    return held_.is_open() ? held_.map_copy(offset, size) : nullptr;
+  }
+
   // Both ends are left out, since opening the file has read them.
   [[nodiscard]] bool is_cold() const override {
     constexpr std::uint64_t kParts = 6;

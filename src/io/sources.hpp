@@ -60,6 +60,10 @@ class SliceSource : public NestedSource {
   void read(std::uint64_t offset, std::span<std::byte> out) const final;
   [[nodiscard]] const std::byte* address() const final;
   [[nodiscard]] std::shared_ptr<const std::byte> map() const final;
+  [[nodiscard]] std::shared_ptr<std::byte> map_copy(std::uint64_t offset,
+                                                    std::uint64_t size) const final {
+    return parent().map_copy(start() + offset, size);
+  }
 
  private:
   [[nodiscard]] virtual std::uint64_t start() const = 0;

@@ -14,8 +14,14 @@
 namespace statedict::detail {
 
 void SpoolingDestination::stage(std::uint64_t size, const std::function<void(Sink&)>& fill) {
-  bytes_ += size;
-  fill(staged_.emplace_back(size, "", bytes_ > kLargestSpoolInMemory));
+  const auto spool = std::make_shared<Spool>(size, "", bytes_ + size > kLargestSpoolInMemory);
+  fill(*spool);
+  stage_source(spool);
+}
+
+void SpoolingDestination::stage_source(const SourcePtr& source) {
+  bytes_ += source->size();
+  staged_.push_back(source);
 }
 
 void SpoolingDestination::stage_beside(const SideFiles& side) {
@@ -43,7 +49,7 @@ void SpoolingDestination::move(const std::string& from, const std::string& to) {
 Committed SpoolingDestination::switch_to_file() {
   const std::vector<std::string> old = indexed_shards(look(), names_);
   before_switch();
-  put(names_.file, staged_.front(), names_.file);
+  put(names_.file, *staged_.front(), names_.file);
   // The index goes last: after a kill, it still tells the next save which shards to remove.
   for (const std::string& name : old) remove(name);
   for (const std::string& name : names_.indexes) remove(name);
@@ -57,7 +63,7 @@ Committed SpoolingDestination::switch_to_shards(const ShardSet& shards) {
   for (unsigned attempt = 1; std::ranges::any_of(own, is_needed); ++attempt)
     own = shards.names(attempt);
   auto source = staged_.begin();
-  for (const std::string& name : own) put(name, *source++, names_.file);
+  for (const std::string& name : own) put(name, **source++, names_.file);
   before_switch();
   put_text(names_.indexes[0], shards.index_text(own), names_.file);
   for (std::size_t i = 1; i < names_.indexes.size(); ++i) remove(names_.indexes[i]);

@@ -2,8 +2,6 @@
 // lock: a bucket, a mount of one, or a user's store.
 #pragma once
 
-#include <list>
-
 #include "io/commit_journal.hpp"
 #include "io/destination.hpp"
 #include "io/spool.hpp"
@@ -13,6 +11,7 @@ namespace statedict::detail {
 class SpoolingDestination : public Destination, protected FolderEditor {
  public:
   void stage(std::uint64_t size, const std::function<void(Sink&)>& fill) final;
+  void stage_source(const SourcePtr& source) final;
   void stage_beside(const SideFiles& side) final;
   Committed commit_file() final;
   Committed commit_shards(const ShardSet& shards) final;
@@ -35,7 +34,7 @@ class SpoolingDestination : public Destination, protected FolderEditor {
 
   [[nodiscard]] const CheckpointNames& names() const { return names_; }
   [[nodiscard]] const DestinationOptions& options() const { return options_; }
-  [[nodiscard]] const std::list<Spool>& staged() const { return staged_; }
+  [[nodiscard]] const std::vector<SourcePtr>& staged() const { return staged_; }
   [[nodiscard]] std::uint64_t staged_bytes() const { return bytes_; }
 
  private:
@@ -47,7 +46,7 @@ class SpoolingDestination : public Destination, protected FolderEditor {
 
   CheckpointNames names_;
   DestinationOptions options_;
-  std::list<Spool> staged_;
+  std::vector<SourcePtr> staged_;
   std::uint64_t bytes_ = 0;
   SideFiles side_;  // Its sources are spools.
   std::function<void()> before_switch_;

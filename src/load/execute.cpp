@@ -10,6 +10,7 @@
 #include "load/shared_fields.hpp"
 #include "load/states.hpp"
 #include "tensor/dtype.hpp"
+#include "transfer/fetch_plan.hpp"
 #include "transfer/read.hpp"
 #include "tree/subtree.hpp"
 
@@ -64,7 +65,8 @@ class Execution {
         second_({options.verify_checksums && !options.all_or_nothing, options.threads,
                  progress(true)}) {}
 
-  void run(std::span<const Override> overrides, const Checkpoint& root) {
+  void run(std::span<const Override> overrides, const Checkpoint& root,
+           const std::function<void()>& before_writing) {
     admit();
     std::vector<std::function<void()>> states;
     states.reserve(match_.states.size());
@@ -75,6 +77,7 @@ class Execution {
     prepare_all(overrides);
     first_.run();
     judge();
+    if (before_writing) before_writing();
 
     // From here on the model changes.
     write_in_place();
@@ -182,6 +185,8 @@ class Execution {
         (options_.all_or_nothing && is_narrowed(tensor, step.dtype))) {
       step.first =
           first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
+      // A check is what keeps remote bytes for the second pass.
+      if (may_be_remote(tensor)) first_.check(assignment.name, assignment.tensor);
     } else if (options_.all_or_nothing || assignment.twin != nullptr) {
       first_.check(assignment.name, assignment.tensor);
     }
@@ -308,8 +313,9 @@ class Execution {
 }  // namespace
 
 void execute(Match& match, std::span<const Override> overrides, const Checkpoint& root,
-             const LoadOptions& options, LoadReport& report) {
-  Execution(match, options, report).run(overrides, root);
+             const LoadOptions& options, LoadReport& report,
+             const std::function<void()>& before_writing) {
+  Execution(match, options, report).run(overrides, root, before_writing);
 }
 
 }  // namespace statedict::detail

@@ -17,6 +17,7 @@ struct Override {
 /// by themselves. `overrides` is empty, or has one for each assignment. Adds to the report's
 /// `applied`, `errors`, `overflowed` and `underflowed`.
 void execute(Match& match, std::span<const Override> overrides, const Checkpoint& root,
-             const LoadOptions& options, LoadReport& report);
+             const LoadOptions& options, LoadReport& report,
+             const std::function<void()>& before_writing = {});
 
 }  // namespace statedict::detail

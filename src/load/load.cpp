@@ -34,14 +34,14 @@ Override& PreparedLoad::override_of(const Assignment& assignment) {
   return overrides_[&assignment - match().assignments.data()];
 }
 
-LoadReport PreparedLoad::execute() {
+LoadReport PreparedLoad::execute(const std::function<void()>& before_writing) {
   const Subtree& subtree = Internal::subtree(root_);
   const Checkpoint found = plan_.root == nullptr
                                ? root_
                                : Internal::checkpoint(subtree.tree, plan_.root->value,
                                                       join_name(subtree.path, plan_.root->name));
   try {
-    detail::execute(plan_.match, overrides_, found, options_, report_);
+    detail::execute(plan_.match, overrides_, found, options_, report_, before_writing);
   } catch (const Error& error) {
     fail(error);
   }

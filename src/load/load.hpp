@@ -22,8 +22,9 @@ class PreparedLoad {
   /// Says that the caller writes that sized field itself, before `execute`.
   void leave_to_caller(const Assignment& assignment);
 
-  /// Moves the bytes, once.
-  LoadReport execute();
+  /// Moves the bytes, once. `before_writing` runs when every check has passed and the model is
+  /// still as it was, and may throw.
+  LoadReport execute(const std::function<void()>& before_writing = {});
 
   /// Throws `error` again, after the words with which a load's own errors start.
   [[noreturn]] void fail(const Error& error) const;

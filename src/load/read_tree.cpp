@@ -135,19 +135,26 @@ class BlockReader {
     }
   }
 
-  void read(const TransferOptions& options) {
+  void read(const TransferOptions& options, bool maps) {
     ReadBudget budget;
     Slabs slabs;
+    tensors_.blocks.reserve(blocks_.size());
     for (const Block& block : blocks_) {
       budget.admit(block.name, *block.source);
-      slabs.expect(block.source->nbytes());
+      if (!tensors_.blocks.emplace_back(maps ? mapped(*block.source) : TensorBlock()).mapping)
+        slabs.expect(block.source->nbytes());
     }
     Transfer transfer(options);
     transfer.reserve(blocks_.size());
-    tensors_.blocks.reserve(blocks_.size());
-    for (const auto& [name, source] : blocks_) {
-      tensors_.blocks.push_back(Internal::uninitialized(source->dtype, source->shape, &slabs));
-      transfer.copy(name, source, buffer_of(tensors_.blocks.back()));
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      const auto& [name, source] = blocks_[i];
+      TensorBlock& block = tensors_.blocks[i];
+      if (block.mapping) {
+        transfer.check(name, source);
+      } else {
+        block.values = Internal::uninitialized(source->dtype, source->shape, &slabs);
+        transfer.copy(name, source, buffer_of(block.values));
+      }
     }
     transfer.run();
     for (Transfer::Job job = 0; job < blocks_.size(); ++job) {
@@ -160,6 +167,16 @@ class BlockReader {
     std::string_view name;
     TensorPtr source;
   };
+
+  static TensorBlock mapped(const LazyTensor& run) {
+    constexpr std::uint64_t kLeastMapped = 64 << 10;  // A process may have only so many mappings.
+    if (run.nbytes() < kLeastMapped || !run.is_one_run()) return {};
+    const Piece& piece = run.pieces[0];
+    if (piece.dtype != run.dtype || run.dtype == DType::bool_ || !piece.encoding.plain()) return {};
+    std::shared_ptr<std::byte> bytes = piece.storage->map_copy(piece.offset, run.nbytes());
+    if (reinterpret_cast<std::uintptr_t>(bytes.get()) % element_size(run.dtype) != 0) return {};
+    return {{}, std::move(bytes), run.nbytes()};
+  }
 
   // Gives the tensor a dense block, which only the tensors that are tied to it share.
   void gather(TensorPlace& view) {
@@ -201,13 +218,13 @@ class BlockReader {
 }  // namespace
 
 TreeTensors read_tree(const Value& root, std::optional<DType> precision,
-                      const TransferOptions& options) {
+                      const TransferOptions& options, Reading reading) {
   TreeTensors tensors;
   const std::vector<TensorPlace*> views = find_tensors(root, tensors);
   if (precision) round_to(*precision, views);
   BlockReader reader(tensors);
   reader.plan(views);
-  reader.read(options);
+  if (reading != Reading::nothing) reader.read(options, reading == Reading::maps);
   return tensors;
 }
 

@@ -25,15 +25,28 @@ struct TensorPlace {
   bool is_alone = false;  ///< No other tensor lies in its block.
 };
 
+/// Writable memory, which is a file's mapping if `values` is empty.
+struct TensorBlock {
+  Tensor values = {};
+  std::shared_ptr<std::byte> mapping = {};
+  std::size_t mapped_bytes = 0;
+};
+
+enum class Reading {
+  copies,
+  maps,     ///< Where a large tensor lies in a file as it is wanted.
+  nothing,  ///< There are no blocks.
+};
+
 struct TreeTensors {
   /// Tensors that overlap in the file are views of one block, as they are after `torch.load`.
-  std::vector<Tensor> blocks;
+  std::vector<TensorBlock> blocks;
   std::unordered_map<const Value*, TensorPlace> views;
   OutOfRange out_of_range;
 };
 
 /// Rounds floating-point tensors to `precision`, except those that a cast spares.
 TreeTensors read_tree(const Value& root, std::optional<DType> precision,
-                      const TransferOptions& options);
+                      const TransferOptions& options, Reading reading = Reading::copies);
 
 }  // namespace statedict::detail

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "tensor/blocks.hpp"
 #include "tensor/derived.hpp"
+#include "tensor/part.hpp"
 #include "tensor/views.hpp"
 
 namespace statedict::detail {
@@ -27,6 +28,11 @@ Shape folded(const Shape& tensor, const Accepted& field) {
 LazyTensor to_file_layout(LazyTensor tensor, std::span<const Layout> layouts) {
   for (const Layout& layout : layouts) {
     if (layout.step == Layout::Step::blocks) continue;
+    if (layout.step == Layout::Step::part) {
+      const Extents both = layout.argument;
+      tensor = as_part_of(tensor, both.first(both.size() / 2), both.last(both.size() / 2));
+      continue;
+    }
     tensor = layout.step == Layout::Step::transpose ? transpose(tensor, -2, -1)
              : layout.step == Layout::Step::permute ? permute(tensor, layout.argument)
                                                     : reshape(tensor, layout.argument);
@@ -82,6 +88,9 @@ LazyTensor to_field_layout(LazyTensor tensor, std::span<const Layout> layouts,
       tensor = permute(tensor, inverse_order(layout.argument));
     } else if (layout.step == Layout::Step::reshape) {
       tensor = reshape(tensor, folded(tensor.shape, shape_in_file(shape, layouts.first(count))));
+    } else if (layout.step == Layout::Step::part) {
+      tensor = box_of(tensor, Extents(layout.argument).last(tensor.shape.size()),
+                      shape_in_file(shape, layouts.first(count)).value());
     }
   }
   if (!accepts(shape, tensor.shape)) {

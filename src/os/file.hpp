@@ -82,6 +82,8 @@ class File {
   /// The first `size` bytes, read-only, or null if they cannot be mapped. A mapping keeps the
   /// file's contents alive without a descriptor.
   [[nodiscard]] std::shared_ptr<const std::byte> map(std::uint64_t size) const;
+  /// The same for any range, whose pages are copied when they are written to.
+  [[nodiscard]] std::shared_ptr<std::byte> map_copy(std::uint64_t offset, std::uint64_t size) const;
 
  private:
   Descriptor descriptor_;

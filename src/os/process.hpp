@@ -17,6 +17,9 @@ std::vector<std::string> start_command(int argc, char** argv);
 /// In UTF-8. Empty if it is not set.
 std::string environment_variable(const char* name);
 
+/// What a command of the system's shell prints. Nullopt if it fails.
+std::optional<std::string> output_of_command(const std::string& command);
+
 bool is_terminal(std::FILE* stream);
 
 /// `std::fopen` for bytes, with a path in UTF-8.

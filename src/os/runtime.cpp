@@ -40,3 +40,19 @@ std::optional<double> parse_real(std::string_view text) {
 }
 
 }  // namespace statedict::detail
+
+std::optional<std::string> statedict::detail::output_of_command(const std::string& command) {
+  constexpr std::size_t kMostBytes = 1 << 20;
+#ifdef _WIN32
+  // The shell takes the outer quotes off.
+  std::FILE* const pipe = _popen(('"' + command + '"').c_str(), "rb");
+  const auto close = _pclose;
+#else
+  std::FILE* const pipe = popen(command.c_str(), "r");  // NOLINT(cert-env33-c): the user's own.
+  const auto close = pclose;
+#endif
+  if (pipe == nullptr) return std::nullopt;
+  std::string output(kMostBytes, '\0');
+  output.resize(std::fread(output.data(), 1, output.size(), pipe));
+  return close(pipe) == 0 ? std::optional(output) : std::nullopt;
+}

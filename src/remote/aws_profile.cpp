@@ -48,8 +48,9 @@ bool read_section(const std::string& text, const std::string& section, AwsProfil
 
 }  // namespace
 
-AwsProfile read_aws_profile() {
-  const std::string chosen = from_environment({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"});
+AwsProfile read_aws_profile(const std::string& wanted) {
+  const std::string chosen =
+      first_given({wanted, from_environment({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"})});
   const std::string name = first_given({chosen, "default"});
   const std::string config = text_of_settings("AWS_CONFIG_FILE", "/.aws/config");
   AwsProfile profile;
@@ -65,7 +66,27 @@ AwsProfile read_aws_profile() {
     fail(ErrorKind::invalid_argument, "the AWS config has no section [services {}]",
          printable(services->second));
   }
+  profile["name"] = name;
   return profile;
+}
+
+std::string configured_endpoint(AwsProfile& profile, const std::string& service) {
+  if (lower_case(first_given({from_environment({"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"}),
+                              profile["ignore_configured_endpoint_urls"]})) == "true") {
+    return {};
+  }
+  const char* const own = service == "s3" ? "AWS_ENDPOINT_URL_S3" : "AWS_ENDPOINT_URL_STS";
+  return first_given({from_environment({own, "AWS_ENDPOINT_URL"}),
+                      profile["services." + service + ".endpoint_url"], profile["endpoint_url"]});
+}
+
+std::string configured_region(AwsProfile& profile) {
+  return first_given(
+      {from_environment({"AWS_REGION", "AWS_DEFAULT_REGION"}), profile["region"], "us-east-1"});
+}
+
+std::string configured_certificates(AwsProfile& profile) {
+  return first_given({path_from_environment({"AWS_CA_BUNDLE"}), profile["ca_bundle"]});
 }
 
 }  // namespace statedict::detail

@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstring>
 #include <map>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/sources.hpp"
+#include "remote/fetched.hpp"
 #include "tensor/shape.hpp"
 #include "transfer/parallel.hpp"
 
@@ -17,31 +19,6 @@ using Range = RemoteSource::Range;
 
 // It has the whole header of most files, and takes less time than the request's own wait.
 constexpr std::uint64_t kFirstBytes = 128 << 10;
-
-class RangeSet {
- public:
-  void add(Range range) {
-    if (range.first >= range.second) return;
-    auto next = ends_.lower_bound(range.first);
-    for (; next != ends_.end() && next->second <= range.second; next = ends_.erase(next))
-      range = {std::min(range.first, next->second), std::max(range.second, next->first)};
-    ends_.emplace(range.second, range.first);
-  }
-
-  [[nodiscard]] std::vector<Range> gaps_in(Range range) const {
-    std::vector<Range> gaps;
-    for (auto next = ends_.upper_bound(range.first);
-         next != ends_.end() && next->second < range.second; ++next) {
-      if (next->second > range.first) gaps.emplace_back(range.first, next->second);
-      range.first = next->first;
-    }
-    if (range.first < range.second) gaps.push_back(range);
-    return gaps;
-  }
-
- private:
-  std::map<std::uint64_t, std::uint64_t> ends_;  // From each range's end to its beginning.
-};
 
 // What an answer says that its body is.
 struct Offer {
@@ -103,16 +80,32 @@ class RemoteFile final : public RemoteSource {
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     check_range(*this, offset, out.size());
-    if (out.empty()) return;
-    const std::vector<Range> gaps = lacking({offset, offset + out.size()});
-    if (!gaps.empty()) fetch_ahead({gaps.front().first, gaps.back().second});
-    session_->spool().read(place_ + offset, out);
+    const Pulse pulse = [outer = pulse_of_thread](std::uint64_t) {
+      if (outer != nullptr) (*outer)(0);
+    };
+    const auto pass = [&](Range range, std::byte* memory) {
+      Landing landing{range, memory};
+      expect_landed(download(range, pulse, &landing), landing.range.first < range.second);
+    };
+    while (!out.empty()) {
+      std::uint64_t until = offset + out.size();
+      std::size_t count = passing_.read(offset, out, 2 * std::size_t{connections()}, pass, until);
+      if (count == 0) {
+        const std::vector<Range> gaps = lacking({offset, until});
+        if (!gaps.empty()) fetch_ahead({gaps.front().first, gaps.back().second});
+        kept_.read(offset, out.first(count = until - offset));
+      }
+      offset += count;
+      out = out.subspan(count);
+    }
   }
 
   [[nodiscard]] std::vector<Range> lacking(Range range) const override {
-    const std::lock_guard lock(mutex_);
-    return present_.gaps_in({range.first, std::min(range.second, size_)});
+    return kept_.gaps_in({range.first, std::min(range.second, size_)});
   }
+
+  [[nodiscard]] bool pass_through(Range range) const override { return passing_.expect(range); }
+  void forget(Range range) const override { passing_.forget(range); }
 
   void fetch(Range range, const Pulse& pulse) const override {
     while (const std::optional<Range> part = claim(range, pulse)) {
@@ -123,13 +116,31 @@ class RemoteFile final : public RemoteSource {
       };
       const std::unique_ptr<const Range, decltype(release)> guard(&*part, release);
       const Reply reply = download(*part, pulse);
-      if (lacking(*part).empty()) continue;
-      if (reply.status == 404 || reply.status == 416) fail_replaced();
-      session_->refuse(reply);
+      expect_landed(reply, !lacking(*part).empty());
     }
   }
 
  private:
+  // Memory that takes a range's bytes, which are then not kept.
+  struct Landing {
+    Range range;  // What it still lacks.
+    std::byte* next;
+
+    void take(std::uint64_t offset, std::string_view bytes) {
+      if (offset > range.first || offset + bytes.size() <= range.first) return;
+      bytes = bytes.substr(range.first - offset, range.second - range.first);
+      std::memcpy(next, bytes.data(), bytes.size());
+      next += bytes.size();
+      range.first += bytes.size();
+    }
+  };
+
+  void expect_landed(const Reply& reply, bool lacks_bytes) const {
+    if (!lacks_bytes) return;
+    if (reply.status == 404 || reply.status == 416) fail_replaced();
+    session_->refuse(reply);
+  }
+
   [[noreturn]] static void fail_replaced() {
     fail(ErrorKind::io,
          "the file was replaced or removed on the server after it was opened; open it again");
@@ -164,8 +175,7 @@ class RemoteFile final : public RemoteSource {
   std::optional<Range> claim(Range range, const Pulse& pulse) const {
     for (;; pulse(0)) {
       std::unique_lock lock(mutex_);
-      const std::vector<Range> gaps =
-          present_.gaps_in({range.first, std::min(range.second, size_)});
+      const std::vector<Range> gaps = lacking(range);
       if (gaps.empty()) return std::nullopt;
       const auto later = claimed_.upper_bound(gaps[0].first);
       if (later == claimed_.begin() || std::prev(later)->second <= gaps[0].first) {
@@ -203,27 +213,26 @@ class RemoteFile final : public RemoteSource {
     has_no_size_ = !offer.size;
     size_ = offer.size.value_or(session_->limits().expanded_bytes);
     version_ = offer.version;
-    place_ = session_->claim_room(size_);
+    constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 44;  // The longest file of ext4.
+    if (size_ > kMostBytes)
+      fail(ErrorKind::limit, "the server says that it has {}, which no file can hold",
+           size_text(size_));
     is_open_ = true;
     ignores_ranges_ = status == 200;
   }
 
-  void keep(std::uint64_t offset, std::string_view bytes) const {
+  void keep(std::uint64_t offset, std::string_view bytes, Landing* landing) const {
     if (has_no_size_ && !fits_within(offset, bytes.size(), size_))
       fail_limit("a download of unknown size", "expanded_bytes", size_);
     if (!fits_within(offset, bytes.size(), size_))
       fail(ErrorKind::io, "the server sends more than the file's {} bytes", size_);
-    try {
-      session_->spool().write(place_ + offset, std::as_bytes(std::span(bytes)));
-    } catch (const Error& error) {
-      rethrow_in("a temporary file in TMPDIR", error);
-    }
-    const std::lock_guard lock(mutex_);
-    present_.add({offset, offset + bytes.size()});
+    landing != nullptr ? landing->take(offset, bytes)
+                       : kept_.add(offset, std::as_bytes(std::span(bytes)));
   }
 
   // One request. `at` tells where its body has got to.
-  Reply request(const Url& url, Range range, const Pulse& pulse, std::uint64_t& at) const {
+  Reply request(const Url& url, Range range, const Pulse& pulse, std::uint64_t& at,
+                Landing* landing) const {
     const bool was_open = is_open_;
     bool has_begun = false;
     Call call{.url = url,
@@ -239,7 +248,7 @@ class RemoteFile final : public RemoteSource {
         at = offer.begin;
         has_begun = true;
       }
-      keep(at, bytes);
+      keep(at, bytes, landing);
       at += bytes.size();
       pulse(bytes.size());
       return ignores_ranges_ || at <= range.second;
@@ -271,14 +280,15 @@ class RemoteFile final : public RemoteSource {
   }
 
   // Resumes after faults. Returns once it has the range, or the server refuses.
-  Reply download(Range range, const Pulse& pulse) const {
+  Reply download(Range range, const Pulse& pulse, Landing* landing = nullptr) const {
     constexpr std::uint64_t kProgress = 256 << 10;  // So that a trickle does not go on for ever.
     for (Session::Retries retries(*session_, pulse);;) {
       const Url url = next_location(pulse);
       std::uint64_t at = range.first;
-      Reply reply = request(url, range, pulse, at);
+      Reply reply = request(url, range, pulse, at, landing);
       if (ignores_ranges_) range.second = size_;
-      const std::vector<Range> gaps = lacking(range);
+      const std::vector<Range> gaps =
+          landing != nullptr ? RangeSet().gaps_in(landing->range) : lacking(range);
       const bool is_done = is_open_ && gaps.empty() && !has_no_size_;
       // A signed URL is used until it expires, and the file is then resolved again.
       const bool may_be_signed = url.text() != url_.text() || !reply.url.has_origin_of(url_);
@@ -315,7 +325,6 @@ class RemoteFile final : public RemoteSource {
   mutable bool ignores_ranges_ = false;
   mutable std::atomic<bool> has_no_size_ = false;
   mutable std::uint64_t size_ = 0;
-  mutable std::uint64_t place_ = 0;  // In the session's spool.
   mutable std::string version_;
 
   mutable std::mutex resolving_mutex_;  // It is taken before the next.
@@ -323,7 +332,8 @@ class RemoteFile final : public RemoteSource {
   mutable std::condition_variable changed_;
   mutable Url location_;
   mutable bool must_resolve_ = false;
-  mutable RangeSet present_;
+  mutable KeptBytes kept_{session_->pile()};
+  mutable PassingBytes passing_;
   mutable std::map<std::uint64_t, std::uint64_t> claimed_;  // The ranges that are being fetched.
   mutable Range ahead_ = {0, kFirstBytes};
 };

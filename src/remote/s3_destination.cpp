@@ -39,6 +39,8 @@ class S3Destination final : public SpoolingDestination {
     }
   }
 
+  [[nodiscard]] bool takes_sources() const override { return true; }
+
  private:
   Folder look() override { return Folder(bucket_.anew(), folder_); }
   void remove(const std::string& name) override { writer_.remove(name); }
@@ -51,7 +53,7 @@ class S3Destination final : public SpoolingDestination {
     return with_notes([&] {
       const S3Object index = writer_.look_at(names().indexes[0], "GET");
       const HttpHeaders condition = options().overwrite ? HttpHeaders() : S3Object().unchanged();
-      if (!writer_.upload(names().file, staged().front(), condition, [&] { before_switch(); }))
+      if (!writer_.upload(names().file, *staged().front(), condition, [&] { before_switch(); }))
         fail_exists(names().file);
       if (remove_rival(names().indexes[0], index))
         writer_.tidy(kOldShardsRemain, [&] { remove_shards(shards_of(index), index.save_id); });
@@ -129,7 +131,7 @@ class S3Destination final : public SpoolingDestination {
     for (unsigned attempt = 0; attempt < kMostAttempts; ++attempt) {
       auto source = staged().begin();
       for (const std::string& name : shards.names(attempt)) {
-        if (!writer_.look_at(name).etag.empty() || !upload_shard(name, *source++, own)) break;
+        if (!writer_.look_at(name).etag.empty() || !upload_shard(name, **source++, own)) break;
       }
       if (own.size() == staged().size()) return;
       remove_shards(own, writer_.save_id());

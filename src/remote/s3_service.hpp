@@ -3,14 +3,14 @@
 
 #include <map>
 
-#include "remote/session.hpp"
+#include "remote/aws_protocol.hpp"
 
 namespace statedict::detail {
 
 class S3Service final : public Service {
  public:
-  /// It reads the environment and the profile files, and asks no metadata service.
-  S3Service(std::string bucket, const remote::Options& options);
+  /// It reads the environment and the profile files. `http` is for fetching keys.
+  S3Service(std::string bucket, const remote::Options& options, const std::shared_ptr<Http>& http);
 
   /// An empty `key` is the bucket itself.
   [[nodiscard]] Url url_of(const std::string& key,
@@ -18,7 +18,6 @@ class S3Service final : public Service {
   /// Moves to the bucket's region if the reply names another, and says whether it did.
   bool follow_region(const Reply& reply);
 
-  /// Signs with version 4, for which libcurl's own signing is wrong before 8.14.
   void authorize(const std::string& method, const Url& url, HttpHeaders& headers) override;
   std::string explain(const Reply& reply) override;
   bool is_passing(const Reply& reply) override;
@@ -36,10 +35,5 @@ class S3Service final : public Service {
   std::function<remote::Credentials()> credentials_;
   bool was_signed_ = false;
 };
-
-/// The text of each element called `tag`, with its entities resolved.
-std::vector<std::string> xml_texts(std::string_view xml, std::string_view tag);
-/// That of the first, or empty.
-std::string xml_text(std::string_view xml, std::string_view tag);
 
 }  // namespace statedict::detail

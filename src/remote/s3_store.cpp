@@ -60,7 +60,7 @@ Located locate_in_s3(std::shared_ptr<Http> http, const std::string& url,
   const std::string rest = url.substr(url.find("://") + 3);
   const std::string bucket = rest.substr(0, rest.find('/'));
   if (bucket.empty()) fail(ErrorKind::invalid_argument, "expected s3://BUCKET/KEY");
-  auto service = std::make_shared<S3Service>(bucket, options);
+  auto service = std::make_shared<S3Service>(bucket, options, http);
   auto session = std::make_shared<Session>(std::move(http), service, options, limits);
   // As in a path, "$PREFIX/run" is one place whether or not the prefix ends in a slash.
   std::optional<std::string> key = normal_member_name(rest.substr(bucket.size()));

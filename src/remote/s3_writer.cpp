@@ -63,6 +63,7 @@ bool S3Writer::upload(const std::string& name, const Source& source, const HttpH
   throw_if_cancelled();
   if (source.size() <= part_size) {
     const std::string body = read_string(source, 0, source.size());
+    source.check_unchanged();
     if (before_last) before_last();
     const Reply reply = send_last(name, {},
                                   {.url = {},
@@ -80,6 +81,7 @@ bool S3Writer::upload(const std::string& name, const Source& source, const HttpH
   try {
     const std::string parts = upload_parts(name, upload, source, part_size);
     throw_if_cancelled();
+    source.check_unchanged();
     if (before_last) before_last();
     const Reply reply = send_last(name, upload,
                                   {.url = {},

@@ -11,7 +11,6 @@
 #include "io/file_source.hpp"
 #include "io/sources.hpp"
 #include "os/process.hpp"
-#include "tensor/shape.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -101,6 +100,7 @@ Reply Session::send_once(const Call& call) {
     request.certificates = first_given(
         {service_->certificates(),
          path_from_environment({"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"})});
+    request.is_direct = call.is_direct;
     request.headers.emplace("user-agent", "statedict");
     request.headers.emplace("accept-encoding", "identity");
     if (!has_left) service_->authorize(call.method, reply.url, request.headers);
@@ -195,18 +195,6 @@ void Session::Retries::after(const Reply& reply) {
     pulse_ ? pulse_(0) : session_.report(0, 1);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-}
-
-std::uint64_t Session::claim_room(std::uint64_t size) {
-  constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 44;  // The longest file that ext4 has.
-  const std::lock_guard lock(mutex_);
-  if (!fits_within(claimed_, size, kMostBytes))
-    fail(ErrorKind::limit, "the server says that it has {}, which no temporary file can hold",
-         size_text(size));
-  if (!spool_.is_open()) spool_ = File::temporary(0);
-  if (!spool_.is_open())
-    fail(ErrorKind::io, "cannot make a temporary file; set TMPDIR to a folder with room");
-  return std::exchange(claimed_, claimed_ + size);
 }
 
 void Session::report(std::uint64_t done, std::uint64_t total) {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/source.hpp"
-#include "os/file.hpp"
+#include "io/pile.hpp"
 #include "remote/url.hpp"
 #include "statedict/remote.hpp"
 
@@ -21,6 +21,7 @@ struct Call {
   std::function<bool(const HttpResponse& head, std::string_view bytes)> receive = {};
   Pulse pulse = {};
   bool stays_on_host = false;  ///< A redirect to another is then the reply.
+  bool is_direct = false;      ///< No proxy may see it.
   double least_timeout = 0;    ///< For a request that the server works on for long.
 };
 
@@ -102,11 +103,8 @@ class Session {
   [[nodiscard]] unsigned connections() const { return connections_; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
 
-  /// All the files of a session keep their bytes in one temporary file, which has holes for the
-  /// rest.
-  [[nodiscard]] const File& spool() const { return spool_; }
-  /// Where in that a file of `size` bytes may lie.
-  std::uint64_t claim_room(std::uint64_t size);
+  /// Where all the files of a session keep their bytes.
+  [[nodiscard]] const std::shared_ptr<Pile>& pile() const { return pile_; }
 
   /// Tells `Options::progress` of a download, if this is the thread that opens the checkpoint.
   void report(std::uint64_t done, std::uint64_t total);
@@ -125,8 +123,7 @@ class Session {
   std::mutex mutex_;
   Progress progress_;
   std::vector<std::string> notes_;
-  File spool_;
-  std::uint64_t claimed_ = 0;
+  std::shared_ptr<Pile> pile_ = std::make_shared<Pile>();
 };
 
 }  // namespace statedict::detail

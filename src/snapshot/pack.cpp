@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/memory.hpp"
 #include "ops/block_types.hpp"
+#include "tensor/part.hpp"
 #include "tensor/views.hpp"
 #include "transfer/transfer.hpp"
 #include "tree/clone.hpp"
@@ -19,6 +20,12 @@ TensorPtr whole_blocks(const LazyTensor& tensor) {
   return blocks ? std::make_shared<LazyTensor>(*std::move(blocks)) : nullptr;
 }
 
+// What a copy keeps in place of the tensor's values: its blocks, or this rank's part. Else null.
+TensorPtr kept_form(const LazyTensor& tensor) {
+  std::optional<OwnPart> part = own_part(tensor);
+  return part ? shared(std::move(part->tensor)) : whole_blocks(tensor);
+}
+
 }  // namespace
 
 Packing::Packing(Checkpoint source, Form form) : source_(std::move(source)), form_(form) {
@@ -33,7 +40,7 @@ Packing::Packing(Checkpoint source, Form form) : source_(std::move(source)), for
 std::uint64_t Packing::add(std::string_view name, const TensorPtr& tensor) {
   const auto [known, is_new] = indices_.try_emplace(tensor.get(), parts_.size());
   if (!is_new) return parts_[known->second].offset;
-  const TensorPtr blocks = form_ == Form::blocks ? whole_blocks(*tensor) : nullptr;
+  const TensorPtr blocks = form_ == Form::blocks ? kept_form(*tensor) : nullptr;
   const LazyTensor& packed =
       *parts_.emplace_back(Part{name, blocks ? blocks : tensor, bytes_}).tensor;
   budget_.admit(name, packed);
@@ -80,11 +87,15 @@ Checkpoint pack(const Checkpoint& source, std::string name, const Allocator& all
   const StoragePtr storage = memory_storage(block, packing.bytes());
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const LazyTensor& old = *copy.tensors[i]->tensor;
-    const TensorPtr blocks = whole_blocks(old);
-    const LazyTensor& form = blocks ? *blocks : old;
+    const TensorPtr kept = kept_form(old);
+    const LazyTensor& form = kept ? *kept : old;
     LazyTensor packed =
         old.failure ? old : dense_tensor(storage, form.dtype, form.shape, offsets[i]);
-    if (blocks) packed = dequantize_blocks(block_form(old), packed, old.shape);
+    if (const std::optional<OwnPart> part = own_part(old)) {
+      packed = as_part_of(packed, old.shape, part->origin);
+    } else if (kept) {
+      packed = dequantize_blocks(block_form(old), packed, old.shape);
+    }
     packed.pytorch_strides = old.pytorch_strides;
     copy.tensors[i]->tensor = tree->share(std::move(packed));
   }

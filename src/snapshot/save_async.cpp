@@ -1,4 +1,4 @@
-#include "statedict/save_async.hpp"
+#include "snapshot/save_async.hpp"
 
 #include <system_error>
 #include <utility>
@@ -85,6 +85,8 @@ std::function<SaveReport()> frozen_save(const Target& target, const Field& model
   }
 }
 
+}  // namespace
+
 std::future<SaveReport> start_saving(const std::string& location,
                                      std::function<SaveReport()> work) {
   try {
@@ -93,8 +95,6 @@ std::future<SaveReport> start_saving(const std::string& location,
     fail(ErrorKind::io, "cannot start to save: {}", error.what());
   }
 }
-
-}  // namespace
 
 std::future<SaveReport> save_async(const std::filesystem::path& path, const Field& model,
                                    const SaveOptions& options) {

@@ -57,10 +57,18 @@ class Storage {
   /// Null unless its values are computed from other tensors.
   [[nodiscard]] virtual const DerivedStorage* as_derived() const { return nullptr; }
 
+  /// Whether it stands for what other ranks have; see part.hpp.
+  [[nodiscard]] virtual bool is_elsewhere() const { return false; }
+
   /// The first byte, if all of them lie in host memory already. It need not be aligned.
   [[nodiscard]] virtual const std::byte* address() const { return nullptr; }
   /// The first byte, mapped if need be, sharing ownership. Null if it cannot be mapped.
   [[nodiscard]] virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
+  /// See `Source::map_copy`.
+  [[nodiscard]] virtual std::shared_ptr<std::byte> map_copy(std::uint64_t /*offset*/,
+                                                            std::uint64_t /*size*/) const {
+    return nullptr;
+  }
   /// The file that it lies in, if any.
   [[nodiscard]] virtual const Source* source() const { return nullptr; }
 
@@ -102,6 +110,10 @@ class SourceStorage : public Storage {
   void read(std::uint64_t offset, std::span<std::byte> out, ReadContext& context) const override;
   [[nodiscard]] const std::byte* address() const override;
   [[nodiscard]] std::shared_ptr<const std::byte> map() const override;
+  [[nodiscard]] std::shared_ptr<std::byte> map_copy(std::uint64_t offset,
+                                                    std::uint64_t size) const override {
+    return source_->map_copy(start() + offset, size);
+  }
   [[nodiscard]] const Source* source() const override { return source_.get(); }
   [[nodiscard]] std::optional<std::uint32_t> checksum() const override { return checksum_; }
   void foresee(std::uint64_t begin, std::uint64_t end, const Foresee& tell) const override {

@@ -55,17 +55,17 @@ class Transfer::State {
     }
   }
 
-  Job open_job(std::string_view name, TensorPtr source) {
+  Job open_job(std::string_view name, TensorPtr source, bool keeps = false) {
     if (tasks_.tasks().empty()) tasks_.reserve(expected_jobs_);
     if (!source->pieces.empty() && is_on_device(*source->pieces[0].storage)) tasks_.use_device();
-    expect_reading(source);
+    expect_reading(source, keeps);
     jobs_.push_back({name, std::move(source)});
     tasks_.start_job(jobs_.size() - 1);
     return jobs_.size() - 1;
   }
 
-  void expect_reading(const TensorPtr& tensor) {
-    if (may_be_remote(*tensor)) maybe_remote_.push_back(tensor);
+  void expect_reading(const TensorPtr& tensor, bool keeps = false) {
+    if (may_be_remote(*tensor)) maybe_remote_.emplace_back(tensor, keeps);
   }
 
   // The tasks of the jobs that hold nothing.
@@ -94,8 +94,8 @@ class Transfer::State {
     plans_.push_back({job, std::move(plan), uses_device});
   }
 
-  Job add_scan(std::string_view name, TensorPtr tensor, bool everything) {
-    const Job job = open_job(name, std::move(tensor));
+  Job add_scan(std::string_view name, TensorPtr tensor, bool everything, bool keeps) {
+    const Job job = open_job(name, std::move(tensor), keeps);
     const TensorPtr& source = jobs_.back().source;
     if (source->failure) budget_.admit(name, *source);
     if (is_random_access(*source)) {
@@ -214,13 +214,12 @@ class Transfer::State {
     }
   }
 
-  [[nodiscard]] std::vector<Fetch> plan_fetches() const {
-    FetchPlan plan;
-    for (const TensorPtr& tensor : maybe_remote_) plan.add(*tensor, options_.verify_checksums);
-    return plan.requests();
+  [[nodiscard]] std::vector<Fetch> plan_fetches() {
+    for (const auto& [tensor, keeps] : maybe_remote_)
+      fetch_plan_.add(*tensor, options_.verify_checksums, keeps);
+    return fetch_plan_.requests();
   }
 
-  // They come before any task, so that a network's fault leaves no destination partly written.
   void run_fetches(const std::vector<Fetch>& fetches) {
     if (fetches.empty()) return;
     workers_.run(
@@ -250,6 +249,8 @@ class Transfer::State {
     const std::uint64_t useful = std::min<std::uint64_t>(
         tasks, std::max(list.bytes() / kBytesPerThread, tasks / kTasksPerThread));
     if (useful <= 1) return 1;
+    if (fetch_plan_.threads() > 0 && &list != &tiles_)
+      return static_cast<unsigned>(std::min<std::uint64_t>(fetch_plan_.threads(), useful));
     unsigned allowed = options_.threads;
     if (allowed == 0) {
       allowed = usable_cpus();
@@ -308,7 +309,8 @@ class Transfer::State {
   TaskList tasks_;
   TaskList tiles_;  // Apart, since fewer threads may work on them.
   std::vector<PlannedJob> plans_;
-  std::vector<TensorPtr> maybe_remote_;
+  std::vector<std::pair<TensorPtr, bool>> maybe_remote_;  // And whether its bytes must be kept.
+  FetchPlan fetch_plan_;
   std::vector<std::pair<const DerivedStorage*, Job>> unopened_;
   std::list<Batch> batches_;
   Held held_;
@@ -396,11 +398,11 @@ Transfer::Job Transfer::for_each_step(std::string_view name, std::vector<TensorP
 }
 
 Transfer::Job Transfer::check(std::string_view name, TensorPtr source) {
-  return state_->add_scan(name, std::move(source), false);
+  return state_->add_scan(name, std::move(source), false, true);
 }
 
-Transfer::Job Transfer::verify(std::string_view name, TensorPtr source) {
-  return state_->add_scan(name, std::move(source), true);
+Transfer::Job Transfer::verify(std::string_view name, TensorPtr source, bool keeps) {
+  return state_->add_scan(name, std::move(source), true, keeps);
 }
 
 void Transfer::run() { state_->run(); }

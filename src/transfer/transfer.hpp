@@ -72,10 +72,10 @@ class Transfer {
                     std::function<void(KernelInputs& inputs, std::int64_t step)> work);
   /// Finds whatever would make `copy` fail because of the bytes, and moves none: it checks
   /// checksums, and runs the kernels that may refuse their inputs. Its cost follows the stored
-  /// size, not the expanded one.
+  /// size, not the expanded one. It keeps remote bytes, so that no network can fail the copy.
   Job check(std::string_view name, TensorPtr source);
   /// Like `check`, but reads every byte of the storages even if they have no checksum.
-  Job verify(std::string_view name, TensorPtr source);
+  Job verify(std::string_view name, TensorPtr source, bool keeps = false);
 
   /// Does the queued work, once. Checksums are settled last, so what was written or consumed counts
   /// only if this returns. Throws the first error, with the file and the tensor's name.

@@ -18,6 +18,9 @@ void Workers::run(std::size_t tasks, unsigned threads, const Run& run, const Wei
     if (is_stopped_.load(std::memory_order_relaxed)) return;
     Member& member = members_[thread];
     member.credit = weigh && options_.progress ? weigh(task) : 0;
+    const auto restore = [outer = pulse_of_thread](const Pulse*) { pulse_of_thread = outer; };
+    const std::unique_ptr<const Pulse, decltype(restore)> scope(
+        pulse_of_thread = &member.worker.pulse(), restore);
     try {
       run(member.worker, task);
     } catch (const Stopped&) {

@@ -294,7 +294,9 @@ TEST(SaveTogether, EachRankWritesItsOwnPartAndTheRestIsWrittenOnce) {
         mpi::save(folder.path, {{"qk", part}, {"large", large}, {"epoch", epoch}, {"rank", rank}},
                   {.transforms = rules});
     EXPECT_THAT(report.notes, ElementsAre(testing::EndsWith("differ: rank")));
-    EXPECT_LT(std::filesystem::file_size(report.files[1]), large.nbytes());
+    std::uintmax_t bytes = 0;
+    for (const auto& file : report.files) bytes += std::filesystem::file_size(file);
+    EXPECT_LT(bytes, large.nbytes() * 11 / 10);
     EXPECT_TRUE(compare({{"qk", whole}, {"large", large}, {"epoch", epoch}, {"rank", 0}},
                         open(std::filesystem::path(folder.path)),
                         {.transforms = {transform::concatenate("^q$", {"k"}, "qk")}}));
@@ -323,12 +325,41 @@ TEST(SaveTogether, AFailureOnOneRankLeavesTheOldCheckpoint) {
   EXPECT_THAT(floats(load_tensor(folder.path)), ElementsAre(0, 1));
 }
 
+TEST(RunTogether, RotatesInTheBackgroundAndGivesEachRankItsOwn) {
+  const CommonFolder common;
+  const CheckpointFolder folder(common.path,
+                                {.keep = 1, .keep_best = {"loss"}, .group = mpi::group()});
+  const std::vector rules = {mpi::shard("^w$", 0)};
+  Tensor part(DType::float32, {2});
+  int seed = -1;
+  const auto restore = [&] {
+    return folder.restore({{"w", part}, {"seed", seed}}, {.transforms = rules});
+  };
+  EXPECT_EQ(restore(), std::nullopt);
+  std::future<SaveReport> saving;
+  for (const int step : {1, 2, 3}) {
+    saving = folder.save_async(step, {{"w", iota({2}, step + rank)}, {"seed", 10 * rank}},
+                               {.transforms = rules}, {{"loss", step}});
+  }
+  EXPECT_EQ(saving.get().files.size(), ranks + 1);
+  EXPECT_THAT(folder.steps(), ElementsAre(1, 3));
+  EXPECT_EQ(restore(), 3);
+  EXPECT_THAT(floats(part), ElementsAre(3 + rank, 4 + rank));
+  EXPECT_EQ(seed, 10 * rank);
+
+  seed = -1;
+  Tensor wrong(DType::float32, {is_last() ? 3 : 2});
+  EXPECT_ERROR(folder.restore({{"w", wrong}, {"seed", seed}}, {.transforms = rules}), mismatch,
+               "w");
+  EXPECT_EQ(seed, -1);
+}
+
 }  // namespace
 }  // namespace statedict::test
 
 int main(int argc, char** argv) {
   int provided = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &statedict::test::rank);
   MPI_Comm_size(MPI_COMM_WORLD, &statedict::test::ranks);
   testing::InitGoogleMock(&argc, argv);

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include "support/files.hpp"
 #include "support/tensors.hpp"
 
 namespace statedict::test {
@@ -25,6 +26,19 @@ TEST(Stored, AnInterruptedCommitOfVersion3) {
 
 TEST(Stored, ARolledBackRunOfVersion3) {
   EXPECT_EQ(CheckpointFolder(STATEDICT_STORED "/v3/rolled_back").latest().value().step, 1);
+}
+
+// Two ranks saved it, with a loss of 0.5 at step 1 and of 0.7 at step 2.
+TEST(Stored, AShardedRunOfVersion3) {
+  const TempFolder copy;
+  fs::copy(STATEDICT_STORED "/v3/sharded_run", copy / "run", fs::copy_options::recursive);
+  const CheckpointFolder folder(copy / "run", {.keep = 1, .keep_best = {"loss"}});
+  Tensor w;
+  EXPECT_EQ(folder.restore({{"w", w}}), 2);
+  EXPECT_THAT(floats(w), testing::ElementsAre(2, 3, 4, 5));
+  EXPECT_EQ(open(copy / "run/step-000000002")["statedict_ranks.1.seed"].as<int>(), 1);
+  folder.save(3, {{"w", w}}, {}, {{"loss", 0.6}});
+  EXPECT_THAT(folder.steps(), testing::ElementsAre(1, 3));
 }
 
 TEST(Stored, ALlamaCppModelOfVersion3) {

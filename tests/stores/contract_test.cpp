@@ -143,6 +143,7 @@ class StoreContract : public testing::TestWithParam<std::string> {
   void SetUp() override {
 #ifndef _WIN32
     setenv("HF_HUB_CACHE", (folder_ / "no cache").c_str(), 1);
+    setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
     setenv("AWS_CONFIG_FILE", "/dev/null", 1);
     setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1);
     for (const char* name : {"HF_HUB_OFFLINE", "AWS_PROFILE", "AWS_DEFAULT_PROFILE"})

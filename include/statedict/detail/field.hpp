@@ -73,7 +73,8 @@ struct FieldType {
 
 /// One step from how a field holds a tensor to how files hold it.
 struct Layout {
-  enum class Step : std::uint8_t { transpose, permute, reshape, blocks };
+  /// The argument of `part` is the whole shape, and then where the field starts in it.
+  enum class Step : std::uint8_t { transpose, permute, reshape, blocks, part };
   Step step;
   Shape argument = {};
 };

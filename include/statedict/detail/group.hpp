@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "statedict/save.hpp"
+#include "statedict/store.hpp"
 
 namespace statedict::detail {
 
@@ -21,6 +21,8 @@ class STATEDICT_API Group {
   virtual void start_broadcast(void* data, std::size_t bytes, int root) = 0;
   /// Does nothing if none is.
   virtual void finish_broadcast() = 0;
+  /// Throws unless another thread may use it while the program goes on talking.
+  virtual void expect_threads() const {}
 };
 
 STATEDICT_API LoadReport broadcast(Group& group, const Field& model, int root);
@@ -28,8 +30,8 @@ STATEDICT_API LoadReport broadcast(Group& group, const Field& model, int root);
 STATEDICT_API LoadReport load_together(Group& group, const Field& model,
                                        const std::function<Checkpoint()>& open,
                                        const LoadOptions& options);
-STATEDICT_API SaveReport save_together(Group& group, const std::filesystem::path& folder,
-                                       const Field& model, const SaveOptions& options);
+STATEDICT_API SaveReport save_together(Group& group, const StorePath& folder, const Field& model,
+                                       const SaveOptions& options);
 /// Keeps the `index`th of `count` parts of an axis.
 STATEDICT_API Transform chunk(Selector tensors, std::int64_t axis, int index, int count);
 

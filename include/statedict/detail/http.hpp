@@ -30,6 +30,7 @@ struct HttpRequest {
   std::string_view body = {};
   double timeout = 0;             ///< Seconds in which nothing moves.
   std::string certificates = {};  ///< A file of those to trust, in place of the system's.
+  bool is_direct = false;         ///< No proxy may see it.
   /// Takes the body piece by piece. False ends the exchange, which is no failure.
   std::function<bool(const HttpResponse& head, std::string_view bytes)> receive = {};
   std::function<void()> while_waiting = {};  ///< At least every second.

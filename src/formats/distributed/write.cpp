@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "formats/distributed/read.hpp"
 #include "pickle/pickler.hpp"
+#include "tensor/part.hpp"
 #include "tree/subtree.hpp"
 
 namespace statedict::detail {
@@ -20,6 +21,12 @@ bool is_flattened(const Value& value) {
          std::ranges::any_of(list->items, [](const Value* item) {
            return item->is<TensorValue>() || is_flattened(*item);
          });
+}
+
+bool has_parts(const Value& value) {
+  return std::ranges::any_of(name_values(value, {}, Leaves::tensors).leaves, [](const Leaf& leaf) {
+    return own_part(*leaf.value->get<TensorValue>()->tensor).has_value();
+  });
 }
 
 class OffsetSink final : public Sink {
@@ -104,7 +111,10 @@ class MetadataBuilder {
 
 }  // namespace
 
-DistributedItems::DistributedItems(Checkpoint plain) : plain_(std::move(plain)) {
+DistributedItems::DistributedItems(Checkpoint plain, bool keeps_keys)
+    : plain_(std::move(plain)),
+      keeps_keys_(keeps_keys),
+      tree_(Tree::derived_from(Internal::subtree(plain_).tree)) {
   const Value& root = *Internal::subtree(plain_).root;
   if (!root.is<Dict>())
     fail(ErrorKind::unsupported, "a distributed checkpoint is a dict, and this is none");
@@ -125,7 +135,14 @@ void DistributedItems::add(const Value& value, std::vector<Nesting::Step>& path)
           join_name(text, std::visit([](const auto& own) { return fmt::format("{}", own); }, step));
     return text;
   };
-  const std::vector<Child> inside = is_flattened(value) ? children(value) : std::vector<Child>();
+  const auto* dict = value.get<Dict>();
+  const auto is_text = [](const Dict::Item& item) { return item.first->is<std::string>(); };
+  // Our reader gives these two their integers back.
+  const bool loses_keys = dict != nullptr && !std::ranges::all_of(dict->items, is_text) &&
+                          !name().ends_with("state") && !name().ends_with("milestones");
+  const bool is_whole =
+      !is_flattened(value) || (loses_keys && keeps_keys_ && !path.empty() && !has_parts(value));
+  const std::vector<Child> inside = is_whole ? std::vector<Child>() : children(value);
   if (inside.empty() && !path.empty()) {
     // PyTorch saves a NumPy array whole, as it does any object that is no tensor.
     const auto* node =
@@ -134,17 +151,19 @@ void DistributedItems::add(const Value& value, std::vector<Nesting::Step>& path)
     if (node != nullptr) items.back().shape = node->tensor->shape;
     return;
   }
-  const auto* dict = value.get<Dict>();
-  const auto is_text = [](const Dict::Item& item) { return item.first->is<std::string>(); };
-  // Our reader gives these two their integers back.
-  if (dict != nullptr && !std::ranges::all_of(dict->items, is_text) && !name().ends_with("state") &&
-      !name().ends_with("milestones"))
-    notes_.push_back(name());
+  if (loses_keys) notes_.push_back(name());
   for (std::int64_t i = 0; i < std::ssize(inside); ++i) {
     path.push_back(dict != nullptr ? Nesting::Step(inside[i].segment) : Nesting::Step(i));
     add(*inside[i].value, path);
     path.pop_back();
   }
+}
+
+void DistributedItems::write_only(Item& item, LazyTensor part) {
+  Value* const value = tree_->add(std::move(part));
+  value->python_type = item.value->python_type;
+  item.value = value;
+  item.tensor = value->get<TensorValue>()->tensor;
 }
 
 FileLayout DistributedItems::lay_out(const std::vector<bool>& wanted,
@@ -160,9 +179,7 @@ FileLayout DistributedItems::lay_out(const std::vector<bool>& wanted,
   for (const Entry& entry : plain_.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
   for (std::size_t i = 0; i < items.size(); ++i) {
     FileLayout own;
-    if (wanted[i])
-      own =
-          lay_out_pytorch(Internal::checkpoint(Internal::subtree(plain_).tree, items[i].value), {});
+    if (wanted[i]) own = lay_out_pytorch(Internal::checkpoint(tree_, items[i].value), {});
     places.insert(places.end(), {wanted[i] ? whole.size : 0, own.size});
     if (!wanted[i]) continue;
     for (const FileLayout::Slot& slot : own.slots)
@@ -205,7 +222,7 @@ std::string DistributedItems::metadata(std::span<const std::string> files) const
       path.items.push_back(std::visit([&](const auto& own) { return make.of(own); }, step));
     // PyTorch leaves an empty dict out, and takes a folder that describes one for its old layout.
     // Our reader finds it by its path and location.
-    if (!item.value->is<Dict>())
+    if (const auto* dict = item.value->get<Dict>(); dict == nullptr || !dict->items.empty())
       descriptions.items.emplace_back(make.of(item.name), make.description(item));
     paths.items.emplace_back(make.of(item.name), make.of(std::move(path)));
     for (std::int64_t i = 0; i < std::ssize(item.chunks); ++i)

@@ -30,8 +30,12 @@ class DistributedItems {
     std::vector<Chunk> chunks = {};
   };
 
-  /// `plain` is what `prepare_save` gives. Throws unless it is a dict.
-  explicit DistributedItems(Checkpoint plain);
+  /// `plain` is what `prepare_save` gives. Throws unless it is a dict. With `keeps_keys`, a dict
+  /// whose keys would turn into text is one item.
+  explicit DistributedItems(Checkpoint plain, bool keeps_keys = false);
+
+  /// Has the item written as `part`, while its shape stays the whole one.
+  void write_only(Item& item, LazyTensor part);
 
   /// One rank's file, with the items that are `wanted`. `places` gets the offset and the length of
   /// each item in turn, which are 0 for the others.
@@ -48,6 +52,8 @@ class DistributedItems {
   void add(const Value& value, std::vector<Nesting::Step>& path);
 
   Checkpoint plain_;
+  bool keeps_keys_;
+  std::shared_ptr<Tree> tree_;  // That of `plain_`, and the parts.
   std::vector<std::string> notes_;
 };
 

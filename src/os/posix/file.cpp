@@ -177,6 +177,15 @@ std::shared_ptr<const std::byte> File::map(std::uint64_t size) const {
   return {static_cast<std::byte*>(memory), [size](std::byte* start) { munmap(start, size); }};
 }
 
+std::shared_ptr<std::byte> File::map_copy(std::uint64_t offset, std::uint64_t size) const {
+  const std::uint64_t before = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  void* const memory = mmap(nullptr, before + size, PROT_READ | PROT_WRITE, MAP_PRIVATE,
+                            descriptor_, static_cast<off_t>(offset - before));
+  if (memory == MAP_FAILED) return nullptr;
+  return {static_cast<std::byte*>(memory) + before,
+          [=](std::byte* /*first*/) { munmap(memory, before + size); }};
+}
+
 void read_mapping(const std::byte* from, std::span<std::byte> out) {
 #ifdef __linux__
   while (!out.empty()) {

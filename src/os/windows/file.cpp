@@ -157,6 +157,19 @@ std::shared_ptr<const std::byte> File::map(std::uint64_t size) const {
   return {static_cast<std::byte*>(memory), [](std::byte* start) { UnmapViewOfFile(start); }};
 }
 
+std::shared_ptr<std::byte> File::map_copy(std::uint64_t offset, std::uint64_t size) const {
+  constexpr std::uint64_t kGranularity = 64 << 10;
+  const std::uint64_t start = offset - offset % kGranularity;
+  HANDLE section = CreateFileMappingW(handle_of(*this), nullptr, PAGE_WRITECOPY, 0, 0, nullptr);
+  if (section == nullptr) return nullptr;
+  void* const memory = MapViewOfFile(section, FILE_MAP_COPY, static_cast<DWORD>(start >> 32),
+                                     static_cast<DWORD>(start), offset - start + size);
+  CloseHandle(section);
+  if (memory == nullptr) return nullptr;
+  return {static_cast<std::byte*>(memory) + (offset - start),
+          [memory](std::byte* /*first*/) { UnmapViewOfFile(memory); }};
+}
+
 // Windows lets nobody truncate a file that is mapped.
 void read_mapping(const std::byte* from, std::span<std::byte> out) {
   if (!out.empty()) std::memcpy(out.data(), from, out.size());
