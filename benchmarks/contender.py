@@ -51,11 +51,17 @@ def _warm_free_memory() -> None:
             memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
 
 
-def measure(job: Callable[[], Mapping[str, Any] | None]) -> Result:
-    """Times `job`, which returns the tensors that it made, if any. Freeing them is not timed."""
+def measure(
+    job: Callable[[], Mapping[str, Any] | None], ready: Callable[[], object] = lambda: None
+) -> Result:
+    """Times `job`, which returns the tensors that it made, if any. Freeing them is not timed.
+
+    `ready` may wait for other processes.
+    """
     _warm_free_memory()
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of the preparations.
     before = _status_bytes("VmRSS:")
+    ready()
     start = time.perf_counter()
     tensors = job()
     seconds = time.perf_counter() - start

@@ -16,10 +16,8 @@
 #include "formats/table.hpp"
 #include "gil.hpp"
 #include "hf/model_info.hpp"
-#include "io/local_store.hpp"
 #include "options.hpp"
 #include "reports.hpp"
-#include "save/background.hpp"
 #include "save/save.hpp"
 #include "snapshot/pack.hpp"
 #include "statedict/remote.hpp"
@@ -33,7 +31,6 @@ namespace statedict::python {
 namespace {
 
 using namespace detail;
-using Words = std::vector<std::string>;
 
 // The Python checkpoint keeps the object alive, so that this one needs no GIL to end.
 class PythonReader final : public Reader {
@@ -44,9 +41,7 @@ class PythonReader final : public Reader {
   [[nodiscard]] std::uint64_t size() const override { return size_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const override {
     const WithGil gil;
-    call(object_.attr("read_at"), offset,
-         checked(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()), std::ssize(out),
-                                         PyBUF_WRITE)));
+    call(object_.attr("read_at"), offset, memory_view(out.data(), out.size()));
   }
 
  private:
@@ -70,6 +65,10 @@ Checkpoint open_given(nb::handle source, const Bound<OpenOptions>& options) {
 
 nb::object load_tree(const Checkpoint& source, nb::handle framework,
                      const Bound<LoadOptions>& options) {
+  const auto wanted = nb::cast<std::string>(framework.attr("reading"));
+  const Reading reading = wanted == "maps"      ? Reading::maps
+                          : wanted == "nothing" ? Reading::nothing
+                                                : Reading::copies;
   const TransferOptions transfer{options.verify_checksums, options.threads, options.progress};
   Checkpoint selected;
   TreeTensors tensors = without_gil([&] {
@@ -78,7 +77,7 @@ nb::object load_tree(const Checkpoint& source, nb::handle framework,
     selected = select(source, selection_of(options), options.transforms,
                       is_plain ? std::nullopt : options.precision, transfer);
     return read_tree(*Internal::subtree(selected).root, is_plain ? options.precision : std::nullopt,
-                     transfer);
+                     transfer, reading);
   });
   return nb::make_tuple(to_python(selected, tensors, framework),
                         warnings_of(tensors.out_of_range, selected.notes(), options.precision));
@@ -97,13 +96,9 @@ bool is_for_torch_save(const std::filesystem::path& path, const SaveOptions& opt
          !std::filesystem::is_directory(path, ignored);
 }
 
-// `target` is a path, a function that takes bytes, or a folder and a step.
+// `target` is None for a path, or a function that takes bytes.
 SaveReport save_to(nb::handle target, const std::filesystem::path& path, const Checkpoint& tree,
                    SaveOptions options) {
-  if (nb::isinstance<nb::tuple>(target)) {
-    const auto place = nb::cast<std::pair<CheckpointFolder, std::uint64_t>>(target);
-    return without_gil([&] { return place.first.save(place.second, tree, options); });
-  }
   if (!target.is_none()) {
     const auto write = [target](std::span<const std::byte> bytes) {
       const WithGil gil;
@@ -126,12 +121,7 @@ nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::han
     rethrow_in("cannot save " + shown_path(path.native()), error);
   }
   if (!model_files.empty()) tree = with_model_files(tree, std::move(model_files));
-  const SaveReport report = save_to(target, path, tree, options);
-  // A `Path` would drop one of a URL's two slashes.
-  const nb::object files = report.files.empty() || url_scheme(report.files[0].native()).empty()
-                               ? nb::cast(report.files)
-                               : nb::cast(Words(report.files.begin(), report.files.end()));
-  return nb::make_tuple(files, warnings_of(report, report.notes, options.precision));
+  return saved_files(save_to(target, path, tree, options), options.precision);
 }
 
 // Keeps the last snapshot's memory for the next, which then takes no page faults.
@@ -160,30 +150,13 @@ void bind_files(nb::module_& module) {
     return std::pair(std::move(tree), std::move(owners));
   });
   module.def("snapshot", snapshot_tree, nb::arg().none());
-  nb::class_<BackgroundSave>(module, "BackgroundSave")
-      .def("__init__",
-           [](BackgroundSave* self, const std::filesystem::path& path) {
-             new (self) BackgroundSave(path.native());
-           })
-      .def("begin", &BackgroundSave::begin, nb::call_guard<WithoutGil>())
-      .def("end", &BackgroundSave::end)
-      .def("fail", &BackgroundSave::fail)
-      .def("acknowledge", &BackgroundSave::acknowledge);
-  nb::class_<CheckpointFolder>(module, "CheckpointFolder")
-      .def("__init__",
-           [](CheckpointFolder* self, const std::filesystem::path& path, std::size_t keep) {
-             new (self) CheckpointFolder(remote::store(path), {keep});
-           })
-      .def(
-          "latest",
-          [](const CheckpointFolder& self) {
-            Words notes;
-            const auto found = self.latest(&notes);
-            return std::pair(
-                found ? std::optional(std::pair(found->step, found->checkpoint)) : std::nullopt,
-                notes);
-          },
-          nb::call_guard<WithoutGil>());
+  module.def(
+      "remove",
+      [](const std::filesystem::path& url) {
+        const StorePath file = remote::store(url);
+        file.store->remove(file.name);
+      },
+      nb::call_guard<WithoutGil>());
 }
 
 }  // namespace statedict::python

@@ -1,4 +1,4 @@
-// Opening, loading and saving, for statedict/_files.py and _training.py.
+// Opening, loading and saving, for statedict/_files.py.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "gil.hpp"
 #include "pickle/python_types.hpp"
+#include "tensor/part.hpp"
 #include "tree/names.hpp"
 #include "tree/references.hpp"
 #include "tree/subtree.hpp"
@@ -189,7 +190,9 @@ class Describer {
       piece.encoding = {.conjugated = nb::cast<bool>(memory.attr("conjugated")),
                         .negated = nb::cast<bool>(memory.attr("negated"))};
     }
-    return tensor;
+    const nb::object part = memory.attr("part");
+    if (part.is_none()) return tensor;
+    return as_part_of(tensor, nb::cast<Shape>(part[0]), nb::cast<Shape>(part[1]));
   }
 
   Tree& tree_;

@@ -1,16 +1,21 @@
 #include "in_place.hpp"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 
 #include <algorithm>
 #include <deque>
 
 #include "base/fail.hpp"
 #include "channel/exchange.hpp"
+#include "errors.hpp"
 #include "gil.hpp"
+#include "group/together.hpp"
 #include "options.hpp"
 #include "reports.hpp"
+#include "run/run.hpp"
 #include "steps/for_transformers.hpp"
+#include "training.hpp"
 #include "trees.hpp"
 
 namespace statedict::python {
@@ -29,8 +34,7 @@ struct statedict::FieldTraits<statedict::python::SubtreeTaker> {
   static Checkpoint describe(python::SubtreeTaker&) { return {}; }
   static std::function<void()> stage(python::SubtreeTaker& taker, const Checkpoint& source,
                                      const LoadOptions&) {
-    const python::WithGil gil;
-    python::call(taker.function, Checkpoint(source));
+    python::call_back([&] { python::call(taker.function, Checkpoint(source)); });
     return [] {};
   }
 };
@@ -57,31 +61,35 @@ class PythonDevice final : public Device {
  private:
   void copy(const char* method, const void* device, const void* host, std::size_t bytes) const {
     const WithGil gil;
-    call(storage_.attr(method), reinterpret_cast<std::uintptr_t>(device),
-         checked(PyMemoryView_FromMemory(static_cast<char*>(const_cast<void*>(host)),
-                                         static_cast<Py_ssize_t>(bytes), PyBUF_WRITE)));
+    call(storage_.attr(method), reinterpret_cast<std::uintptr_t>(device), memory_view(host, bytes));
   }
 
   nb::handle storage_;
   const void* space_;
 };
 
-// A model from a dict of fields. Each is a `Place`, or the function that takes that subtree.
+// The model of a `Filling` of statedict/_in_place.py. Each of its fields is a place in memory, or
+// the function that takes that subtree.
 class PythonModel {
  public:
-  /// `config` is that of a transformers model, or empty.
-  PythonModel(const nb::dict& given, const LoadOptions& own, const std::string& config)
-      : options(own) {
+  PythonModel(nb::handle filling, const LoadOptions& own) : options(own) {
+    const auto config = nb::cast<std::string>(filling.attr("config"));
     std::map<std::string, Shape> shapes;
-    for (const auto [key, field] : given) {
+    for (const auto [key, field] : nb::cast<nb::dict>(filling.attr("fields"))) {
       const auto name = nb::cast<std::string>(key);
       if (PyCallable_Check(field.ptr()) != 0) {
         fields.add(name, SubtreeTaker{field});
         continue;
       }
       Buffer& buffer = buffers_.emplace_back(buffer_at(name, field));
-      fields.add(name, buffer);
-      if (!config.empty()) shapes[name] = buffer.shape;
+      const nb::object part = field.attr("part");
+      if (part.is_none()) {
+        fields.add(name, buffer);
+      } else {
+        fields.add(name,
+                   with_layout(buffer, {Layout::Step::part, nb::cast<Shape>(part[0] + part[1])}));
+      }
+      if (!config.empty()) shapes[name] = part.is_none() ? buffer.shape : nb::cast<Shape>(part[0]);
     }
     if (!config.empty())
       options.transforms.push_back(as_transformers_loads(config, std::move(shapes)));
@@ -114,27 +122,62 @@ class PythonModel {
   std::deque<Buffer> buffers_;
 };
 
-nb::object load_in_place(const Checkpoint& source, const nb::dict& fields,
-                         const Bound<LoadOptions>& options, const std::string& config) {
-  PythonModel model(fields, options, config);
-  return model.result(without_gil([&] { return load(model.fields, source, model.options); }),
-                      source.notes());
+// Loads `source` within a collective operation. `prepare(source)` gives the filling, which
+// gets the report as its `result`.
+void fill(CollectiveErrors& errors, const Checkpoint& source, nb::handle prepare,
+          const LoadOptions& options) {
+  call_back([&] {
+    const nb::object filling = call(prepare, Checkpoint(source));
+    PythonModel model(filling, options);
+    const LoadReport report = without_gil([&] {
+      return load_among(errors, refer_to(model.fields), source, model.options,
+                        [&] { call_back([&] { call(filling.attr("begin")); }); });
+    });
+    filling.attr("result") = model.result(report, source.notes());
+  });
 }
 
-nb::object update_in_place(Subscriber& subscriber, const nb::dict& fields,
-                           const Bound<LoadOptions>& options, const std::string& config) {
-  PythonModel model(fields, options, config);
-  return model.result(without_gil([&] {
-                        return SubscriberSteps::apply(subscriber, refer_to(model.fields),
-                                                      model.options);
-                      }),
-                      {});
+void load_in_place(nb::handle open, nb::handle prepare, const Bound<LoadOptions>& options,
+                   nb::handle ranks) {
+  const std::shared_ptr<Group> group = ranks.is_none() ? lone_group() : group_of(ranks);
+  const WithoutGil released;
+  CollectiveErrors errors(*group);
+  errors.run([&] {
+    Checkpoint source;
+    {
+      const WithGil gil;
+      source = nb::cast<Checkpoint>(call(open));
+    }
+    fill(errors, source, prepare, options);
+  });
+}
+
+std::optional<std::uint64_t> restore_in_place(const CheckpointFolder& folder, nb::handle prepare,
+                                              const Bound<LoadOptions>& options,
+                                              const Bound<OpenOptions>& opening) {
+  const WithoutGil released;
+  LoadReport unasked;
+  return RunAccess::of(folder).restore(
+      [&](CollectiveErrors& errors, const Checkpoint& step) {
+        fill(errors, step, prepare, options);
+        return LoadReport();
+      },
+      opening, unasked);
+}
+
+void update_in_place(Subscriber& subscriber, nb::handle filling,
+                     const Bound<LoadOptions>& options) {
+  PythonModel model(filling, options);
+  const LoadReport report = without_gil(
+      [&] { return SubscriberSteps::apply(subscriber, refer_to(model.fields), model.options); });
+  filling.attr("result") = model.result(report, {});
 }
 
 }  // namespace
 
 void bind_in_place(nb::module_& module) {
-  module.def("load_into", load_in_place);
+  module.def("load_into", load_in_place, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("restore", restore_in_place);
   module.def("update_into", update_in_place);
 }
 

@@ -11,12 +11,16 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "channel/exchange.hpp"
+#include "checks.hpp"
+#include "errors.hpp"
 #include "files.hpp"
 #include "formats/delta/digest.hpp"
 #include "gil.hpp"
 #include "in_place.hpp"
 #include "options.hpp"
 #include "statedict/remote.hpp"
+#include "tensor/views.hpp"
+#include "training.hpp"
 #include "transforms.hpp"
 #include "tree/subtree.hpp"
 #include "trees.hpp"
@@ -27,35 +31,6 @@ namespace {
 using namespace detail;
 using ReleasesGil = nb::call_guard<WithoutGil>;
 
-const char* kind_name(ErrorKind kind) {
-  switch (kind) {  // clang-format off
-    case ErrorKind::io: return "io";
-    case ErrorKind::unsupported: return "unsupported";
-    case ErrorKind::corrupt: return "corrupt";
-    case ErrorKind::checksum: return "checksum";
-    case ErrorKind::not_found: return "not_found";
-    case ErrorKind::mismatch: return "mismatch";
-    case ErrorKind::range: return "range";
-    case ErrorKind::limit: return "limit";
-    case ErrorKind::invalid_argument: return "invalid_argument";
-    case ErrorKind::device: return "device";
-  }  // clang-format on
-  return "unknown";
-}
-
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    const std::string_view what = error.what();
-    const nb::object make_error = nb::module_::import_("statedict._data").attr("make_error");
-    const nb::object made =
-        call(make_error, error.is_no_such_file() ? "no_such_file" : kind_name(error.kind()),
-             checked(PyUnicode_DecodeUTF8(what.data(), std::ssize(what), "backslashreplace")));
-    PyErr_SetObject(made.type().ptr(), made.ptr());
-  }
-}
-
 // As a pickle holds it, so that a name with surrogates is found.
 std::string path_text(const nb::str& path) {
   const auto bytes = nb::borrow<nb::bytes>(
@@ -64,9 +39,23 @@ std::string path_text(const nb::str& path) {
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
-  Tensor& values = nb::inst_ptr<Block>(self)->values;
-  return PyBuffer_FillInfo(view, self, values.data(), static_cast<Py_ssize_t>(values.nbytes()),
-                           /*readonly=*/0, flags);
+  Block& block = *nb::inst_ptr<Block>(self);
+  void* const data = block.mapping ? block.mapping.get() : block.values.data();
+  const std::size_t bytes = block.mapping ? block.mapped_bytes : block.values.nbytes();
+  return PyBuffer_FillInfo(view, self, data, static_cast<Py_ssize_t>(bytes), /*readonly=*/0, flags);
+}
+
+// Each axis has a start, an end and a step.
+Checkpoint sliced(const Checkpoint& self, const std::vector<Shape>& axes) {
+  const Subtree& subtree = Internal::subtree(self);
+  const TensorValue& node = *subtree.root->get<TensorValue>();
+  LazyTensor part = *node.tensor;
+  for (std::int64_t i = 0; i < std::ssize(axes); ++i)
+    part = slice(part, i, axes[i][0], axes[i][1], axes[i][2]);
+  const std::shared_ptr<Tree> tree = Tree::derived_from(subtree.tree);
+  return Internal::checkpoint(
+      tree, tree->add(TensorValue{.tensor = tree->share(std::move(part)), .coding = node.coding}),
+      subtree.path);
 }
 
 template <Checkpoint (Checkpoint::*member)() const>
@@ -110,6 +99,7 @@ void bind_checkpoint(nb::module_& module) {
       .def("contains", [](const Checkpoint& self,
                           const nb::str& path) { return self.contains(path_text(path)); })
       .def("at", [](const Checkpoint& self, const nb::str& path) { return self[path_text(path)]; })
+      .def("sliced", sliced)
       .def("metadata", plain_dict<&Checkpoint::metadata>)
       .def("config", plain_dict<&Checkpoint::config>)
       .def("files", plain_dict<&Checkpoint::files>)
@@ -182,6 +172,8 @@ NB_MODULE(_native, module) {
   statedict::python::bind_checkpoint(module);
   statedict::python::bind_options(module);
   statedict::python::bind_files(module);
+  statedict::python::bind_checks(module);
+  statedict::python::bind_training(module);
   statedict::python::bind_in_place(module);
   statedict::python::bind_transforms(module);
   statedict::python::bind_channel(module);

@@ -15,6 +15,7 @@
 #include "base/named_limits.hpp"
 #include "gil.hpp"
 #include "keywords.inc"
+#include "statedict/compare.hpp"
 #include "statedict/remote.hpp"
 #include "statedict/save.hpp"
 
@@ -127,6 +128,7 @@ void take_keyword(const nb::dict& keywords, const char* name, T& option) {
 void take_all(const nb::dict& keywords, OpenOptions& options) { STATEDICT_OpenKeywords; }
 
 void take_all(const nb::dict& keywords, LoadOptions& options) {
+  STATEDICT_SelectKeywords;
   STATEDICT_SharedKeywords;
   STATEDICT_LoadIntoKeywords;
   STATEDICT_OPTION(verify_checksums);  // It is one keyword with that of `open`.
@@ -134,8 +136,16 @@ void take_all(const nb::dict& keywords, LoadOptions& options) {
 }
 
 void take_all(const nb::dict& keywords, SaveOptions& options) {
+  STATEDICT_SelectKeywords;
   STATEDICT_SharedKeywords;
   STATEDICT_SaveKeywords;
+  options.progress = interruptible();
+}
+
+void take_all(const nb::dict& keywords, CompareOptions& options) {
+  STATEDICT_SelectKeywords;
+  STATEDICT_CompareKeywords;
+  STATEDICT_OPTION(verify_checksums);
   options.progress = interruptible();
 }
 
@@ -168,6 +178,7 @@ void bind_options(nb::module_& module) {
   bind_struct<OpenOptions>(module, "OpenOptions");
   bind_struct<LoadOptions>(module, "LoadOptions");
   bind_struct<SaveOptions>(module, "SaveOptions");
+  bind_struct<CompareOptions>(module, "CompareOptions");
 }
 
 }  // namespace statedict::python

@@ -88,9 +88,10 @@ class Converter {
     }
     const nb::object shape = shape_to_python(view.tensor->shape);
     const nb::object strides = shape_to_python(view.strides);
-    if (view.tensor->numel() == 0) return call(framework_.attr("empty"), shape, strides, type);
+    if (view.tensor->numel() == 0 || flats_.empty())
+      return call(framework_.attr("empty"), shape, strides, type);
     nb::object& flat = flats_[view.block];
-    if (!flat.is_valid()) flat = call(flat_, Block{std::move(tensors_.blocks[view.block])}, type);
+    if (!flat.is_valid()) flat = call(flat_, std::move(tensors_.blocks[view.block]), type);
     return call(view_, flat, shape, strides, view.offset, view.is_alone);
   }
 

@@ -13,9 +13,7 @@ namespace statedict::python {
 namespace nb = nanobind;
 
 /// The memory of tensors, which Python reaches through the buffer protocol.
-struct Block {
-  Tensor values;
-};
+using Block = detail::TensorBlock;
 
 /// Takes the blocks of `tensors` over. `framework` is one of statedict/_frameworks.py, or None for
 /// plain values.
@@ -29,6 +27,12 @@ Checkpoint from_python(nb::handle root, std::vector<nb::object>& owners);
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
+}
+
+/// A writable view, which Python must not keep.
+inline nb::object memory_view(const void* data, std::size_t bytes) {
+  return checked(PyMemoryView_FromMemory(static_cast<char*>(const_cast<void*>(data)),
+                                         static_cast<Py_ssize_t>(bytes), PyBUF_WRITE));
 }
 
 /// A `str`, or `bytes` for what is not UTF-8.

@@ -1,14 +1,17 @@
 """Loads and saves PyTorch checkpoints quickly, with checksums, and never runs code from a file."""
 
 from . import _native, transform
+from ._background import save_async
 from ._channel import Channel, Subscriber
 from ._checkpoint import Checkpoint
+from ._checks import Comparison, Verification, compare, verify
 from ._data import Entry, Error, Global, LoadReport, NoteWarning, Object
 from ._files import average, load, open, save, to_bytes
+from ._folder import CheckpointFolder
 from ._in_place import load_into
+from ._random import RandomState
 from ._recipe import Recipe, transformed
 from ._record import Recording, record
-from ._training import CheckpointFolder, save_async
 
 __version__: str = _native.version
 
@@ -16,16 +19,20 @@ __all__ = [
     "Channel",
     "Checkpoint",
     "CheckpointFolder",
+    "Comparison",
     "Entry",
     "Error",
     "Global",
     "LoadReport",
     "NoteWarning",
     "Object",
+    "RandomState",
     "Recipe",
     "Recording",
     "Subscriber",
+    "Verification",
     "average",
+    "compare",
     "load",
     "load_into",
     "open",
@@ -35,4 +42,5 @@ __all__ = [
     "to_bytes",
     "transform",
     "transformed",
+    "verify",
 ]

@@ -1,4 +1,4 @@
-"""Saving in the background, and the folder of a run's checkpoints."""
+"""Saving on another thread."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import collections
 import logging
 import os
 import threading
-import warnings
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._checkpoint import Checkpoint
-from ._data import NoteWarning
-from ._files import one_of, save, save_options, warn
+from ._files import one_of, save_options, warn
 from ._keywords import SaveKeywords
 from ._models import for_saving
 
@@ -35,13 +34,16 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]
 
 
-class _Saving(Future[list[Any]]):
-    """A future whose error fails the program, unless somebody has asked for it."""
+class Saving(Future[list[Any]]):
+    """A future whose error fails the program, unless somebody has asked for it.
 
-    def __init__(self, obj: object, path: str, options: _native.SaveOptions) -> None:
+    Later saves to `path` wait for `save`, which gives the files and the warnings.
+    """
+
+    def __init__(self, path: str, save: Callable[[], tuple[list[Any], Any]]) -> None:
         super().__init__()
-        saved, own = for_saving(obj, path)
-        self._work = [(_native.snapshot(saved), path, options, own)]
+        self._work = [save]
+        self.is_seen = False
         with _background.lock:
             self._native = _native.BackgroundSave(path)
             try:
@@ -64,14 +66,14 @@ class _Saving(Future[list[Any]]):
             self._native.end()
 
     def _save(self) -> list[Any]:
-        frozen, path, options, own = self._work.pop()  # It is freed before the future is done.
-        files, said = _native.save(Checkpoint(frozen, None), path, None, options, own)
+        files, said = self._work.pop()()  # Its snapshot is freed before the future is done.
         warn(*said)
         return files
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
         self._native.acknowledge()
+        self.is_seen = True
         return error
 
     def result(self, timeout: float | None = None) -> list[Any]:
@@ -100,40 +102,15 @@ def save_async(
             "save_async takes a path, since a file object may be closed before the save ends; "
             "give the file object to save"
         )
-    target, native = os.fsdecode(given), save_options(options)
-    if "://" not in target:
-        target = os.path.join(os.getcwd(), target)  # The working directory may change meanwhile.
+    target, native = anchored(given), save_options(options)
     if len(_background.recent) == 2:
         wait([_background.recent[0]])
-    return _Saving(obj, target, native)
+    saved, own = for_saving(obj, target)
+    frozen = Checkpoint(_native.snapshot(saved), None)
+    return Saving(target, lambda: _native.save(frozen, target, None, native, own))
 
 
-class CheckpointFolder:
-    """The checkpoints of one run, as `step-000000100.pt` in a folder or at an s3:// URL.
-
-    A `keep` of 0 keeps them all.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
-        self._native = _native.CheckpointFolder(os.fspath(path), keep)
-
-    def save(self, step: int, obj: object, **options: Unpack[SaveKeywords]) -> list[Any]:
-        """Saves durably, and then removes the earlier steps beyond `keep` that it wrote.
-
-        A step below the latest is a rollback: `latest` then passes over the later ones. It refuses
-        to replace a checkpoint of another's.
-        """
-        if step < 0:
-            raise ValueError(f"a step cannot be {step}")
-        target: Any = (self._native, int(step))
-        return save(obj, target, **options)
-
-    def latest(self) -> tuple[int, Checkpoint] | None:
-        """The last step saved whose file verifies, or None for a new run.
-
-        It warns of each damaged one that it passes over, and raises if none is intact.
-        """
-        found, notes = self._native.latest()
-        for note in notes:
-            warnings.warn(note, NoteWarning, stacklevel=2)
-        return (found[0], Checkpoint(found[1], None)) if found else None
+def anchored(path: str | os.PathLike[str]) -> str:
+    """A path that stays the same if the working directory changes."""
+    text = os.fsdecode(path)
+    return text if "://" in text else os.path.join(os.getcwd(), text)

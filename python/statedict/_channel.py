@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, overload
 
 from . import _native
 from ._checkpoint import Checkpoint
-from ._files import expect_no_opening, load
+from ._files import expect_no_opening, load, warn
 from ._frameworks import Framework
-from ._in_place import fill
+from ._in_place import Filling
 from ._keywords import LoadIntoKeywords, OpenKeywords, SharedKeywords
 from ._options import checked
+from ._ranks import ranks_of
+from ._state import gathered
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,7 +63,9 @@ class Subscriber:
         if into is None:
             tree = load(Checkpoint(moved.take(), None), framework)
         else:
-            fill(into, None, keywords, lambda *model: _native.update_into(moved, *model))
+            filling = Filling(into, keywords)
+            filling.run(lambda: _native.update_into(moved, filling.prepare(None), filling.options))
+            warn(*filling.warnings)
         self._native = moved
         return (moved.version(), tree) if into is None else moved.version()
 
@@ -105,13 +109,23 @@ class Channel:
         """Deletes a shared channel, if there is one."""
         _native.Channel.remove(name)
 
-    def publish(self, obj: object, version: int, **options: Unpack[SharedKeywords]) -> None:
+    def publish(
+        self, obj: object, version: int, *, group: Any = None, **options: Unpack[SharedKeywords]
+    ) -> None:
         """Copies whatever `save` takes into the channel. `version` must be above the latest.
 
-        The filters, transforms and precision are those of `save`.
+        The filters, transforms and precision are those of `save`. With a `group`, every rank calls
+        it, and rank 0 gathers the DTensors and publishes.
         """
         steps = _native.SaveOptions(checked(options, SharedKeywords)) if options else None
-        self._native.publish(obj, version, steps)
+        if group is None:
+            self._native.publish(obj, version, steps)
+            return
+        ranks = ranks_of(group)
+        whole = gathered(obj, is_first := ranks.rank == 0)
+        _native.together(
+            ranks, lambda: self._native.publish(whole, version, steps) if is_first else None
+        )
 
     @property
     def version(self) -> int | None:

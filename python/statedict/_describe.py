@@ -14,6 +14,7 @@ from typing import Any
 
 from ._checkpoint import Checkpoint
 from ._data import Global, Object
+from ._sharded import Part, is_sharded, own_part
 
 
 class Unsupported(Exception):
@@ -33,6 +34,7 @@ class Memory:
     negated: bool = False
     is_pytorch: bool = False
     python_type: str = "plain"
+    part: Part | None = None
 
 
 @dataclasses.dataclass
@@ -67,8 +69,9 @@ class Describer:
     def __call__(self, value: Any) -> Any:
         torch, numpy = self._torch, self._numpy
         if torch and isinstance(value, torch.Tensor):
-            memory = self._tensor(value)
-            memory.python_type = self._type_of(value)
+            own, part = own_part(value, Unsupported)
+            memory = self._tensor(own)
+            memory.python_type, memory.part = self._type_of(value), part
             return memory
         if torch and isinstance(value, torch.dtype | torch.qscheme):
             return Global(str(value))
@@ -98,12 +101,13 @@ class Describer:
         return written
 
     def _type_of(self, tensor: Any) -> str:
-        for name, attribute in vars(tensor).items():
+        for name, attribute in () if is_sharded(tensor) else vars(tensor).items():
             if tensor.element_size() == 1 and isinstance(attribute, self._torch.Tensor):
                 raise Unsupported(
                     f"a tensor of codes that would lose its {name}; save that beside it"
                 )
-        if type(tensor) not in (self._torch.Tensor, self._torch.nn.Parameter):
+        is_plain = type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)
+        if not is_plain and not is_sharded(tensor):
             self._note(tensor, None)
         if isinstance(tensor, self._torch.nn.Parameter):
             return "Parameter" if tensor.requires_grad else "frozen_Parameter"

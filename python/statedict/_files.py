@@ -15,12 +15,15 @@ from ._frameworks import Framework, framework_named
 from ._keywords import LoadKeywords, OpenKeywords, SaveKeywords
 from ._models import for_saving
 from ._options import checked
+from ._ranks import ranks_of
+from ._state import for_ranks
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Target = str | os.PathLike[str] | IO[bytes]
+_FILE_ENDINGS = (".pt", ".pth", ".bin", ".safetensors", ".gguf", ".npz", ".npy", ".delta")
 
 
 def open(source: Source, **options: Unpack[OpenKeywords]) -> Checkpoint:
@@ -47,13 +50,16 @@ def load(
     `precision` is a dtype or its name, to which floating-point tensors are rounded. Warns of
     the file's notes, raises `Error`, and lets other threads run while it reads.
 
-    `map_location` moves the tensors to a device. `mmap` and `weights_only` change nothing, and
-    `f` is `torch.load`'s name for `source`.
+    `map_location` moves the tensors to a device, and "meta" reads none. With `mmap`, large tensors
+    are private mappings of the file. `weights_only` changes nothing, and `f` is `torch.load`'s
+    name for `source`.
     """
     given: Source | Checkpoint = one_of("source", source, f)
     if framework not in ("torch", "numpy") and map_location is None and _names_device(framework):
         framework, map_location = "torch", framework  # It is the second argument of torch.load.
     tensors = framework_named(framework, map_location)
+    if mmap and tensors.reading == "copies":
+        tensors.reading = "maps"
     keywords = checked(options, LoadKeywords, lambda: tensors)
     native = _native.LoadOptions(keywords)
     file = opened(given, keywords)
@@ -66,6 +72,7 @@ def save(
     obj: object,
     path: Target | None = None,
     *,
+    group: Any = None,
     f: Target | None = None,
     pickle_protocol: int | None = None,
     _use_new_zipfile_serialization: bool | None = None,
@@ -80,11 +87,23 @@ def save(
     Warns of what the format could not keep as it was. After an `Error` the path is as it was. If
     another thread changes the tensors meanwhile, the file is valid but may hold a mix of values.
 
+    With a `group` of `torch.distributed`, every rank calls it and writes its own parts of the
+    DTensors. The path is then the folder of a distributed checkpoint.
+
     `f` is `torch.save`'s name for `path`. Its two options that follow change nothing.
     """
     target: Target = one_of("path", path, f)
-    saved, own = for_saving(obj, _plain(target))
-    files, said = _native.save(saved, *_place(target), save_options(options), own)
+    native = save_options(options)
+    if group is None:
+        saved, own = for_saving(obj, _plain(target))
+        files, said = _native.save(saved, *_place(target), native, own)
+    else:
+        folder = _plain(target)
+        if not isinstance(folder, str) or folder.lower().endswith(_FILE_ENDINGS):
+            message = "ranks save a folder; give a folder's path, and convert that afterwards"
+            raise make_error("invalid_argument", message)
+        ranks = ranks_of(group)
+        files, said = _native.save_together(ranks, folder, lambda: for_ranks(obj), native)
     if callable(flush := getattr(target, "flush", None)):
         flush()
     warn(*said)
@@ -126,8 +145,6 @@ def _plain(path: Any) -> Any:
 
 def _place(path: Any) -> tuple[Any, Any]:
     """The path, or what messages call the target; and the target, unless it is that path."""
-    if isinstance(path, tuple):  # A CheckpointFolder and a step.
-        return f"step {path[1]}", path
     if isinstance(path, os.PathLike) or not hasattr(path, "write"):
         return _plain(path), None
     name = getattr(path, "name", None) or getattr(path, "path", None)

@@ -19,6 +19,8 @@ Shape = tuple[int, ...]
 class Plain:
     """Makes the values that need no framework."""
 
+    reading: Literal["copies", "maps", "nothing"] = "copies"
+
     def reference(self, name: str) -> Any:
         return Global(name)
 
@@ -55,6 +57,8 @@ class Torch(Plain):
         elif callable(map_location):
             map_location = getattr(map_location(torch.UntypedStorage(1), "cpu"), "device", None)
         self._device = torch.device("cpu" if map_location is None else map_location)
+        if self._device.type == "meta":
+            self.reading = "nothing"
 
     def reference(self, name: str) -> Any:
         # Not `getattr`, by which a file could make PyTorch import one of its lazy submodules.
@@ -70,7 +74,7 @@ class Torch(Plain):
             return torch.nn.Parameter(value, can_learn and kind == "Parameter")
         if kind == "requires_grad":
             return value.requires_grad_()
-        if kind == "ndarray":
+        if kind == "ndarray" and not value.is_meta:
             return self._array(value.cpu())
         if kind == "layout":
             found = vars(torch).get(value.removeprefix("torch."))

@@ -26,8 +26,8 @@ class OpenKeywords(TypedDict, total=False):
     base: object
 
 
-class SharedKeywords(TypedDict, total=False):
-    """Of both `LoadOptions` and `SaveOptions`."""
+class SelectKeywords(TypedDict, total=False):
+    """Of `LoadOptions`, `SaveOptions` and `CompareOptions`."""
 
     top_level_key: str | None
     include: Strings
@@ -37,8 +37,22 @@ class SharedKeywords(TypedDict, total=False):
     remap: Mapping[str, str] | Iterable[tuple[str, str]]
     compact_indices: bool
     transforms: Transform | Iterable[Transform]
-    precision: object
     threads: int
+
+
+class SharedKeywords(SelectKeywords, total=False):
+    """The rest of both `LoadOptions` and `SaveOptions`."""
+
+    precision: object
+
+
+class CompareKeywords(OpenKeywords, SelectKeywords, total=False):
+    """The rest of `CompareOptions`."""
+
+    rtol: float | None
+    atol: float | None
+    norm: float | None
+    equal_nan: bool
 
 
 class LoadKeywords(OpenKeywords, SharedKeywords, total=False):
@@ -60,7 +74,7 @@ class SaveKeywords(SharedKeywords, total=False):
     keep_precision: Strings
     format: Format | None
     metadata: Mapping[str, object] | None
-    max_shard_size: int
+    max_shard_size: int | str
     overwrite: bool
     durable: bool
     sequential: bool

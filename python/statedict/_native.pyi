@@ -31,6 +31,10 @@ class SaveOptions(_Bound):
     def __init__(self, keywords: dict[str, Any], /) -> None: ...
 
 @disjoint_base
+class CompareOptions(_Bound):
+    def __init__(self, keywords: dict[str, Any], /) -> None: ...
+
+@disjoint_base
 class Entry(_Bound):
     @property
     def name(self) -> str: ...
@@ -50,6 +54,7 @@ class Checkpoint(_Bound):
     def keys(self) -> list[str]: ...
     def contains(self, path: str, /) -> bool: ...
     def at(self, path: str, /) -> Checkpoint: ...
+    def sliced(self, axes: list[list[int]], /) -> Checkpoint: ...
     def metadata(self) -> dict[str, Any]: ...
     def config(self) -> dict[str, Any]: ...
     def files(self) -> dict[str, bytes]: ...
@@ -79,7 +84,14 @@ class BackgroundSave(_Bound):
 
 @disjoint_base
 class CheckpointFolder(_Bound):
-    def __init__(self, path: object, keep: int, /) -> None: ...
+    def __init__(
+        self, path: str, keep: int, every: int, metric: str, is_max: bool, ranks: object, /
+    ) -> None: ...
+    def save(
+        self, step: int, make: _Maker, options: SaveOptions, metrics: dict[str, float], /
+    ) -> tuple[list[Path], _Warnings]: ...
+    def steps(self) -> list[int]: ...
+    def open(self, step: int, /) -> Checkpoint: ...
     def latest(self) -> tuple[tuple[int, Checkpoint] | None, list[str]]: ...
 
 @disjoint_base
@@ -101,13 +113,21 @@ class Channel(_Bound):
 
 # Those of values out of range, and the notes.
 _Warnings: TypeAlias = tuple[list[str], list[str]]
+_Maker: TypeAlias = Callable[[], object]
+_Preparer: TypeAlias = Callable[[Checkpoint], object]
 
 # nanobind's functions are objects of a class of its own.
 open: Callable[[object, OpenOptions], Checkpoint]
 average: Callable[[list[Checkpoint], list[float]], Checkpoint]
 load: Callable[[Checkpoint, object, LoadOptions], tuple[Any, _Warnings]]
-load_into: Callable[[Checkpoint, dict[str, Any], LoadOptions, str], tuple[Any, _Warnings]]
-update_into: Callable[[Subscriber, dict[str, Any], LoadOptions, str], tuple[Any, _Warnings]]
+load_into: Callable[[Callable[[], Checkpoint], _Preparer, LoadOptions, object], None]
+restore: Callable[[CheckpointFolder, _Preparer, LoadOptions, OpenOptions], int | None]
+update_into: Callable[[Subscriber, object, LoadOptions], None]
+save_together: Callable[[object, str, _Maker, SaveOptions], tuple[list[Path], _Warnings]]
+together: Callable[[object, _Maker], None]
+compare: Callable[[Checkpoint, Checkpoint, CompareOptions], tuple[Any, ...]]
+verify: Callable[[Checkpoint, bool], tuple[int, int, dict[str, int], str]]
+remove: Callable[[str], None]
 describe: Callable[[object], tuple[Checkpoint, list[object]]]
 catalog: Callable[[], list[tuple[str, str, list[tuple[str, str]]]]]
 read_json: Callable[[str], Checkpoint]

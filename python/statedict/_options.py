@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import fractions
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _native, transform
 from ._checkpoint import Checkpoint, entry_of, in_memory
+from ._data import make_error
 from ._frameworks import installed_framework
 from .transform import Transform
 
@@ -32,6 +35,8 @@ def checked(
         plain["where"] = lambda entry: where(entry_of(entry))
     if keywords.get("precision") is not None:
         plain["precision"] = _dtype_name(keywords["precision"])
+    if isinstance(size := plain.get("max_shard_size"), str):
+        plain["max_shard_size"] = _bytes_in(size)
     if "transforms" in plain:
         plain["transforms"] = _rules(plain["transforms"], framework)
     if isinstance(metadata := plain.get("metadata"), dict):
@@ -53,6 +58,14 @@ def _built_in(value: Any) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return list(value)
     return value
+
+
+def _bytes_in(size: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", size.strip().lower())
+    if not match:
+        raise make_error("invalid_argument", f'{size!r} is no size such as "5GB" or "512MiB"')
+    power = " kmgt".index(match[2] or " ")
+    return int(fractions.Fraction(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def _dtype_name(dtype: object) -> str:

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import servers
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,6 +20,7 @@ sys.path.insert(0, str(BUILD / "python"))  # The package that was built there.
 pytest.register_assert_rewrite("package_checks")
 # A shell's background job starts with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 SANITIZED = os.environ.get("STATEDICT_SANITIZED")  # A command to test in place of the build's.
 SKIPS = (ROOT / "tests/allowed_skips.txt").read_text().splitlines()
 
@@ -176,6 +178,7 @@ def no_accounts(monkeypatch, tmp_path):
             or "PROXY" in name.upper()
         ):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("STATEDICT_ATTEMPTS", "3")
     return monkeypatch
@@ -186,3 +189,13 @@ def plain_peft(monkeypatch):
     """Hides the quantizers, whose own dependencies PEFT would ask for."""
     for producer in ("gptqmodel", "awq", "torchao"):
         monkeypatch.setitem(sys.modules, producer, None)
+
+
+@pytest.fixture
+def s3(no_accounts):
+    """The S3 of servers.py, which the environment then names."""
+    with servers.S3() as server:
+        no_accounts.setenv("AWS_ENDPOINT_URL", server.url)
+        no_accounts.setenv("AWS_ACCESS_KEY_ID", servers.KEY)
+        no_accounts.setenv("AWS_SECRET_ACCESS_KEY", servers.SECRET)
+        yield server

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 import torch
-from test_s3 import s3, version, version_at  # noqa: F401
+from test_s3 import version, version_at
 
 import statedict as sd
 

@@ -54,15 +54,6 @@ def lose_one_answer(s3, is_hit, reply=(500, {}, b""), meanwhile=lambda: None, la
     s3.fault = fault
 
 
-@pytest.fixture
-def s3(no_accounts):
-    with S3() as server:
-        no_accounts.setenv("AWS_ENDPOINT_URL", server.url)
-        no_accounts.setenv("AWS_ACCESS_KEY_ID", KEY)
-        no_accounts.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        yield server
-
-
 @pytest.mark.parametrize("folder", ["run", "a b/c+d", "é&<~'>", "100%20?x=#"])
 def test_any_key_is_signed_as_botocore_signs_it(s3, folder):
     assert sd.save(LARGE, url := f"s3://b/{folder}/m.pt") == [url]
@@ -76,7 +67,7 @@ def test_keys_come_from_a_profile_or_not_at_all(statedict, s3, no_accounts, tmp_
     said = statedict.error("inspect", url)
     assert "SignatureDoesNotMatch" in said and KEY not in said
     no_accounts.delenv("AWS_ACCESS_KEY_ID")
-    assert "no instance metadata" in str(failure("io", sd.open, url))
+    assert "no keys were found" in str(failure("io", sd.open, url))
     s3.is_public = True
     assert version_at(url) == 1
     assert "no such bucket" in str(failure("io", sd.open, "s3://other/m.pt"))

@@ -45,7 +45,8 @@ def test_load_into_is_all_or_nothing(tmp_path):
     data[9000] ^= 1
     assert sd.load_into(fields | {"b": torch.zeros(1)}, data, allow_partial=True).missing == ["b"]
     assert fields["a"].all() and fields["inner"][0].tolist() == [1j, 2]
-    failure("unsupported", sd.load_into, torch.nn.Linear(1, 1, device="meta"), data)
+    failure("mismatch", sd.load_into, empty := torch.nn.Linear(1, 1, device="meta"), data)
+    assert empty.weight.is_meta
 
 
 class Scaled(torch.nn.Linear):

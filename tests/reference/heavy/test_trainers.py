@@ -1,6 +1,8 @@
 """DeepSpeed's folders, Lightning's plugin, and MPI between hosts."""
 
-import re
+import argparse
+import dataclasses
+import enum
 import subprocess
 import sys
 from pathlib import Path
@@ -29,19 +31,34 @@ def test_zero_folders_equal_what_zero_to_fp32_gives(tmp_path):
         assert "rank 1" in str(failure("io", sd.open, tmp_path / stage))
 
 
-def test_the_documented_plugin_resumes_lightning(tmp_path):
+class Mode(enum.Enum):
+    FAST = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    width: int = 3
+    inner: tuple = (Mode.FAST, argparse.Namespace(rate=0.5))
+
+
+def config():
+    from omegaconf import OmegaConf
+
+    return OmegaConf.create({"width": 3, "model": {"width": "${width}"}}).model
+
+
+@pytest.mark.parametrize("make", [Settings, lambda: argparse.Namespace(width=3), config])
+def test_the_plugin_resumes_lightning(tmp_path, s3, make):
     import lightning
 
-    page = (HERE.parents[2] / "docs/python-training.md").read_text()
-    names = {}
-    exec(re.search(r"## Lightning.*?```python\n(.*?)\ntrainer =", page, re.DOTALL)[1], names)
+    from statedict.lightning import CheckpointIO, load_from_checkpoint
 
     class Net(lightning.LightningModule):
-        def __init__(self, width=3):
+        def __init__(self, settings):
             super().__init__()
             self.save_hyperparameters()
             torch.manual_seed(0)
-            self.fc = torch.nn.Linear(width, 1)
+            self.fc = torch.nn.Linear(settings.width, 1)
 
         def training_step(self, batch):
             return self.fc(batch).square().mean()
@@ -51,16 +68,25 @@ def test_the_documented_plugin_resumes_lightning(tmp_path):
             return [adam], [torch.optim.lr_scheduler.MultiStepLR(adam, [3])]
 
     def fit(name, epochs, **options):
-        plugins = [names["StatedictIO"]()]
         trainer = lightning.Trainer(
-            max_epochs=epochs, plugins=plugins, logger=False, default_root_dir=tmp_path / name
+            max_epochs=epochs,
+            plugins=[CheckpointIO()],
+            logger=False,
+            default_root_dir=tmp_path / name,
         )
-        trainer.fit(net := Net(), torch.utils.data.DataLoader(torch.ones(2, 3)), **options)
-        return net.state_dict(), trainer.checkpoint_callback.best_model_path
+        trainer.fit(Net(make()), torch.utils.data.DataLoader(torch.ones(2, 3)), **options)
+        return trainer
 
-    resumed, _ = fit("b", 5, ckpt_path=fit("a", 2)[1])
-    torch.testing.assert_close(resumed, fit("c", 5)[0], rtol=0, atol=0)
-    assert len(list((tmp_path / "c").rglob("*.ckpt"))) == 1
+    (first := fit("a", 2)).save_checkpoint(url := "s3://b/last.ckpt")
+    whole = fit("c", 5).model
+    for path in (first.checkpoint_callback.best_model_path, url):
+        assert sd.compare(fit("b", 5, ckpt_path=path).model, whole, rtol=0, atol=0)
+        loaded = load_from_checkpoint(Net, path)
+        assert sd.compare(loaded, first.model) and loaded.hparams.settings == make()
+    (kept,) = (tmp_path / "c").rglob("*.ckpt")
+    assert torch.load(kept, weights_only=True)["epoch"] == 4
+    CheckpointIO().remove_checkpoint(url)
+    assert not s3.files
 
 
 def test_the_mpi_tests_pass_between_hosts(build):
