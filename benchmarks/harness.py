@@ -59,7 +59,7 @@ class Contender:
     def run(self, first: Result | None = None, page_cache: int = 0) -> Result:
         """The first run checks its result, and tells the later ones how much memory to warm."""
         command = [os.fspath(argument) for argument in self.command]
-        setting = {WARM: str((first.added or 0) + page_cache)} if first else {CHECK: "1"}
+        setting = {WARM: str(max(first.added or 0, 0) + page_cache)} if first else {CHECK: "1"}
         environment = os.environ | setting
         start = time.perf_counter()
         output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
