@@ -71,6 +71,17 @@ struct PublishArguments {
 };
 int publish(const PublishArguments& arguments);
 
+struct RefitArguments {
+  std::string graph = {};
+  std::string old_weights = {};
+  std::string new_weights = {};
+  std::vector<std::string> keep = {};
+  std::string recipe = {};
+  InputArguments input = {};  ///< For both sets of weights.
+  OutputArguments output = {};
+};
+int refit(const RefitArguments& arguments);
+
 struct DigestArguments {
   std::vector<std::string> files = {};
   InputArguments input = {};

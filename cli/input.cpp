@@ -41,6 +41,12 @@ bool matches_a_name(const Checkpoint& root, const std::string& text) {
 
 }  // namespace
 
+Limits limits_of(const InputArguments& arguments) {
+  Limits limits = arguments.open.limits;
+  for (const std::string& setting : arguments.limits) set_limit(limits, setting);
+  return limits;
+}
+
 bool is_filter(const GivenStep& given) {
   return is_step(given, "include") || is_step(given, "exclude");
 }
@@ -86,7 +92,7 @@ std::optional<Checkpoint> open_base(const InputArguments& arguments) {
 Checkpoint open_input(const std::string& path, const InputArguments& arguments) {
   OpenOptions options = arguments.open;
   if (std::optional<Checkpoint> base = open_base(arguments)) options.base = *std::move(base);
-  for (const std::string& setting : arguments.limits) set_limit(options.limits, setting);
+  options.limits = limits_of(arguments);
   const Checkpoint file = [&] {
     if (is_pipe(path)) return open_pipe(path, options);
     ProgressBar progress("opening");

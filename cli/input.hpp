@@ -34,6 +34,8 @@ struct InputArguments {
   void add_step(const StepFlag& flag, const Words& words);
 };
 
+Limits limits_of(const InputArguments& arguments);
+
 bool is_filter(const GivenStep& given);
 
 /// What the arguments ask of one checkpoint.

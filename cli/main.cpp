@@ -234,6 +234,33 @@ void add_publish(Program& program, const char* name) {
   add_input_options(*command, arguments->input);
 }
 
+void add_refit(Program& program, const char* name) {
+  const auto [command, arguments] = program.add(
+      name, refit, "Put new weights into an ONNX model, without exporting it again",
+      "  statedict refit model.onnx --old old.pt --new tuned/ -o tuned.onnx\n"
+      "  statedict refit model.onnx --old base/ --new tuned/ -o tuned.onnx --exclude pooler");
+  command->add_option("MODEL", arguments->graph, "The ONNX model")->required()->type_name("");
+  command->add_option("--old", arguments->old_weights, "The weights that it was exported from")
+      ->required()
+      ->type_name("FILE");
+  command->add_option("--new", arguments->new_weights, "The weights that it is to have")
+      ->required()
+      ->type_name("FILE");
+  command->add_option("-o,--output", arguments->output.path, "The new model")
+      ->required()
+      ->type_name("OUT");
+  add_list(*command, "--keep", arguments->keep,
+           "A constant of the graph that is not made from weights")
+      ->type_name("NAME");
+  command
+      ->add_option("--write-recipe", arguments->recipe,
+                   "Save the steps from weights to the graph's tensors")
+      ->type_name("FILE");
+  command->add_flag("--force", arguments->output.force, "Replace OUT if it exists");
+  command->add_flag("--no-sync", arguments->output.no_sync, "Do not wait for the disk");
+  add_input_options(*command, arguments->input, false);
+}
+
 void add_digest(Program& program, const char* name) {
   const auto [command, arguments] =
       program.add(name, digest, "Print what identifies the contents, whatever their format",
@@ -339,7 +366,7 @@ void add_commands(Program& program, std::string_view word) {
       {"inspect", add_inspect}, {"show", add_show},       {"convert", add_convert},
       {"average", add_average}, {"diff", add_diff},       {"verify", add_verify},
       {"digest", add_digest},   {"publish", add_publish}, {"scaffold", add_scaffold},
-      {"embed", add_embed}};
+      {"embed", add_embed},     {"refit", add_refit}};
   const bool is_named =
       std::ranges::any_of(commands, [&](const Command& command) { return command.name == word; });
   for (const Command& command : commands) {

@@ -46,6 +46,12 @@ function(statedict_install_pkgconfig type)
   # An archive cannot be linked without these, whether or not pkg-config is given --static.
   if(type STREQUAL "STATIC_LIBRARY")
     list(JOIN STATEDICT_PKGCONFIG_REQUIRES ", " requires)
+    # A C compiler links neither the C++ runtime nor the maths library by itself.
+    set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+    list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+    list(REMOVE_DUPLICATES runtime)
+    list(TRANSFORM runtime PREPEND -l)
+    list(JOIN runtime " " runtime)
   else()
     set(requires "")
   endif()

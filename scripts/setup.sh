@@ -104,6 +104,7 @@ install_producers() {
   install_llama_cpp
   install_packages iproute2 chromium
   install_from_conda minio minio-server
+  install_from_conda onnxruntime 'onnxruntime-cpp=*=*cpu*'
   install_listed producers
 }
 

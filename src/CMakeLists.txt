@@ -24,6 +24,7 @@ foreach(unit IN ITEMS "base os os/posix io tensor tree"
                       "group run"
                       "compare c"
                       remote
+                      refit
                       optimizer)
   string(REPLACE " " "|" folders "${unit}")
   set(members ${sources})

@@ -34,6 +34,8 @@ struct Options {
 }  // namespace remote
 
 namespace detail {
+using StoreMaker = std::shared_ptr<Store> (*)(const std::string& url);
+STATEDICT_API void open_urls_from_c(StoreMaker maker);
 STATEDICT_API std::shared_ptr<Store> url_store(std::shared_ptr<Http> http, const std::string& url,
                                                const remote::Options& access);
 STATEDICT_API Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url,

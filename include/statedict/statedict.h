@@ -29,7 +29,8 @@ typedef enum statedict_status {
   STATEDICT_ERROR_RANGE = 8,       /* A value does not fit its integer buffer. */
   STATEDICT_ERROR_LIMIT = 9,       /* The file costs too much, or memory ran out. */
   STATEDICT_ERROR_INVALID_ARGUMENT = 10,
-  STATEDICT_ERROR_OTHER = 11
+  STATEDICT_ERROR_OTHER = 11,
+  STATEDICT_NOTHING_NEW = 12 /* statedict_update found no newer version. */
 } statedict_status;
 
 /* What the calling thread's last call with a status had to say: its error, its report, or its
@@ -113,6 +114,32 @@ void statedict_close(statedict_checkpoint* checkpoint);
 const statedict_tensor* statedict_tensors(const statedict_checkpoint* checkpoint, size_t* count);
 const statedict_value* statedict_values(const statedict_checkpoint* checkpoint, size_t* count);
 
+/* The same tensors as they are stored. A quantized one has its block type, such as "Q4_K", for its
+ * dtype, and the size of its blocks. statedict_save takes such a tensor too. */
+const statedict_tensor* statedict_stored_tensors(const statedict_checkpoint* checkpoint,
+                                                 size_t* count);
+/* Gives one of those with its data, which is read-only and lasts until the checkpoint is closed. It
+ * is a mapping of the file if it lies there in one run, and else a copy. */
+statedict_status statedict_map(const statedict_checkpoint* checkpoint, const char* name,
+                               statedict_tensor* tensor);
+
+/* These four each open another checkpoint, which is closed by itself, and read no tensor.
+ * What a file carries beside its tensors, such as GGUF's keys. statedict_values lists it, and
+ * statedict_load reads a list of numbers. */
+statedict_status statedict_metadata(const statedict_checkpoint* checkpoint,
+                                    statedict_checkpoint** opened);
+/* The model's config.json, in the same way. */
+statedict_status statedict_config(const statedict_checkpoint* checkpoint,
+                                  statedict_checkpoint** opened);
+/* What the key, filters, recipe and dtype of the options make of it. */
+statedict_status statedict_transformed(const statedict_checkpoint* checkpoint,
+                                       const statedict_options* options,
+                                       statedict_checkpoint** opened);
+/* The checkpoint with [begin, end) of an axis of the tensors that match a pattern. */
+statedict_status statedict_slice(const statedict_checkpoint* checkpoint, const char* tensors,
+                                 int64_t axis, int64_t begin, int64_t end,
+                                 statedict_checkpoint** opened);
+
 /* Fills each tensor from the checkpoint's of that name, converted to its dtype. After an error,
  * none has changed, unless the message says that the model is partly written. */
 statedict_status statedict_load(const statedict_checkpoint* checkpoint,
@@ -131,6 +158,24 @@ statedict_status statedict_save(const char* path, const statedict_tensor* tensor
 statedict_status statedict_compare(const statedict_checkpoint* reference,
                                    const statedict_tensor* tensors, size_t count, double rtol,
                                    double atol, const statedict_options* options);
+
+/* From now on, a path may be a URL. This function is in the library statedict_remote. */
+void statedict_allow_urls(void);
+
+/* One reader's place in a channel. One thread uses it at a time. */
+typedef struct statedict_subscriber statedict_subscriber;
+
+/* To the channel of that name among this machine's processes. */
+statedict_status statedict_subscribe_shared(const char* name, statedict_subscriber** subscriber);
+/* To the channel in a folder, or at a URL. */
+statedict_status statedict_subscribe_stored(const char* path, statedict_subscriber** subscriber);
+/* Waits up to `seconds` for a newer version, and loads it as statedict_load does. It gives
+ * STATEDICT_NOTHING_NEW if there is none. `version` may be null. */
+statedict_status statedict_update(statedict_subscriber* subscriber, const statedict_tensor* tensors,
+                                  size_t count, double seconds, const statedict_options* options,
+                                  uint64_t* version);
+/* A null pointer is fine. */
+void statedict_unsubscribe(statedict_subscriber* subscriber);
 
 #ifdef __cplusplus
 }

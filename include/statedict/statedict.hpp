@@ -3,6 +3,7 @@
 
 #include "statedict/average.hpp"
 #include "statedict/bindings.hpp"
+#include "statedict/blocks.hpp"
 #include "statedict/buffer.hpp"
 #include "statedict/channel.hpp"
 #include "statedict/checkpoint.hpp"
@@ -17,6 +18,7 @@
 #include "statedict/optimizer_state.hpp"
 #include "statedict/reader.hpp"
 #include "statedict/recipe.hpp"
+#include "statedict/refit.hpp"
 #include "statedict/save.hpp"
 #include "statedict/snapshot.hpp"
 #include "statedict/store.hpp"

@@ -100,6 +100,8 @@ STATEDICT_API Transform transpose(Selector tensors, std::int64_t axis0 = -2,
 STATEDICT_API Transform permute(Selector tensors, Shape order);
 /// One extent may be -1.
 STATEDICT_API Transform reshape(Selector tensors, Shape shape);
+/// Repeats each axis of extent 1 as often as `shape`, which has the same rank, says.
+STATEDICT_API Transform expand(Selector tensors, Shape shape);
 /// Keeps [begin, end) of an axis, every `step`th.
 STATEDICT_API Transform slice(Selector tensors, std::int64_t axis, std::int64_t begin,
                               std::int64_t end, std::int64_t step = 1);
@@ -122,6 +124,8 @@ STATEDICT_API Transform split(Selector tensors, Strings into, std::int64_t axis 
 /// 1}, which a recipe needs to undo it.
 STATEDICT_API Transform concatenate(Selector first, Strings others, std::string into,
                                     std::int64_t axis = 0, Shape shares = {});
+/// Gives each tensor a second name too, under which later steps may change it.
+STATEDICT_API Transform copy(std::string tensors, std::string into);
 /// Joins the tensors that get one name along a new axis. Their names differ in one number, which
 /// counts from 0: `stack("experts\\.\\d+\\.", "experts.")`.
 STATEDICT_API Transform stack(std::string tensors, std::string into, std::int64_t axis = 0);

@@ -17,6 +17,7 @@
 #include "gil.hpp"
 #include "hf/model_info.hpp"
 #include "options.hpp"
+#include "refit/graph_files.hpp"
 #include "reports.hpp"
 #include "save/save.hpp"
 #include "snapshot/pack.hpp"
@@ -124,6 +125,18 @@ nb::object save_tree(nb::handle root, const std::filesystem::path& path, nb::han
   return saved_files(save_to(target, path, tree, options), options.precision);
 }
 
+std::tuple<std::string, std::vector<std::string>> refit_graph(
+    const std::filesystem::path& graph, const Checkpoint& old_weights,
+    const Checkpoint& new_weights, const std::filesystem::path& out,
+    const std::vector<std::string>& keep) {
+  RefitOptions options;
+  options.keep.assign(keep.begin(), keep.end());
+  const RefitReport report =
+      refit(StorePath(remote::store(graph)), old_weights, new_weights,
+            in_its_folder(out, [](const std::string& url) { return remote::store(url); }), options);
+  return {report.recipe, report.notes};
+}
+
 // Keeps the last snapshot's memory for the next, which then takes no page faults.
 std::shared_ptr<std::byte> reused_block(std::size_t bytes) {
   static const auto pool = std::make_shared<BlockPool>(1);
@@ -141,6 +154,7 @@ Checkpoint snapshot_tree(nb::handle root) {
 void bind_files(nb::module_& module) {
   module.def("open", open_given);
   module.def("average", &statedict::average, nb::call_guard<WithoutGil>());
+  module.def("refit", refit_graph, nb::call_guard<WithoutGil>());
   module.def("load", load_tree);
   module.def("save", save_tree, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg());

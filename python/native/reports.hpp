@@ -19,6 +19,7 @@ template <class Report>
 nanobind::object warnings_of(const Report& report, const std::vector<std::string>& notes,
                              std::optional<DType> precision) {
   std::vector<std::string> names;
+  names.reserve(report.underflowed.size());
   for (const auto& [name, count] : report.underflowed) names.push_back(name);
   std::vector<std::string> range;
   if (!names.empty()) {

@@ -12,6 +12,7 @@ from ._in_place import load_into
 from ._random import RandomState
 from ._recipe import Recipe, transformed
 from ._record import Recording, record
+from ._refit import refit
 
 __version__: str = _native.version
 
@@ -37,6 +38,7 @@ __all__ = [
     "load_into",
     "open",
     "record",
+    "refit",
     "save",
     "save_async",
     "to_bytes",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import html
-import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import _native
-from ._checkpoint import Checkpoint, in_memory
+from ._checkpoint import Checkpoint
 from ._data import make_error
-from ._files import Source, opened, warn
+from ._files import Source, as_checkpoint, opened, warn
 from ._keywords import CompareKeywords, OpenKeywords
 from ._options import checked
 
@@ -76,7 +75,7 @@ def compare(actual: object, expected: object, **options: Unpack[CompareKeywords]
     The filters are for both, and `remap` and `transforms` for `actual`.
     """
     keywords = checked(options, CompareKeywords)
-    sides = [_operand(side, keywords) for side in (actual, expected)]
+    sides = [as_checkpoint(side, keywords) for side in (actual, expected)]
     native = _native.CompareOptions(keywords)
     passed, names, *found, notes = _native.compare(sides[0]._native, sides[1]._native, native)
     if names == 0:
@@ -97,11 +96,3 @@ def verify(
     file = opened(source, checked(options, OpenKeywords))
     warn([], file.notes)
     return Verification(len(file.entries()), *_native.verify(file._native, finite))
-
-
-def _operand(side: Any, keywords: dict[str, Any]) -> Checkpoint:
-    if isinstance(side, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(
-        side, "read"
-    ):
-        return opened(side, keywords)
-    return side if isinstance(side, Checkpoint) else in_memory(side)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
 from . import _native, _streams
-from ._checkpoint import Checkpoint
+from ._checkpoint import Checkpoint, in_memory
 from ._data import NoteWarning, make_error
 from ._frameworks import Framework, framework_named
 from ._keywords import LoadKeywords, OpenKeywords, SaveKeywords
@@ -169,6 +169,14 @@ def opened(source: Source | Checkpoint, keywords: dict[str, Any]) -> Checkpoint:
     options = _native.OpenOptions(keywords)
     held = _streams.readable(_plain(source))
     return Checkpoint(_native.open(held, options), (held, options))
+
+
+def as_checkpoint(given: Any, keywords: dict[str, Any]) -> Checkpoint:
+    """Whatever `open` or `save` takes."""
+    is_file = isinstance(given, str | os.PathLike | bytes | bytearray | memoryview)
+    if is_file or hasattr(given, "read"):
+        return opened(given, keywords)
+    return given if isinstance(given, Checkpoint) else in_memory(given)
 
 
 def save_options(keywords: Mapping[str, Any]) -> _native.SaveOptions:

@@ -78,7 +78,7 @@ class CheckpointFolder:
     ) -> Future[list[Any]]:
         """Waits for the last save, takes a snapshot, and saves that on another thread.
 
-        The future gives the files or the error. The next save raises an error that nobody asked for.
+        The future gives the files or the error. The next save raises one that nobody asked for.
         """
         save = self._saver(step, metrics, options)
         try:

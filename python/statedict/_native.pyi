@@ -127,6 +127,7 @@ save_together: Callable[[object, str, _Maker, SaveOptions], tuple[list[Path], _W
 together: Callable[[object, _Maker], None]
 compare: Callable[[Checkpoint, Checkpoint, CompareOptions], tuple[Any, ...]]
 verify: Callable[[Checkpoint, bool], tuple[int, int, dict[str, int], str]]
+refit: Callable[[str, Checkpoint, Checkpoint, str, list[str]], tuple[str, list[str]]]
 remove: Callable[[str], None]
 describe: Callable[[object], tuple[Checkpoint, list[object]]]
 catalog: Callable[[], list[tuple[str, str, list[tuple[str, str]]]]]

@@ -22,7 +22,8 @@ class Place:
 
         self._tensor = tensor
         self._own, self.part = own_part(tensor, refusal)
-        self._memory, self.device = self._own, None
+        self._memory = self._own
+        self.device: _devices.DeviceStorage | None = None
         if is_torch(tensor):
             self._expect_plain(refusal)
             self._take_tensor(copies)

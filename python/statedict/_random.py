@@ -13,7 +13,7 @@ from ._data import NoteWarning
 class RandomState:
     """Stands for the generators of Python, NumPy, PyTorch and the current accelerator.
 
-    Each rank gets back its own. One that did not exist at the save keeps its generators as they are.
+    Each rank gets back its own. One that did not exist at the save keeps those that it has.
     """
 
     def state_dict(self) -> dict[str, Any]:

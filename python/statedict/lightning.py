@@ -32,7 +32,7 @@ _HYPERPARAMETERS = ("hyper_parameters", "datamodule_hyper_parameters")
 _TYPES = "statedict_types"
 
 
-class CheckpointIO(_Plugin):  # type: ignore[misc]
+class CheckpointIO(_Plugin):
     """Give it to `Trainer(plugins=[...])`."""
 
     def save_checkpoint(
@@ -80,7 +80,7 @@ def load_from_checkpoint(
 
 
 def _plain(value: Any, path: list[Any], kinds: list[Any]) -> Any:
-    """Adds to `kinds` the path, the kind and a detail of each value that changes, inner ones first."""
+    """Adds to `kinds` the path, kind and detail of each value that changes, inner ones first."""
 
     def inside(items: Any) -> dict[Any, Any]:
         return {key: _plain(one, [*path, key], kinds) for key, one in items}
@@ -133,7 +133,8 @@ def _typed(value: Any, kind: str, detail: Any) -> Any:
         return found[value]
     is_namespace = found in (argparse.Namespace, types.SimpleNamespace)
     if isinstance(found, type) and (is_namespace or dataclasses.is_dataclass(found)):
-        made = (found if is_namespace else object).__new__(found)
+        maker: Any = found if is_namespace else object
+        made = maker.__new__(found)
         for key, item in value.items():
             object.__setattr__(made, key, item)
         return made

@@ -6,6 +6,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "ops/block_types.hpp"
 #include "statedict/recipe.hpp"
 
 namespace statedict::detail {
@@ -123,6 +124,23 @@ Bindings bindings_from(const statedict_tensor* tensors, std::size_t count) {
     bindings.add(tensor.name, std::move(buffer));
   }
   return bindings;
+}
+
+void add_tensor(statedict::Dict& dict, const statedict_tensor& tensor) {
+  const bool has_blocks = tensor.dtype != nullptr && find_block_type(tensor.dtype) != nullptr;
+  const auto size = static_cast<std::int64_t>(tensor.bytes);
+  Buffer buffer = buffer_from(
+      has_blocks ? statedict_tensor{tensor.name, "uint8", 1, &size, tensor.data, tensor.bytes}
+                 : tensor);
+  if (!has_blocks) {
+    dict.add(std::string(tensor.name), std::move(buffer));
+    return;
+  }
+  expect_given(tensor.shape, "the shape of " + printable(tensor.name));
+  const std::shared_ptr<const void> unowned(std::shared_ptr<void>(), tensor.data);
+  dict.add(std::string(tensor.name), Blocks{tensor.dtype,
+                                            {tensor.shape, tensor.shape + tensor.rank},
+                                            TensorView(unowned, DType::uint8, {size})});
 }
 
 void add_value(statedict::Dict& dict, const statedict_value& value) {

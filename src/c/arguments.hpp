@@ -18,6 +18,8 @@ CompareOptions compare_options_from(const statedict_options* given);
 Buffer buffer_from(const statedict_tensor& tensor);
 /// It refers to the tensors' values.
 Bindings bindings_from(const statedict_tensor* tensors, std::size_t count);
+/// Its dtype may be a block type.
+void add_tensor(statedict::Dict& dict, const statedict_tensor& tensor);
 void add_value(statedict::Dict& dict, const statedict_value& value);
 
 }  // namespace statedict::detail

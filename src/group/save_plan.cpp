@@ -77,6 +77,7 @@ class SavePlanner {
       return std::cmp_equal(chunk.file, errors_.group().rank());
     };
     std::vector<bool> wanted;
+    wanted.reserve(items_.size());
     for (const SavedItem& item : items_) wanted.push_back(std::ranges::any_of(item.chunks, is_own));
     std::vector<std::uint64_t> places;
     FileLayout layout = all_.lay_out(wanted, places);

@@ -93,6 +93,12 @@ void assign(Assignment& assignment, const Item& item) {
     assignment.tensor = std::make_shared<LazyTensor>(reshape(*assignment.tensor, {}));
   }
 
+  if (as_blocks(assignment.field) != nullptr) {
+    const LazyTensor values = to_field_layout(*assignment.tensor, assignment.field.layouts, {});
+    assignment.blocks = block_form(values).type;
+    assignment.tensor = shared(as_stored(values, false));
+    return;
+  }
   const Accepted own = accepted_by(assignment);
   if (std::ranges::count(assignment.field.layouts, Layout::Step::blocks, &Layout::step) > 0) {
     const LazyTensor stored =

@@ -6,6 +6,7 @@
 #include "items/items.hpp"
 #include "model/fields.hpp"
 #include "model/layouts.hpp"
+#include "tensor/blocks.hpp"
 #include "transfer/box.hpp"
 
 namespace statedict::detail {
@@ -32,6 +33,7 @@ struct Assignment {
   bool is_aside = false;     ///< It is an element of a `Growth`, and not yet part of the model.
   /// The first assignment to the same memory, if that is another.
   const Assignment* twin = nullptr;
+  const BlockType* blocks = nullptr;  ///< What `tensor` is the bytes of, for a `Blocks` field.
 };
 
 /// The memory that a field stands for. It is the same in whatever order a field lists the elements.

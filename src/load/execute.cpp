@@ -52,6 +52,13 @@ bool is_narrowed(const LazyTensor& tensor, DType dtype) {
          });
 }
 
+// `type` is null for a tensor that is stored as its values.
+void name_blocks(Blocks& field, const BlockType* type) {
+  field.type = type != nullptr ? type->name : "";
+  field.shape = field.bytes.shape();
+  if (type != nullptr) field.shape.back() = field.shape.back() / type->bytes * type->values;
+}
+
 class Execution {
  public:
   Execution(Match& match, const LoadOptions& options, LoadReport& report)
@@ -254,8 +261,10 @@ class Execution {
     if (assignment.target == Target::text) {
       as<std::string>(object) = *assignment.text;
     } else if (assignment.target == Target::view) {
-      as<TensorView>(object) =
+      Blocks* const blocks = as_blocks(assignment.field);
+      (blocks != nullptr ? blocks->bytes : as<TensorView>(object)) =
           step.copy ? TensorView(std::move(*step.copy)) : as<TensorView>(step.aside.get());
+      if (blocks != nullptr) name_blocks(*blocks, assignment.blocks);
     } else {
       if (step.aside) type.move(object, step.aside.get());
       if (step.copy) type.scatter(object, step.copy->data());

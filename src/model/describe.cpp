@@ -8,6 +8,7 @@
 #include "base/long_list.hpp"
 #include "base/text.hpp"
 #include "model/layouts.hpp"
+#include "ops/block_types.hpp"
 #include "tensor/device.hpp"
 #include "tensor/dtype.hpp"
 #include "transfer/kernels.hpp"
@@ -34,6 +35,20 @@ Checkpoint describe_state(const std::string& name, const Field& field, Owners* o
     owners->untyped.push_back(name);
   }
   return state;
+}
+
+LazyTensor values_of(const Blocks& field, LazyTensor bytes) {
+  if (field.type.empty()) return bytes;
+  const BlockType* const type = find_block_type(field.type);
+  if (type == nullptr)
+    fail(ErrorKind::invalid_argument, "{} is no block type", printable(field.type));
+  const std::optional<std::int64_t> count = checked_numel(field.shape);
+  if (!count || field.shape.empty() || field.shape.back() % type->values != 0 ||
+      bytes.dtype != DType::uint8 || *count / type->values * type->bytes != bytes.numel()) {
+    fail(ErrorKind::invalid_argument, "its {} bytes are not {} of shape {}", bytes.nbytes(),
+         type->name, shape_text(field.shape));
+  }
+  return dequantize_blocks({type}, bytes, field.shape);
 }
 
 class Describer {
@@ -131,6 +146,8 @@ class Describer {
 
   LazyTensor tensor(const Field& field) {
     const FieldType& type = *field.type;
+    if (const Blocks* const blocks = as_blocks(field))
+      return values_of(*blocks, tied(lazy_tensor(blocks->bytes), blocks->bytes.data(), nullptr));
     if (type.kind == FieldKind::view) {
       const auto& view = *static_cast<const TensorView*>(field.object);
       return tied(lazy_tensor(view), view.data(), nullptr);

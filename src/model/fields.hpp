@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "statedict/blocks.hpp"
 #include "statedict/detail/field.hpp"
 
 namespace statedict::detail {
@@ -20,6 +21,13 @@ inline bool is_writable(const Field& field) {
 
 /// A field that holds one value and has no fields of its own.
 inline bool is_leaf(FieldKind kind) { return kind <= FieldKind::text; }
+
+/// Null unless the field is one.
+inline Blocks* as_blocks(const Field& field) {
+  const bool is_one = field.type->kind == FieldKind::view &&
+                      field.type->identify(field.object) == type_id<Blocks>();
+  return is_one ? static_cast<Blocks*>(field.object) : nullptr;
+}
 
 /// The kind of what a type holds, seen through optionals and pointers.
 FieldKind held_kind(const FieldType& type);

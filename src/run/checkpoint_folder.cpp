@@ -66,6 +66,7 @@ Checkpoint CheckpointFolder::open(std::uint64_t step) const {
   const detail::StepFiles files = run_->look();
   if (files.steps.contains(step)) return run_->open(files, step);
   std::vector<std::string> known;
+  known.reserve(files.steps.size());
   for (const std::uint64_t other : files.steps) known.push_back(std::to_string(other));
   detail::fail(ErrorKind::not_found, "{} has no step {}; it has {}",
                detail::printable(run_->place().location()), step,

@@ -252,6 +252,21 @@ void unstack_items(Draft& draft, const std::string& tensors, const std::string& 
   expect_distinct_names(draft.items);
 }
 
+void copy_items(Draft& draft, const std::string& tensors, const std::string& into) {
+  const Pattern pattern(tensors);
+  const Substitution rename(pattern, into);
+  const std::size_t count = draft.items.size();
+  const std::uint64_t most = draft.tree().limits.names;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Item& item = draft.items[i];
+    if (!item.tensor || !pattern.matches(item.name)) continue;
+    if (draft.items.size() >= most) fail_limit("the number of its copies", "names", most);
+    draft.items.push_back(moved(item, rename.apply(item.name), std::nullopt));
+  }
+  if (draft.items.size() == count) return add_idle(draft, "copy", tensors);
+  expect_distinct_names(draft.items);
+}
+
 }  // namespace
 
 std::vector<StepRow> joining_steps() {
@@ -282,6 +297,11 @@ std::vector<StepRow> joining_steps() {
                                        a.integer("axis"), a.integers("shares"));
        },
        undo_concatenate},
+      {"copy",
+       "Give each tensor a second name too",
+       "tensors into",
+       {{"tensors", pattern}, {"into", text}},
+       [](Given a) { return transform::copy(a.text("tensors"), a.text("into")); }},
       {"stack", "Join numbered tensors, such as experts, along a new axis", "tensors into axis",
        of_stacks,
        [](Given a) {
@@ -327,6 +347,15 @@ Transform transform::concatenate(Selector first, Strings others, std::string int
                      .function = detail::joining(axis, std::move(shares)),
                      .others = std::move(others),
                      .outputs = {std::move(into)}});
+}
+
+Transform transform::copy(std::string tensors, std::string into) {
+  const std::string text = tensors;
+  return Rule::rewriting("copy", text,
+                         [tensors = std::move(tensors), into = std::move(into)](
+                             detail::Draft& draft, const detail::RuleContext&) {
+                           detail::copy_items(draft, tensors, into);
+                         });
 }
 
 Transform transform::stack(std::string tensors, std::string into, std::int64_t axis) {

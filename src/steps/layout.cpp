@@ -83,6 +83,11 @@ std::vector<StepRow> layout_steps() {
          return transform::slice(a.text("tensors"), a.integer("axis"), a.integer("begin"),
                                  a.integer("end"), a.integer("step"));
        }},
+      {"expand",
+       "Repeat each axis of extent 1, to give that shape",
+       "tensors shape",
+       {{"tensors", pattern}, {"shape", integers}},
+       [](Given a) { return transform::expand(a.text("tensors"), a.integers("shape")); }},
       {"pad",
        "Add zeros at the two ends of an axis",
        "tensors axis before:after",
@@ -135,6 +140,17 @@ Transform transform::permute(Selector tensors, Shape order) {
                            [order = std::move(order)](const LazyTensor& tensor) {
                              return detail::permute(tensor, order);
                            });
+}
+
+Transform transform::expand(Selector tensors, Shape shape) {
+  using namespace detail;
+  return rearrange("expand", std::move(tensors), [shape = std::move(shape)](const LazyTensor& own) {
+    const auto fits = [](std::int64_t from, std::int64_t to) { return from == 1 || from == to; };
+    if (!checked_numel(shape) || !std::ranges::equal(own.shape, shape, fits))
+      fail(ErrorKind::mismatch, "{} cannot be expanded to {}", shape_text(own.shape),
+           shape_text(shape));
+    return broadcast(own, shape);
+  });
 }
 
 Transform transform::reshape(Selector tensors, Shape shape) {

@@ -120,7 +120,6 @@ class SourceStorage : public Storage {
     source_->foresee(offset_ + begin, offset_ + end, tell);
   }
 
- protected:
   /// Where the range starts. A format may override it, to find that out on the first read.
   [[nodiscard]] virtual std::uint64_t start() const { return offset_; }
 

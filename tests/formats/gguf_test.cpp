@@ -26,6 +26,33 @@ TEST(Gguf, EveryTypeDecodesAsThePackageDoesOnEveryCpu) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST(Gguf, ABlocksFieldMapsARanksPartAndSavesItAgain) {
+  const TempFolder folder;
+  save(folder / "all.gguf", {{"q", iota({4, 128})}, {"norm", iota({4})}},
+       {.transforms = {transform::quantize("q", "Q8_0")}});
+  const Checkpoint file = open(folder / "all.gguf");
+  Blocks whole;
+  load({{"q", whole}}, file, {.allow_unused = true});
+  for (const std::int64_t axis : {0, 1}) {
+    const std::vector steps = {transform::shard("q", axis, 1, 2)};
+    std::map<std::string, Blocks> part;
+    load(part, file, {.transforms = steps});
+    const Blocks& q = part.at("q");
+    EXPECT_EQ(q.type + ' ' + part.at("norm").type, "Q8_0 ");
+    EXPECT_EQ(q.shape, axis == 0 ? Shape({2, 128}) : Shape({4, 64}));
+    EXPECT_EQ(q.bytes.data(),
+              static_cast<const char*>(whole.bytes.data()) + (axis == 0 ? 2 * 4 * 34 : 2 * 34));
+    save(folder / "part.gguf", part);
+    const Checkpoint saved = open(folder / "part.gguf");
+    EXPECT_EQ(saved["q"].entries()[0].quantization(), "Q8_0");
+    EXPECT_TRUE(compare(saved, transformed(file, steps), {.rtol = 0, .atol = 0}));
+  }
+  EXPECT_ERROR(load({{"q", whole}}, file, {.transforms = {transform::shard("q", 1, 0, 3)}}),
+               mismatch, "blocks");
+  whole.shape = {4, 96};
+  EXPECT_ERROR(save(folder / "bad.gguf", {{"q", whole}}), invalid_argument, "Q8_0");
+}
+
 TEST(Gguf, ViewsOfBlocksHaveTheRightValues) {
   const LoadOptions options{
       .include = {"Q"},

@@ -59,6 +59,7 @@ use_prefix() {
   read -ra flags < <(PKG_CONFIG_PATH=$folder pkg-config --cflags --libs statedict)
   quietly c++ -std=c++20 tests/package/consumer/main.cpp "${flags[@]}" -o "$1-consumer/plain"
   LD_LIBRARY_PATH=$folder/.. quietly "$1-consumer/plain" "$checkpoint"
+  quietly cc examples/c_api/rank.c "${flags[@]}" -o "$1-consumer/rank"
 }
 
 build_shared() {

@@ -121,7 +121,7 @@ def run_cpp(build):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def run(source, folder):
+    def run(source, folder, *arguments, flags=()):
         (folder / "main.cpp").write_text(source)
         includes = output_of("pkg-config", "--cflags", "eigen3").replace("-I", "-isystem").split()
         libraries = output_of(
@@ -130,10 +130,10 @@ def run_cpp(build):
         output_of(
             *(os.environ.get("CXX", "c++"), "-std=gnu++20", "-Wall", "-Wextra", "-Werror"),
             *(f"-I{ROOT / 'include'}", *includes, "main.cpp", "-o", "main"),
-            *(build / "src" / "libstatedict_internal.a", *libraries.split(), "-lsimdjson"),
+            *(build / "src" / "libstatedict_internal.a", *libraries.split(), "-lsimdjson", *flags),
             cwd=folder,
         )
-        return output_of(folder / "main", cwd=folder)
+        return output_of(folder / "main", *arguments, cwd=folder)
 
     return run
 

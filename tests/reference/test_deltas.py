@@ -143,7 +143,7 @@ def test_a_compressed_distributed_checkpoint_opens(tmp_path):
     assert_same(sd.load(tmp_path), state)
     data = (file := next(tmp_path.glob("*.distcp"))).read_bytes()
     file.write_bytes(data[:2000] + bytes(2000) + data[4000:])
-    with pytest.raises(sd.Error, match="damaged|checksum|cut"):
+    with pytest.raises(sd.Error, match=r"damaged|checksum|cut"):
         sd.load(tmp_path)
 
 

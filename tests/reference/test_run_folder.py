@@ -66,7 +66,8 @@ def place(request, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_a_restored_run_goes_on_as_an_unbroken_one(place, device):
     whole, folder = train(new_run(0), 6), sd.CheckpointFolder(place)
-    assert folder.restore(first := new_run(0)) is None
+    first = new_run(0)
+    assert folder.restore(first) is None
     folder.save_async(3, train(first, 3))
     train(first, 1)
     losses = (second := new_run(1, device))["losses"]

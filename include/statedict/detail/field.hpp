@@ -23,7 +23,7 @@ namespace detail {
 enum class FieldKind : std::uint8_t {
   tensor,    ///< Has a `buffer`.
   number,    ///< Has a `buffer` of rank 0.
-  view,      ///< A `TensorView`.
+  view,      ///< A `TensorView`, or `Blocks`.
   text,      ///< A string.
   model,     ///< Lists named fields. It is saved flat, like a `state_dict()`.
   dict,      ///< A `Dict`, which is saved nested.

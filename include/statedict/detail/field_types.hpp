@@ -11,6 +11,7 @@
 #include <utility>
 #include <variant>
 
+#include "statedict/blocks.hpp"
 #include "statedict/detail/access.hpp"
 #include "statedict/detail/huge_pages.hpp"
 
@@ -245,7 +246,7 @@ constexpr FieldType make_field_type() {
                                                std::underlying_type<T>>::type;
     type.kind = FieldKind::number;
     type.buffer = [](void* object) { return Buffer{object, dtype_of<Number>}; };
-  } else if constexpr (std::is_same_v<T, TensorView>) {
+  } else if constexpr (std::is_same_v<T, TensorView> || std::is_same_v<T, Blocks>) {
     type.kind = FieldKind::view;
   } else if constexpr (Text<T>) {
     type.kind = FieldKind::text;

@@ -48,8 +48,9 @@ void DeltaTensor::apply(KernelInputs& inputs, RecordCoder& coder, std::int64_t c
   }
 }
 
-LazyTensor tensor_from_delta(DType dtype, Dims shape, std::shared_ptr<const DeltaTensor> delta,
-                             SourcePtr file, bool verify) {
+LazyTensor tensor_from_delta(DType dtype, Dims shape,
+                             const std::shared_ptr<const DeltaTensor>& delta, const SourcePtr& file,
+                             bool verify) {
   const Chunking chunks(LazyTensor{dtype, shape});
   std::vector<TensorPtr> inputs = delta->layer_data();
   if (delta->base) inputs.push_back(delta->base);

@@ -43,8 +43,9 @@ struct DeltaTensor {
 };
 
 /// Each chunk is computed when it is read, and with `verify` checked against its hash.
-LazyTensor tensor_from_delta(DType dtype, Dims shape, std::shared_ptr<const DeltaTensor> delta,
-                             SourcePtr file, bool verify);
+LazyTensor tensor_from_delta(DType dtype, Dims shape,
+                             const std::shared_ptr<const DeltaTensor>& delta, const SourcePtr& file,
+                             bool verify);
 
 /// Null unless the tensor is all that a delta gives, as it gives it.
 const DeltaTensor* delta_of(const LazyTensor& tensor);

@@ -21,10 +21,12 @@ std::string ProtoFile::text(const ProtoField& field) {
   return std::string(reader_.at(field.content.offset, field.content.size));
 }
 
-std::pair<std::string, std::string> ProtoFile::key_and_value(const ProtoField& entry) {
+std::pair<std::string, std::string> ProtoFile::key_and_value(const ProtoField& entry,
+                                                             ByteRange* value_at) {
   std::pair<std::string, std::string> pair;
   charge(sizeof pair / 4);
   for_each_field(entry.content, [&](const ProtoField& field) {
+    if (field.number == 2 && value_at != nullptr) *value_at = field.content;
     if (field.number <= 2) (field.number == 1 ? pair.first : pair.second) = text(field);
   });
   return pair;

@@ -33,8 +33,9 @@ class ProtoFile {
   }
 
   std::string text(const ProtoField& field);
-  /// Of a StringStringEntryProto.
-  std::pair<std::string, std::string> key_and_value(const ProtoField& entry);
+  /// Of a StringStringEntryProto. `value_at` gets where the value lies.
+  std::pair<std::string, std::string> key_and_value(const ProtoField& entry,
+                                                    ByteRange* value_at = nullptr);
   /// Appends a repeated integer field's values, packed or not.
   void append_integers(const ProtoField& field, std::vector<std::int64_t>& out);
 

@@ -69,6 +69,8 @@ class ModelReader {
     return tree_.add(std::move(dict));
   }
 
+  [[nodiscard]] const ExternalData& external() const { return tensors_.external(); }
+
  private:
   // Its first two fields are graphs.
   void read_training(ByteRange message) {
@@ -222,10 +224,18 @@ bool is_onnx(std::string_view head) {
 }
 
 const Value* read_onnx(const Candidate& file, OpenContext& context) {
+  onnx::ExternalData unasked;
+  return read_onnx_with(file, context, unasked);
+}
+
+const Value* read_onnx_with(const Candidate& file, OpenContext& context,
+                            onnx::ExternalData& external) {
   onnx::ModelReader reader(file, context);
   if (!reader.read_model())
     fail(ErrorKind::corrupt, "it starts as an ONNX model, but has no graph; is it truncated?");
-  return reader.read_graphs();
+  const Value* const root = reader.read_graphs();
+  external = reader.external();
+  return root;
 }
 
 }  // namespace statedict::detail

@@ -1,7 +1,7 @@
 // Reads the tensors of an ONNX model: its initializers and constants, in subgraphs too.
 #pragma once
 
-#include "formats/detect.hpp"
+#include "formats/onnx/tensor.hpp"
 
 namespace statedict::detail {
 
@@ -9,5 +9,8 @@ namespace statedict::detail {
 bool is_onnx(std::string_view head);
 
 const Value* read_onnx(const Candidate& file, OpenContext& context);
+/// The same, and the files that its tensors lie in.
+const Value* read_onnx_with(const Candidate& file, OpenContext& context,
+                            onnx::ExternalData& external);
 
 }  // namespace statedict::detail

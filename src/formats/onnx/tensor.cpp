@@ -162,7 +162,13 @@ TensorReader::Proto TensorReader::parse(ByteRange message) {
     if (field.number == kRawData) proto.raw = field.content;
     if (field.number == kStringData) proto.strings.push_back(field);
     if (field.number == kDataLocation) proto.is_external = field.value == 1;
-    if (field.number == kExternalData) proto.external.insert(file_.key_and_value(field));
+    if (field.number == kExternalData) {
+      ByteRange place;
+      const auto [key, value] = file_.key_and_value(field, &place);
+      if (key == "location") external_.mentions.emplace_back(value, place);
+      external_.has_checksums |= key == "checksum" && !value.empty();
+      proto.external.emplace(key, value);
+    }
     if ((field.number == kFloatData || field.number == kDoubleData) &&
         proto.first_typed.number == 0) {
       proto.first_typed = field;
@@ -184,7 +190,7 @@ StoragePtr TensorReader::external_data(const Proto& proto, std::uint64_t bytes) 
          "its values are said to lie in '{}', which is outside the model's folder",
          printable(name));
   }
-  SourcePtr& file = external_files_[name];
+  SourcePtr& file = external_.files[name];
   if (!file && (folder_ == nullptr || !folder_->has(name))) {
     fail(ErrorKind::io, "its values lie in {}, which is not beside the model", printable(name));
   }

@@ -13,6 +13,14 @@ struct NamedValue {
   const Value* value;
 };
 
+/// The files beside a model that hold its tensors.
+struct ExternalData {
+  std::map<std::string, SourcePtr> files;
+  /// Each place at which the model names one of them.
+  std::vector<std::pair<std::string, ByteRange>> mentions;
+  bool has_checksums = false;
+};
+
 class TensorReader {
  public:
   /// `folder` has the external data, and may be null.
@@ -22,6 +30,8 @@ class TensorReader {
   /// A tensor of text gives a list.
   NamedValue dense(ByteRange message);
   NamedValue sparse(ByteRange message);
+
+  [[nodiscard]] const ExternalData& external() const { return external_; }
 
  private:
   struct Proto;
@@ -33,7 +43,7 @@ class TensorReader {
   ProtoFile& file_;
   const Folder* folder_;
   OpenContext& context_;
-  std::map<std::string, SourcePtr> external_files_;
+  ExternalData external_;
 };
 
 }  // namespace statedict::detail::onnx

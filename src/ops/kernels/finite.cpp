@@ -12,6 +12,7 @@ bool are_all_finite(std::span<const std::byte> values, DType dtype) {
                                                              : 0x7ff0000000000000;
   const std::uint64_t ones = exponents & ~(exponents << 1);
   constexpr std::size_t kWords = 8;  // A block of fixed size is vectorized at any level.
+  constexpr std::size_t kBlockBytes = kWords * sizeof(std::uint64_t);
   std::uint64_t sums[kWords] = {};
   const auto add = [&](const std::byte* block) {
     for (std::size_t i = 0; i < kWords; ++i) {
@@ -20,8 +21,8 @@ bool are_all_finite(std::span<const std::byte> values, DType dtype) {
       sums[i] |= (word & exponents) + ones;
     }
   };
-  for (; values.size() >= sizeof sums; values = values.subspan(sizeof sums)) add(values.data());
-  std::byte rest[sizeof sums] = {};
+  for (; values.size() >= kBlockBytes; values = values.subspan(kBlockBytes)) add(values.data());
+  std::byte rest[kBlockBytes] = {};
   if (!values.empty()) std::memcpy(rest, values.data(), values.size());
   add(rest);
   std::uint64_t all = 0;
