@@ -85,7 +85,8 @@ class RemoteFile final : public RemoteSource {
     };
     const auto pass = [&](Range range, std::byte* memory) {
       Landing landing{range, memory};
-      expect_landed(download(range, pulse, &landing), landing.range.first < range.second);
+      const Reply reply = download(range, pulse, &landing);
+      expect_landed(reply, landing.range.first < range.second);
     };
     while (!out.empty()) {
       std::uint64_t until = offset + out.size();

@@ -166,9 +166,9 @@ def test_a_bucket_needs_no_room_on_disk(s3, build):
     code = """import resource, signal, torch, statedict as sd
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-folder, state = sd.CheckpointFolder("s3://b/run"), {"w": torch.arange(6e6)}
+folder, state = sd.CheckpointFolder("s3://b/run"), {"w": torch.arange(12e6)}
 folder.save(1, state)
-assert folder.restore(fresh := {"w": torch.zeros(6_000_000)}) == 1 and fresh["w"].equal(state["w"])
+assert folder.restore(fresh := {"w": torch.zeros(12_000_000)}) == 1 and fresh["w"].equal(state["w"])
 assert sd.load("s3://b/run/step-000000001.pt")["w"].equal(state["w"])"""
     environment = os.environ | {"PYTHONPATH": str(build / "python")}
     subprocess.run([sys.executable, "-B", "-c", code], env=environment, check=True)

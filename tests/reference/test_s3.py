@@ -376,3 +376,29 @@ def test_a_bucket_is_verified_by_the_aws_bundle(no_accounts, tmp_path):
         no_accounts.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
         sd.save(version(1), "s3://b/m.pt")
         assert version_at("s3://b/m.pt") == 1
+
+
+@pytest.mark.parametrize("name", ["m.pt", "m.safetensors", "m.gguf", "m.npz", "m.delta", "run"])
+def test_what_is_too_large_to_keep_passes_through_despite_faults(s3, name):
+    torch.manual_seed(0)
+    state = {"a": torch.randn(3000, 3000), "b": torch.randn(7), "c": torch.randn(1000, 3000).t()}
+    options = {"format": "pytorch-distributed"} if name == "run" else {}
+    sd.save(state, url := f"s3://b/{name}", **options)
+    size, cut = sum(map(len, s3.files.values())), []
+
+    def cut_short(request):
+        status, headers, body = s3.answer(request)
+        if len(body) < 2**20 or len(cut) == 2:
+            return None
+        cut.append(request)
+        return status, headers | {"Content-Length": len(body)}, body[: len(body) // 2]
+
+    s3.fault = cut_short
+    s3.log.clear()
+    file = sd.open(url)
+    assert sd.compare(sd.load(file), state, rtol=0, atol=0)
+    assert len(cut) == 2 and s3.sent() < 1.2 * size
+    sd.load_into(fresh := {key: value * 0 for key, value in state.items()}, file)
+    assert sd.compare(fresh, state, rtol=0, atol=0) and sd.compare(url, state) and sd.verify(url)
+    sd.save(sd.open(url), "s3://b/copy.safetensors", precision="float64")
+    assert sd.compare("s3://b/copy.safetensors", state, rtol=0, atol=0)
