@@ -42,8 +42,10 @@ struct FieldListTraits {
 class Bindings {
  public:
   Bindings() = default;
+  /// From pairs of a name and a field.
   Bindings(std::initializer_list<detail::Binding> fields) : fields_(fields.begin(), fields.end()) {}
 
+  /// Adds a field, and returns the list.
   template <class T>
   Bindings& add(std::string name, T&& field) & {
     fields_.push_back({std::move(name), detail::hold(std::forward<T>(field))});
@@ -65,13 +67,16 @@ class Bindings {
 class Dict {
  public:
   Dict() = default;
+  /// From pairs of a key and a field.
   Dict(std::initializer_list<detail::Binding> fields) : fields_(fields.begin(), fields.end()) {}
 
+  /// Adds a field under a string or an integer, and returns the dict.
   template <class Key, class T = Dict>
   Dict& add(Key&& key, T&& field) & {
     fields_.push_back(detail::Binding(std::forward<Key>(key), std::forward<T>(field)));
     return *this;
   }
+  /// The same for a temporary dict.
   template <class Key, class T = Dict>
   Dict add(Key&& key, T&& field) && {
     return std::move(add(std::forward<Key>(key), std::forward<T>(field)));
@@ -85,11 +90,13 @@ class Dict {
 /// A Python list. Use it for numbers that must stay a list, since a range of them is a tensor.
 class List {
  public:
+  /// Appends a field, and returns the list.
   template <class T = Dict>
   List& add(T&& field) & {
     fields_.push_back({std::to_string(fields_.size()), detail::hold(std::forward<T>(field))});
     return *this;
   }
+  /// The same for a temporary list.
   template <class T = Dict>
   List add(T&& field) && {
     return std::move(add(std::forward<T>(field)));

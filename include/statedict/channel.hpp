@@ -68,6 +68,7 @@ class STATEDICT_API Subscriber {
   std::shared_ptr<const detail::Holding> holding_;
 };
 
+/// For `Channel::stored`.
 struct StoredChannelOptions {
   /// Every so many versions, one is also stored whole, for subscribers that are new or far behind.
   std::size_t whole_every = 20;
@@ -92,6 +93,7 @@ class STATEDICT_API Channel {
   /// read the store, so a web server will do.
   [[nodiscard]] static Channel stored(const std::filesystem::path& folder,
                                       const StoredChannelOptions& options = {});
+  /// The same in a store.
   [[nodiscard]] static Channel stored(StorePath place, const StoredChannelOptions& options = {});
 
   /// Copies whatever `save` takes into the channel. No other thread may change the model meanwhile.

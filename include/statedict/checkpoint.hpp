@@ -22,7 +22,9 @@ class STATEDICT_API Entry {
  public:
   /// Its path in the tree, joined with dots. A bare tensor is named "tensor".
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  /// The type of its values.
   [[nodiscard]] DType dtype() const noexcept;
+  /// The shape of its values.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   /// The type of the blocks that it is stored in, such as "Q4_K", or else empty. Its values are
   /// then float32, and the layout `blocks` takes the blocks themselves.
@@ -56,6 +58,7 @@ class STATEDICT_API Checkpoint {
 
   /// The format that it was read from, such as "pytorch" or "safetensors".
   [[nodiscard]] const std::string& format() const noexcept;
+  /// What this node is.
   [[nodiscard]] Kind kind() const noexcept;
   /// An object's class, such as "argparse.Namespace". Empty for every other kind.
   [[nodiscard]] std::string class_name() const;
@@ -79,6 +82,7 @@ class STATEDICT_API Checkpoint {
 
   /// Every tensor at or below this node, in file order. Valid while any copy of this object lives.
   [[nodiscard]] const std::vector<Entry>& entries() const&;
+  /// A copy of the list, since the checkpoint is a temporary.
   [[nodiscard]] std::vector<Entry> entries() const&& { return entries(); }
 
   /// The keys of a dict, the indices of a list or the attributes of an object, in file order.

@@ -26,9 +26,10 @@ using Metrics = std::map<std::string, double>;
 struct CheckpointFolderOptions {
   /// The step with the least or the greatest value of a metric.
   struct Best {
+    /// Which end is the best.
     enum class Is { min, max };
     std::string metric = {};  ///< Empty keeps none.
-    Is is = Is::min;
+    Is is = Is::min;  ///< Whether the least or the greatest is kept.
   };
 
   std::size_t keep = 3;  ///< How many intact steps to keep, with the one just saved. 0 keeps all.
@@ -43,14 +44,16 @@ struct CheckpointFolderOptions {
 /// the last `save_async`.
 class STATEDICT_API CheckpointFolder {
  public:
+  /// What `latest` found.
   struct Latest {
-    std::uint64_t step;
-    Checkpoint checkpoint;
+    std::uint64_t step;  ///< Its number.
+    Checkpoint checkpoint;  ///< Its contents.
   };
 
   /// The folder is made by the first save.
   explicit CheckpointFolder(const std::filesystem::path& path,
                             const CheckpointFolderOptions& options = {});
+  /// The same in a store.
   explicit CheckpointFolder(StorePath place, const CheckpointFolderOptions& options = {});
 
   /// Saves durably, and then removes the earlier steps that need not stay. It removes only what a

@@ -21,8 +21,8 @@ namespace statedict {
 /// Two elements are close if they are equal, or finite and
 /// `|actual - expected| <= atol + rtol * |expected|`. Each function says what unset means.
 struct Tolerance {
-  std::optional<double> rtol = {};
-  std::optional<double> atol = {};
+  std::optional<double> rtol = {};  ///< The relative tolerance.
+  std::optional<double> atol = {};  ///< The absolute tolerance.
   bool equal_nan = false;  ///< Whether NaN is close to NaN.
   /// If set, a tensor as a whole is close if the norm of its error is at most this share of the
   /// norm of `expected`. That suits quantized or half-precision values. Indices must still be
@@ -30,25 +30,26 @@ struct Tolerance {
   std::optional<double> norm = {};
 };
 
+/// For `compare`.
 struct CompareOptions {
   /// Unset, each is that of `torch.testing.assert_close` for the coarser of the two dtypes.
   std::optional<double> rtol = {};
-  std::optional<double> atol = {};
+  std::optional<double> atol = {};  ///< See `rtol`.
   /// True, so that a file equals its copy.
   bool equal_nan = true;
   /// Taken on each side that has it.
   std::optional<std::string> top_level_key = {};
   /// As in `LoadOptions`, before renaming. A pair is selected or excluded by either of its names.
   Strings include = {};
-  Strings names = {};
-  std::function<bool(const Entry&)> where = {};
-  Strings exclude = {};
+  Strings names = {};  ///< Exact names.
+  std::function<bool(const Entry&)> where = {};  ///< A test of each tensor.
+  Strings exclude = {};  ///< Patterns that win over the others.
   /// These rename `actual`, or the file that a model is compared with if only that matches.
   Remap remap = {};
-  bool compact_indices = false;
-  bool verify_checksums = true;
+  bool compact_indices = false;  ///< As in `LoadOptions`.
+  bool verify_checksums = true;  ///< False ignores those of the files.
   unsigned threads = 0;  ///< 0 means the CPUs that this process may use. No result depends on it.
-  Progress progress = {};
+  Progress progress = {};  ///< Told how far it is.
   /// These change `actual`, after renaming. If that is a model and `expected` a file, they change
   /// the file, as a load would.
   std::vector<Transform> transforms = {};
@@ -85,14 +86,14 @@ struct Difference {
   };
   /// The first of the largest errors. One that involves NaN or infinity is infinite.
   struct Extreme {
-    double error = 0;
+    double error = 0;  ///< Its size.
     Shape index = {};           ///< In the shape of `expected`.
     std::string actual = {};    ///< The two elements there, as exact text. Empty if `error` is 0.
     std::string expected = {};  ///< See `actual`.
   };
 
-  std::string name;
-  Kind kind = Kind::none;
+  std::string name;  ///< After renaming.
+  Kind kind = Kind::none;  ///< In what way they differ.
   std::string actual;    ///< Such as "float32 [2, 3]", or a plain value. Empty if it is absent.
   std::string expected;  ///< See `actual`.
   std::uint64_t elements = 0;    ///< That were compared.
@@ -101,7 +102,7 @@ struct Difference {
   double atol = 0;               ///< As applied.
   Extreme absolute;              ///< Over all elements, close or not.
   Extreme relative;              ///< The same, divided by `|expected|`.
-  Diagnosis diagnosis = Diagnosis::none;
+  Diagnosis diagnosis = Diagnosis::none;  ///< The cause, if one was found.
   std::string explanation;  ///< The diagnosis in words, with its numbers.
   /// The norm of the error over that of `expected`. Infinite if they cannot be compared.
   double error = 0;

@@ -25,6 +25,7 @@ namespace statedict::cuda {
 [[nodiscard]] STATEDICT_API Buffer buffer(void* data, DType dtype, Shape shape,
                                           cudaStream_t stream = nullptr);
 
+/// The same, with the dtype of `T`.
 template <Element T>
 [[nodiscard]] Buffer buffer(T* data, Shape shape, cudaStream_t stream = nullptr) {
   return buffer(data, detail::dtype_of<T>, std::move(shape), stream);

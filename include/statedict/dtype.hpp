@@ -50,6 +50,7 @@ STATEDICT_API std::string_view to_string(DType dtype);
 STATEDICT_API std::optional<DType> parse_dtype(std::string_view name);
 /// Bytes per element.
 STATEDICT_API std::size_t element_size(DType dtype);
+/// Prints what `to_string` gives.
 STATEDICT_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
 /// The dtype of the C++ type `T`, as `value`. Specialize it for a half-precision type of your own.

@@ -25,7 +25,9 @@ enum class ErrorKind {
 /// `what()` names the file, the tensor, what was expected and found, and the likely cure.
 class STATEDICT_API Error : public std::runtime_error {
  public:
+  /// For a `Store`, a `Reader` or a `Device` of your own to throw.
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  /// Why the operation failed.
   [[nodiscard]] ErrorKind kind() const noexcept { return kind_; }
 
   /// An `ErrorKind::io` for a file that is not there, in any store. An outage or a refusal is none.
@@ -34,6 +36,7 @@ class STATEDICT_API Error : public std::runtime_error {
     error.is_no_such_file_ = true;
     return error;
   }
+  /// Whether `no_such_file` made it.
   [[nodiscard]] bool is_no_such_file() const noexcept { return is_no_such_file_; }
 
  private:

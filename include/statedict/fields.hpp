@@ -28,15 +28,15 @@ namespace statedict {
 
 /// Specialize it to make a field of a type that you don't own. For a model, define
 ///
-///   static void statedict_fields(auto& self, auto& field);
+///     static void statedict_fields(auto& self, auto& field);
 ///
 /// For a tensor, define the first of these, and the others where they apply:
 ///
-///   static Buffer buffer(T& tensor);
-///   static void resize(T& tensor, DType dtype, const Shape& shape);  // An empty one may grow.
-///   static constexpr bool is_view = true;    // Copies share the values, so a temporary will do.
-///   static constexpr bool read_only = true;  // It can only be saved.
-///   static constexpr bool dynamic = true;    // `resize` takes any dtype and rank.
+///     static Buffer buffer(T& tensor);
+///     static void resize(T& tensor, DType dtype, const Shape& shape);  // An empty one may grow.
+///     static constexpr bool is_view = true;    // Copies share values, so a temporary will do.
+///     static constexpr bool read_only = true;  // It can only be saved.
+///     static constexpr bool dynamic = true;    // `resize` takes any dtype and rank.
 ///
 /// Any other member that statedict's own specializations have is private to it, and may change.
 template <class T>

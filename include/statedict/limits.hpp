@@ -11,7 +11,7 @@ struct Limits {
   std::uint64_t depth = 1000;
   /// Named values, and the bytes of all their names.
   std::uint64_t names = 10'000'000;
-  std::uint64_t name_bytes = std::uint64_t{1} << 30;
+  std::uint64_t name_bytes = std::uint64_t{1} << 30;  ///< See `names`.
   /// Values visited in one walk of the tree; at least 16 per byte of pickle are always allowed.
   std::uint64_t visits = 10'000'000;
   /// A safetensors header or a JSON index.

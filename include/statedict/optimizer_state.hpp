@@ -43,6 +43,7 @@ struct OptimizerCodec;
 /// Copies are cheap and independent. It has the thread safety of a standard container.
 class STATEDICT_API OptimizerState {
  public:
+  /// One tensor or none for each parameter.
   using Series = std::vector<std::optional<Tensor>>;
 
   /// One of `param_groups`.
@@ -68,7 +69,7 @@ class STATEDICT_API OptimizerState {
   /// The updates made so far. A load gives the highest count of any parameter, and a parameter that
   /// was behind it stays as far behind when this changes.
   std::uint64_t steps = 0;
-  std::vector<Group> groups = std::vector<Group>(1);
+  std::vector<Group> groups = std::vector<Group>(1);  ///< Its `param_groups`.
 
   /// Replaces a slot. Throws `ErrorKind::invalid_argument` for the name "step".
   void put(const std::string& slot, Series series);

@@ -18,6 +18,7 @@ enum class FileKind { absent, file, folder };
 class STATEDICT_API Reader {
  public:
   virtual ~Reader() = default;
+  /// In bytes.
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   /// Fills all of `out`, which lies within `size()`, or throws. Several threads call it at once.
   virtual void read(std::uint64_t offset, std::span<std::byte> out) const = 0;

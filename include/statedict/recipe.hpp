@@ -21,6 +21,7 @@ class STATEDICT_API Recipe {
   /// nearest name. Files that a step names are opened now.
   explicit Recipe(std::string_view json_text);
 
+  /// Its steps, for the `transforms` of an option.
   [[nodiscard]] std::vector<Transform> transforms() const;
 
   /// The recipe that undoes these steps, last first. Throws `ErrorKind::invalid_argument`, which

@@ -9,6 +9,7 @@
 
 namespace statedict {
 
+/// For `refit`.
 struct RefitOptions {
   /// The names of the graph's constants that are not made from the weights, and so stay.
   Strings keep = {};
@@ -17,12 +18,13 @@ struct RefitOptions {
   Limits limits = {};     ///< For the files that it opens.
 };
 
+/// What `refit` did.
 struct RefitReport {
   /// The JSON of a `Recipe` that makes the graph's tensors, under their names, of such weights.
   std::string recipe;
   std::vector<std::string> replaced;         ///< The names of those tensors.
   std::vector<std::filesystem::path> files;  ///< What it wrote; the model comes last.
-  std::vector<std::string> notes;
+  std::vector<std::string> notes;  ///< What it assumed or left as it was, in words.
 };
 
 /// Works out by value how each of the graph's tensors was made from `old_weights`, makes it again
@@ -32,6 +34,7 @@ STATEDICT_API RefitReport refit(const StorePath& graph, const CheckpointSource& 
                                 const CheckpointSource& new_weights, const StorePath& out,
                                 const RefitOptions& options = {});
 
+/// The same for local files.
 STATEDICT_API RefitReport refit(const std::filesystem::path& graph,
                                 const CheckpointSource& old_weights,
                                 const CheckpointSource& new_weights,

@@ -27,6 +27,7 @@ template <class Model = Dict>
   return detail::save_async(path, detail::hold(model), options);
 }
 
+/// The same in a store.
 template <class Model = Dict>
 [[nodiscard]] std::future<SaveReport> save_async(const StorePath& place, const Model& model,
                                                  const SaveOptions& options = {}) {

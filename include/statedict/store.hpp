@@ -20,6 +20,7 @@ class OwnStore;
 /// threads may call a store at once. Whatever it cannot find out is an `Error`, and never `absent`.
 class STATEDICT_API Store {
  public:
+  /// What a name leads to.
   using Kind = FileKind;
 
   virtual ~Store() = default;
@@ -27,6 +28,7 @@ class STATEDICT_API Store {
   /// What messages call it.
   [[nodiscard]] virtual std::string location() const { return "the store"; }
 
+  /// Whether the name is a file, a folder or neither.
   [[nodiscard]] virtual Kind kind_of(const std::string& name) const = 0;
   /// A later `write` of that name must not change what the reader gives. Throws
   /// `Error::no_such_file` for a file that is absent.
@@ -55,6 +57,7 @@ STATEDICT_API std::shared_ptr<Store> folder_store(const std::filesystem::path& p
 
 /// What stands in for a path: a store, or `{store, "run/model.pt"}` for a name in one.
 struct STATEDICT_API StorePath {
+  /// An empty `inner` is the root of the store.
   template <std::derived_from<Store> AnyStore>
   StorePath(std::shared_ptr<AnyStore> root, std::string inner = {})
       : store(std::move(root)), name(std::move(inner)) {}
@@ -62,8 +65,8 @@ struct STATEDICT_API StorePath {
   /// What messages call it.
   [[nodiscard]] std::string location() const;
 
-  std::shared_ptr<Store> store;
-  std::string name;
+  std::shared_ptr<Store> store;  ///< Where it lies.
+  std::string name;  ///< Relative to the root.
 };
 
 namespace detail {
@@ -71,18 +74,21 @@ STATEDICT_API SaveReport save(const StorePath& place, const Field& model,
                               const SaveOptions& options);
 }
 
-// These do what they do for a path. A checkpoint keeps its store alive.
-
+/// As for a path. The checkpoint keeps its store alive.
 STATEDICT_API Checkpoint open(const StorePath& place, const OpenOptions& options = {});
+/// As for a path.
 STATEDICT_API Tensor load_tensor(const StorePath& place);
+/// As for a path.
 STATEDICT_API Tensor load_tensor(const StorePath& place, std::string_view name);
 
+/// As for a path.
 template <class Model = Dict>
 LoadReport load(Model&& model, const StorePath& place, const LoadOptions& options = {}) {
   return statedict::load(std::forward<Model>(model),
                          open(place, {.verify_checksums = options.verify_checksums}), options);
 }
 
+/// As for a path.
 template <class Model = Dict>
 SaveReport save(const StorePath& place, const Model& model, const SaveOptions& options = {}) {
   return detail::save(place, detail::hold(model), options);

@@ -23,9 +23,11 @@ struct OneString {
 /// two strings and not the bytes between two pointers.
 struct Strings : std::vector<std::string> {
   Strings() = default;
+  /// From a list in braces.
   Strings(std::initializer_list<detail::OneString> strings) {
     for (const detail::OneString& text : strings) push_back(text.value);
   }
+  /// From a vector.
   template <std::same_as<std::vector<std::string>> Vector>
   Strings(Vector strings) : std::vector<std::string>(std::move(strings)) {}
 };

@@ -46,11 +46,17 @@ class STATEDICT_API TensorView {
   /// Takes the tensor over; pass it with `std::move` to avoid a copy.
   explicit TensorView(Tensor tensor);
 
+  /// The type of its elements.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+  /// Empty for a scalar.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
+  /// In elements.
   [[nodiscard]] const Shape& strides() const noexcept { return strides_; }
+  /// How many elements it has.
   [[nodiscard]] std::int64_t numel() const noexcept;
+  /// Whether it has no elements.
   [[nodiscard]] bool empty() const noexcept { return numel() == 0; }
+  /// Whether its elements follow each other in row-major order.
   [[nodiscard]] bool is_contiguous() const noexcept;
   /// The first element. Valid while any copy of the view lives.
   [[nodiscard]] const void* data() const noexcept { return data_.get(); }
@@ -97,19 +103,29 @@ class STATEDICT_API Tensor {
   Tensor() noexcept = default;
   /// Zeros. Throws `ErrorKind::invalid_argument` for a negative or overflowing shape.
   Tensor(DType dtype, Shape shape);
+  /// Copies the values.
   Tensor(const Tensor& other);
+  /// Copies the values.
   Tensor& operator=(const Tensor& other);
   /// Leaves `other` empty.
   Tensor(Tensor&& other) noexcept;
+  /// Leaves `other` empty.
   Tensor& operator=(Tensor&& other) noexcept;
   ~Tensor() = default;
 
+  /// The type of its elements.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+  /// Empty for a scalar.
   [[nodiscard]] const Shape& shape() const noexcept;
+  /// How many elements it has.
   [[nodiscard]] std::int64_t numel() const noexcept { return numel_; }
+  /// Whether it has no elements.
   [[nodiscard]] bool empty() const noexcept { return numel_ == 0; }
+  /// The first element, or null if it is empty.
   [[nodiscard]] void* data() noexcept { return memory_.get(); }
+  /// The same, read-only.
   [[nodiscard]] const void* data() const noexcept { return memory_.get(); }
+  /// The size of all its elements.
   [[nodiscard]] std::size_t nbytes() const noexcept;
 
   /// The values in place. Throws `ErrorKind::mismatch` unless they are of type `T`.
@@ -118,6 +134,7 @@ class STATEDICT_API Tensor {
     detail::expect_dtype(dtype_, detail::dtype_of<T>);
     return {static_cast<T*>(data()), static_cast<std::size_t>(numel_)};
   }
+  /// The same, read-only.
   template <Element T>
   [[nodiscard]] std::span<const T> values() const& {
     detail::expect_dtype(dtype_, detail::dtype_of<T>);
@@ -147,6 +164,7 @@ class STATEDICT_API Tensor {
 
 /// Prints dtype, shape and values, eliding the middle of long axes as PyTorch does.
 STATEDICT_API std::ostream& operator<<(std::ostream& out, const TensorView& tensor);
+/// The same for a `Tensor`.
 STATEDICT_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace statedict

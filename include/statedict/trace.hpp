@@ -24,17 +24,18 @@ namespace statedict {
 /// Plain data, in which layers come in the order that PyTorch ran them. `EXPECT_TRUE(report)` and
 /// `REQUIRE(report)` print it when they fail.
 struct STATEDICT_API TraceReport : detail::Verdict<TraceReport> {
+  /// One comparison with the recording.
   struct Check {
-    std::string layer;
+    std::string layer;  ///< The name that was checked.
     /// The norm of the error over that of the recorded values. Infinite if the shapes differ.
     double error = 0;
-    Difference difference;
+    Difference difference;  ///< How the values differ.
   };
 
   /// Whether something was checked, and all of it is close.
   bool passed = false;
-  std::vector<Check> checks;
-  std::optional<std::string> first_bad;
+  std::vector<Check> checks;  ///< Close or not.
+  std::optional<std::string> first_bad;  ///< The earliest layer that is not close.
   std::optional<std::string> last_good;  ///< Before `first_bad`, if there is one.
   std::vector<std::string> unchecked;    ///< Layers of which no output was checked.
 
@@ -51,8 +52,11 @@ class STATEDICT_API Trace {
   /// Errors add up from layer to layer, so unless set, `rtol` is 1e-4 for float32 and `atol` is
   /// that share of a typical recorded element. Throws `Error` if the file is no recording.
   explicit Trace(const std::filesystem::path& recording, const Tolerance& tolerance = {});
+  /// The same for a recording that is open.
   explicit Trace(const Checkpoint& recording, const Tolerance& tolerance = {});
+  /// Takes over the checks of the other.
   Trace(Trace&&) noexcept;
+  /// Takes over the checks of the other.
   Trace& operator=(Trace&&) noexcept;
   ~Trace();
 

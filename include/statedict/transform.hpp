@@ -34,7 +34,9 @@ struct OwnerType {
 /// type or the file no tensor for its field.
 class Selector {
  public:
+  /// From a pattern.
   Selector(std::string pattern) : text_(std::move(pattern)) {}
+  /// From a pattern.
   Selector(const char* pattern) : text_(pattern) {}
 
  private:
@@ -75,6 +77,7 @@ STATEDICT_API Transform set_text(std::string key, std::string_view text);
 [[nodiscard]] STATEDICT_API Checkpoint transformed(const Checkpoint& checkpoint,
                                                    const std::vector<Transform>& transforms);
 
+/// For `transform::fold_batch_norm`.
 struct BatchNormOptions {
   /// The norm's. Unset, it is the one that a pickled module records, or else 1e-5 if the variances
   /// are so large that it hardly matters.
@@ -90,10 +93,12 @@ namespace transform {
 
 /// Keeps the names that match one of the patterns.
 STATEDICT_API Transform include(Strings patterns);
+/// Drops the names that match one of the patterns.
 STATEDICT_API Transform exclude(Strings patterns);
 /// Replaces each match in every name, as a rule of `Remap` does.
 STATEDICT_API Transform remap(std::string pattern, std::string to);
 
+/// Swaps two axes, by default the last two.
 STATEDICT_API Transform transpose(Selector tensors, std::int64_t axis0 = -2,
                                   std::int64_t axis1 = -1);
 /// Axis `i` of the result is axis `order[i]` of the source.
@@ -177,16 +182,19 @@ STATEDICT_API Transform merge_lora(const Checkpoint& adapter, double scale = 1);
 STATEDICT_API Transform set_metadata(std::string key, const Strings& value);
 /// A number as a tensor of rank 0, or a list as one of rank 1.
 STATEDICT_API Transform set_metadata(std::string key, const Tensor& value);
+/// Text.
 template <std::convertible_to<std::string_view> Text>
 Transform set_metadata(std::string key, const Text& value) {
   return detail::set_text(std::move(key), value);
 }
+/// A number.
 template <Element T>
 Transform set_metadata(std::string key, T value) {
   Tensor number(detail::dtype_of<T>, {});
   number.values<T>()[0] = value;
   return set_metadata(std::move(key), number);
 }
+/// A list of numbers.
 template <Element T>
 Transform set_metadata(std::string key, const std::vector<T>& value) {
   Tensor list(detail::dtype_of<T>, {static_cast<std::int64_t>(value.size())});
