@@ -31,9 +31,9 @@ class STATEDICT_API Device {
 
 /// Says where a tensor's values lie. It owns none of them, and can itself be a field.
 struct Buffer {
-  void* data = nullptr;  ///< The first element, aligned for `dtype`.
-  DType dtype = DType::float32;  ///< Of its elements.
-  Shape shape = {};  ///< Empty for a scalar.
+  void* data = nullptr;                 ///< The first element, aligned for `dtype`.
+  DType dtype = DType::float32;         ///< Of its elements.
+  Shape shape = {};                     ///< Empty for a scalar.
   Shape strides = {};                   ///< In elements, none negative. Empty means row-major.
   std::shared_ptr<Device> device = {};  ///< Null for host memory.
 };

@@ -29,7 +29,7 @@ struct CheckpointFolderOptions {
     /// Which end is the best.
     enum class Is { min, max };
     std::string metric = {};  ///< Empty keeps none.
-    Is is = Is::min;  ///< Whether the least or the greatest is kept.
+    Is is = Is::min;          ///< Whether the least or the greatest is kept.
   };
 
   std::size_t keep = 3;  ///< How many intact steps to keep, with the one just saved. 0 keeps all.
@@ -46,7 +46,7 @@ class STATEDICT_API CheckpointFolder {
  public:
   /// What `latest` found.
   struct Latest {
-    std::uint64_t step;  ///< Its number.
+    std::uint64_t step;     ///< Its number.
     Checkpoint checkpoint;  ///< Its contents.
   };
 

@@ -23,7 +23,7 @@ namespace statedict {
 struct Tolerance {
   std::optional<double> rtol = {};  ///< The relative tolerance.
   std::optional<double> atol = {};  ///< The absolute tolerance.
-  bool equal_nan = false;  ///< Whether NaN is close to NaN.
+  bool equal_nan = false;           ///< Whether NaN is close to NaN.
   /// If set, a tensor as a whole is close if the norm of its error is at most this share of the
   /// norm of `expected`. That suits quantized or half-precision values. Indices must still be
   /// equal.
@@ -41,14 +41,14 @@ struct CompareOptions {
   std::optional<std::string> top_level_key = {};
   /// As in `LoadOptions`, before renaming. A pair is selected or excluded by either of its names.
   Strings include = {};
-  Strings names = {};  ///< Exact names.
+  Strings names = {};                            ///< Exact names.
   std::function<bool(const Entry&)> where = {};  ///< A test of each tensor.
-  Strings exclude = {};  ///< Patterns that win over the others.
+  Strings exclude = {};                          ///< Patterns that win over the others.
   /// These rename `actual`, or the file that a model is compared with if only that matches.
   Remap remap = {};
   bool compact_indices = false;  ///< As in `LoadOptions`.
   bool verify_checksums = true;  ///< False ignores those of the files.
-  unsigned threads = 0;  ///< 0 means the CPUs that this process may use. No result depends on it.
+  unsigned threads = 0;    ///< 0 means the CPUs that this process may use. No result depends on it.
   Progress progress = {};  ///< Told how far it is.
   /// These change `actual`, after renaming. If that is a model and `expected` a file, they change
   /// the file, as a load would.
@@ -86,24 +86,24 @@ struct Difference {
   };
   /// The first of the largest errors. One that involves NaN or infinity is infinite.
   struct Extreme {
-    double error = 0;  ///< Its size.
+    double error = 0;           ///< Its size.
     Shape index = {};           ///< In the shape of `expected`.
     std::string actual = {};    ///< The two elements there, as exact text. Empty if `error` is 0.
     std::string expected = {};  ///< See `actual`.
   };
 
-  std::string name;  ///< After renaming.
+  std::string name;        ///< After renaming.
   Kind kind = Kind::none;  ///< In what way they differ.
-  std::string actual;    ///< Such as "float32 [2, 3]", or a plain value. Empty if it is absent.
-  std::string expected;  ///< See `actual`.
-  std::uint64_t elements = 0;    ///< That were compared.
-  std::uint64_t mismatches = 0;  ///< Those that are not close.
-  double rtol = 0;               ///< As applied.
-  double atol = 0;               ///< As applied.
-  Extreme absolute;              ///< Over all elements, close or not.
-  Extreme relative;              ///< The same, divided by `|expected|`.
+  std::string actual;      ///< Such as "float32 [2, 3]", or a plain value. Empty if it is absent.
+  std::string expected;    ///< See `actual`.
+  std::uint64_t elements = 0;             ///< That were compared.
+  std::uint64_t mismatches = 0;           ///< Those that are not close.
+  double rtol = 0;                        ///< As applied.
+  double atol = 0;                        ///< As applied.
+  Extreme absolute;                       ///< Over all elements, close or not.
+  Extreme relative;                       ///< The same, divided by `|expected|`.
   Diagnosis diagnosis = Diagnosis::none;  ///< The cause, if one was found.
-  std::string explanation;  ///< The diagnosis in words, with its numbers.
+  std::string explanation;                ///< The diagnosis in words, with its numbers.
   /// The norm of the error over that of `expected`. Infinite if they cannot be compared.
   double error = 0;
   std::optional<double> norm = {};  ///< As applied.

@@ -30,14 +30,14 @@ struct LoadOptions {
   std::optional<std::string> top_level_key = {};
   /// Unanchored RE2 patterns, exact names and a test. If any is given, any one of them selects.
   Strings include = {};
-  Strings names = {};
-  std::function<bool(const Entry&)> where = {};
+  Strings names = {};                            ///< See `include`.
+  std::function<bool(const Entry&)> where = {};  ///< See `include`.
   /// Patterns that win over the three above. A field whose tensor is left out is skipped.
   Strings exclude = {};
-  Remap remap = {};
+  Remap remap = {};  ///< Renames the file's tensors.
   /// Closes the gaps that a `Sequential` leaves: 0, 2, 4 become 0, 1, 2.
   bool compact_indices = false;
-  std::vector<Transform> transforms = {};
+  std::vector<Transform> transforms = {};  ///< Steps, which run in order.
   /// Floating-point tensors are rounded to this type, and an empty `Tensor` keeps it.
   std::optional<DType> precision = {};
   /// Whether fields that the file lacks are fine. A load that fills nothing never is.
@@ -47,10 +47,10 @@ struct LoadOptions {
   std::optional<bool> allow_unused = {};
   /// False moves wrong shapes, types and ranges to `LoadReport::errors`, and leaves those fields.
   bool validate = true;
-  bool verify_checksums = true;
+  bool verify_checksums = true;  ///< False ignores the file's checksums.
   /// 0 means the CPUs that this process may use, or a few more threads to keep a disk busy.
   unsigned threads = 0;
-  Progress progress = {};
+  Progress progress = {};  ///< Told how far it is.
   /// False checks sized fields' checksums while it writes them, which saves a pass over the file.
   /// Damage then leaves the model partly written, and the error says so.
   bool all_or_nothing = true;
@@ -71,6 +71,7 @@ struct LoadReport {
   std::map<std::string, std::uint64_t> underflowed = {};
 };
 
+/// Prints the counts, the first names of each list, and the notes.
 STATEDICT_API std::ostream& operator<<(std::ostream& out, const LoadReport& report);
 
 namespace detail {
@@ -96,7 +97,8 @@ LoadReport load(Model&& model, const Checkpoint& source, const LoadOptions& opti
 template <class Model = Dict>
 LoadReport load(Model&& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   return statedict::load(std::forward<Model>(model),
-                         open(path, {.verify_checksums = options.verify_checksums}), options);
+                         detail::open_local(path, {.verify_checksums = options.verify_checksums}),
+                         options);
 }
 
 }  // namespace statedict

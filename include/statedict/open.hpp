@@ -20,10 +20,11 @@ class Store;
 /// A checkpoint that an option names: by its path, by its store, or one that is open.
 using CheckpointSource = std::variant<std::filesystem::path, std::shared_ptr<Store>, Checkpoint>;
 
+/// For `open`.
 struct OpenOptions {
   /// False ignores the file's checksums, now and in every later read of this checkpoint.
   bool verify_checksums = true;
-  Limits limits = {};
+  Limits limits = {};  ///< What the file may cost.
   /// Gives a quantized model's weights as float32, with the names, shapes and orientation that they
   /// have in the unquantized one. The `config.json` beside the tensors says how.
   bool dequantize = false;
@@ -35,8 +36,15 @@ struct OpenOptions {
   CheckpointSource base = {};
 };
 
+namespace detail {
+/// `open` without a llama.cpp model's `recover_names`, so that a linker can drop the families.
+STATEDICT_API Checkpoint open_local(const std::filesystem::path& path, const OpenOptions& options);
+}  // namespace detail
+
 /// Opens a file, a folder or the index of a sharded checkpoint. It reads no tensor. Throws `Error`.
-STATEDICT_API Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {});
+STATEDICT_API Checkpoint open(const std::filesystem::path& path, const OpenOptions& options);
+/// The same with the default options, which need none of the model families' code.
+STATEDICT_API Checkpoint open(const std::filesystem::path& path);
 /// Opens bytes without copying them. They must outlive the checkpoint and its views, unchanged.
 STATEDICT_API Checkpoint open(std::span<const std::byte> bytes, const OpenOptions& options = {});
 /// Opens bytes and takes them over.

@@ -24,7 +24,7 @@ struct RefitReport {
   std::string recipe;
   std::vector<std::string> replaced;         ///< The names of those tensors.
   std::vector<std::filesystem::path> files;  ///< What it wrote; the model comes last.
-  std::vector<std::string> notes;  ///< What it assumed or left as it was, in words.
+  std::vector<std::string> notes;            ///< What it assumed or left as it was, in words.
 };
 
 /// Works out by value how each of the graph's tensors was made from `old_weights`, makes it again

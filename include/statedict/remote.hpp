@@ -14,16 +14,16 @@ namespace remote {
 
 /// S3's keys.
 struct Credentials {
-  std::string access_key_id = {};  ///< Empty sends requests unsigned.
+  std::string access_key_id = {};      ///< Empty sends requests unsigned.
   std::string secret_access_key = {};  ///< Signs each request, and is never sent.
-  std::string session_token = {};  ///< Only temporary keys have one.
+  std::string session_token = {};      ///< Only temporary keys have one.
 };
 
 /// What is empty or 0 comes from the usual environment variables and files.
 struct Options {
   std::string endpoint = {};  ///< Of the Hub or of S3, such as "http://localhost:9000".
   std::string token = {};     ///< The Hub's.
-  std::string region = {};  ///< Of the bucket.
+  std::string region = {};    ///< Of the bucket.
   /// Gives S3's keys. It is called for each request, by one thread at a time, so keys may expire.
   std::function<Credentials()> credentials = {};
   unsigned connections = 0;  ///< 32 by default.

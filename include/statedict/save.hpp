@@ -18,13 +18,13 @@ namespace statedict {
 /// The members up to `precision` mean what they do in `LoadOptions`, by the model's names.
 struct SaveOptions {
   std::optional<std::string> top_level_key = {};  ///< Saves only what lies under it.
-  Strings include = {};  ///< Patterns that select.
-  Strings names = {};  ///< Exact names that select.
-  std::function<bool(const Entry&)> where = {};  ///< A test that selects.
-  Strings exclude = {};  ///< Patterns that win over those.
-  Remap remap = {};  ///< Renames what is selected.
-  bool compact_indices = false;  ///< Closes the gaps between numbered layers.
-  std::vector<Transform> transforms = {};  ///< Steps, which run in order.
+  Strings include = {};                           ///< Patterns that select.
+  Strings names = {};                             ///< Exact names that select.
+  std::function<bool(const Entry&)> where = {};   ///< A test that selects.
+  Strings exclude = {};                           ///< Patterns that win over those.
+  Remap remap = {};                               ///< Renames what is selected.
+  bool compact_indices = false;                   ///< Closes the gaps between numbered layers.
+  std::vector<Transform> transforms = {};         ///< Steps, which run in order.
   /// Floating-point tensors are rounded to this type, as by `transform::cast`.
   std::optional<DType> precision = {};
   /// Patterns of further tensors that `precision` spares, by their saved names.
@@ -41,7 +41,7 @@ struct SaveOptions {
   bool durable = true;
   /// For a source that lies in a file.
   bool verify_checksums = true;
-  unsigned threads = 0;  ///< 0 means the CPUs that this process may use.
+  unsigned threads = 0;    ///< 0 means the CPUs that this process may use.
   Progress progress = {};  ///< Told how far it is.
   /// For a mount that can only write a file from start to end, such as a bucket's. Each file is put
   /// together in TMPDIR first. The save is atomic only if the mount can rename.

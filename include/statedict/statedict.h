@@ -41,11 +41,11 @@ const char* statedict_message(void);
 
 /** Values in row-major order. */
 typedef struct statedict_tensor {
-  const char* name;  /**< Such as "fc1.weight". */
-  const char* dtype; /**< As in PyTorch: "float32", "bfloat16", "int8", "bool". */
-  size_t rank; /**< 0 for a scalar. */
+  const char* name;     /**< Such as "fc1.weight". */
+  const char* dtype;    /**< As in PyTorch: "float32", "bfloat16", "int8", "bool". */
+  size_t rank;          /**< 0 for a scalar. */
   const int64_t* shape; /**< One extent for each axis. */
-  void* data;   /**< Aligned for the dtype. Null in a checkpoint's list. Only a load writes to it. */
+  void* data; /**< Aligned for the dtype. Null in a checkpoint's list. Only a load writes to it. */
   size_t bytes; /**< The size of `data`. Too few for the shape is an error. */
 } statedict_tensor;
 
@@ -61,31 +61,32 @@ typedef enum statedict_kind {
 
 /** A value that is no tensor. */
 typedef struct statedict_value {
-  const char* name; /**< Such as "epoch". */
+  const char* name;    /**< Such as "epoch". */
   statedict_kind kind; /**< Which of the next three holds it. */
-  int64_t integer; /**< Of an integer or a boolean. */
-  double real;     /**< Of a real. In a checkpoint's list, an integer has it too. */
-  const char* text; /**< Of text, and of other kinds. */
+  int64_t integer;     /**< Of an integer or a boolean. */
+  double real;         /**< Of a real. In a checkpoint's list, an integer has it too. */
+  const char* text;    /**< Of text, and of other kinds. */
 } statedict_value;
 
 /** Start with STATEDICT_OPTIONS_INIT, which gives the defaults; so does a null pointer. Each list
  * ends with a null pointer, and patterns are RE2's, unanchored. */
 typedef struct statedict_options {
-  size_t size; /**< Of this struct, as the caller was compiled. */
+  size_t size;      /**< Of this struct, as the caller was compiled. */
   int no_verify;    /**< Ignore the file's checksums. */
   unsigned threads; /**< 0 means the CPUs that the process may use. */
-  int dequantize; /**< Opening gives a quantized model's weights as float32. */
-  const char* key; /**< Use what lies under this key or dotted path. A load can find it by itself. */
+  int dequantize;   /**< Opening gives a quantized model's weights as float32. */
+  const char*
+      key; /**< Use what lies under this key or dotted path. A load can find it by itself. */
   const char* const* include; /**< Keep only names that match. */
   const char* const* exclude; /**< Drop names that match. */
   const char* const* remap;   /**< A pattern, its replacement, the next pattern, and so on. */
-  int allow_partial; /**< A load leaves alone the tensors that the file lacks. */
-  int forbid_unused; /**< A load fails if the file has more tensors. */
-  const char* dtype; /**< A save rounds floating-point tensors to this type. */
-  int no_overwrite;  /**< A save fails if the path exists. */
+  int allow_partial;          /**< A load leaves alone the tensors that the file lacks. */
+  int forbid_unused;          /**< A load fails if the file has more tensors. */
+  const char* dtype;          /**< A save rounds floating-point tensors to this type. */
+  int no_overwrite;           /**< A save fails if the path exists. */
   const char* recipe;  /**< The JSON text of steps, which run after the filters and remaps. */
   int reversed_recipe; /**< Undo its steps instead. */
-  int allow_unused; /**< A load may leave tensors over even within the model's own modules. */
+  int allow_unused;    /**< A load may leave tensors over even within the model's own modules. */
 } statedict_options;
 
 /* clang-format off */
@@ -116,8 +117,8 @@ const statedict_value* statedict_values(const statedict_checkpoint* checkpoint, 
  * dtype, and the size of its blocks. statedict_save takes such a tensor too. */
 const statedict_tensor* statedict_stored_tensors(const statedict_checkpoint* checkpoint,
                                                  size_t* count);
-/** Gives one of those with its data, which is read-only and lasts until the checkpoint is closed. It
- * is a mapping of the file if it lies there in one run, and else a copy. */
+/** Gives one of those with its data, which is read-only and lasts until the checkpoint is closed.
+ * It is a mapping of the file if it lies there in one run, and else a copy. */
 statedict_status statedict_map(const statedict_checkpoint* checkpoint, const char* name,
                                statedict_tensor* tensor);
 

@@ -66,7 +66,7 @@ struct STATEDICT_API StorePath {
   [[nodiscard]] std::string location() const;
 
   std::shared_ptr<Store> store;  ///< Where it lies.
-  std::string name;  ///< Relative to the root.
+  std::string name;              ///< Relative to the root.
 };
 
 namespace detail {

@@ -34,7 +34,7 @@ struct STATEDICT_API TraceReport : detail::Verdict<TraceReport> {
 
   /// Whether something was checked, and all of it is close.
   bool passed = false;
-  std::vector<Check> checks;  ///< Close or not.
+  std::vector<Check> checks;             ///< Close or not.
   std::optional<std::string> first_bad;  ///< The earliest layer that is not close.
   std::optional<std::string> last_good;  ///< Before `first_bad`, if there is one.
   std::vector<std::string> unchecked;    ///< Layers of which no output was checked.

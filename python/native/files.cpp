@@ -52,8 +52,10 @@ class PythonReader final : public Reader {
 
 Checkpoint open_given(nb::handle source, const Bound<OpenOptions>& options) {
   if (PyMemoryView_Check(source.ptr())) {
-    const Py_buffer& view = *PyMemoryView_GET_BUFFER(source.ptr());
+    Py_buffer view;
+    if (PyObject_GetBuffer(source.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
     const std::span bytes(static_cast<const std::byte*>(view.buf), view.len);
+    PyBuffer_Release(&view);  // The memoryview itself holds on to the bytes.
     return without_gil([&] { return open(bytes, options); });
   }
   if (nb::hasattr(source, "read_at")) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "base/fail.hpp"
 #include "gil.hpp"
@@ -35,13 +34,13 @@ class Converter {
     if (const auto* flag = value.get<bool>()) return typed(value, nb::bool_(*flag));
     if (const auto* integer = value.get<std::int64_t>()) return typed(value, nb::int_(*integer));
     if (const auto* real = value.get<double>()) return typed(value, nb::float_(*real));
-    if (const auto known = made_.find(&value); known != made_.end()) return known->second;
+    if (const auto known = numbers_.find(&value)) return made_[*known];
     descend();
     const nb::object made = make(value);
     --depth_;
     // A tuple that contains itself, by way of a list, was finished further down.
-    const nb::object first = remember(value, made);
-    return first.is(made) ? made_[&value] = typed(value, made) : first;
+    nb::object& first = remember(value, made);
+    return first.is(made) ? first = typed(value, made) : first;
   }
 
  private:
@@ -57,13 +56,17 @@ class Converter {
     if (depth_++ > most) fail_limit(subtree_.description() + ": the nesting", "depth", most);
   }
 
-  nb::object remember(const Value& value, const nb::object& made) {
-    return made_.try_emplace(&value, made).first->second;
+  // The result lasts until the next call.
+  nb::object& remember(const Value& value, const nb::object& made) {
+    const auto [number, is_new] = numbers_.insert(&value);
+    return is_new ? made_.emplace_back(made) : made_[number];
   }
 
   nb::object make(const Value& value) {
     if (const auto* text = value.get<std::string>()) return text_to_python(*text);
-    if (value.is<TensorValue>()) return tensor(tensors_.views.at(&value));
+    if (value.is<TensorValue>())
+      return tensor(
+          tensors_.views.at(tensors_.numbers.find(&value).value_or(tensors_.views.size())));
     if (const auto* bytes = value.get<Bytes>()) {
       return nb::bytes(bytes->data.data(), bytes->data.size());
     }
@@ -112,7 +115,8 @@ class Converter {
                       : value.python_type == PythonType::ordered_dict || dict.metadata != nullptr
                           ? ordered_dict_()
                           : nb::dict();
-    update(remember(value, made), dict.items);
+    remember(value, made);
+    update(made, dict.items);
     if (dict.metadata != nullptr) made.attr("_metadata") = convert(*dict.metadata);
     return made;
   }
@@ -177,7 +181,8 @@ class Converter {
   nb::object ordered_dict_ = nb::module_::import_("collections").attr("OrderedDict");
   nb::object counter_ = nb::module_::import_("collections").attr("Counter");
   std::array<nb::object, kDTypeCount> dtypes_;
-  std::unordered_map<const Value*, nb::object> made_;
+  AddressIndex numbers_;  // Of the values in `made_`.
+  LongList<nb::object> made_;
   std::uint64_t depth_ = 0;
 };
 
@@ -185,6 +190,14 @@ class Converter {
 
 nb::object to_python(const Checkpoint& checkpoint, TreeTensors& tensors, nb::handle framework) {
   const Subtree& subtree = Internal::subtree(checkpoint);
+  // Nothing that is made here is garbage, and looking for some would take a third of the time.
+  struct Pause {
+    bool was_collecting = PyGC_Disable() != 0;
+    ~Pause() {
+      if (was_collecting) PyGC_Enable();
+    }
+  };
+  const Pause pause;
   return Converter(subtree, tensors, framework).convert(*subtree.root);
 }
 

@@ -57,6 +57,7 @@ class Torch(Plain):
         elif callable(map_location):
             map_location = getattr(map_location(torch.UntypedStorage(1), "cpu"), "device", None)
         self._device = torch.device("cpu" if map_location is None else map_location)
+        self._is_on_cpu = self._device.type == "cpu"
         if self._device.type == "meta":
             self.reading = "nothing"
 
@@ -101,7 +102,7 @@ class Torch(Plain):
 
     def flat(self, block: Any, dtype: Any) -> Any:
         flat = self._torch.frombuffer(block, dtype=dtype)
-        return flat if self._device.type == "cpu" else flat.to(self._device)
+        return flat if self._is_on_cpu else flat.to(self._device)
 
     def view(self, flat: Any, shape: Shape, strides: Shape, offset: int, alone: bool) -> Any:
         if alone:

@@ -45,15 +45,41 @@ constexpr long long fold_factor(std::size_t power) {
   return libdeflate_crc32(~0U, folded, sizeof folded);
 }
 
+// The same with vectors of twice the width. `blocks` counts those of twice the size.
+[[gnu::target("avx512f,vpclmulqdq")]] std::uint32_t fold_double_blocks(const std::byte* bytes,
+                                                                       std::size_t blocks,
+                                                                       std::uint32_t crc) {
+  constexpr long long kEarlierHalf = fold_factor(16 * kFoldedBytes + 32);
+  constexpr long long kLaterHalf = fold_factor(16 * kFoldedBytes - 32);
+  constexpr int kXorOfThree = 0x96;
+  const __m512i factors = _mm512_set4_epi64(kLaterHalf, kEarlierHalf, kLaterHalf, kEarlierHalf);
+  const auto* next = reinterpret_cast<const __m512i*>(bytes);
+  __m512i folded[kFoldedVectors];
+  for (__m512i& vector : folded) vector = _mm512_loadu_si512(next++);
+  folded[0] = _mm512_xor_si512(folded[0], _mm512_set_epi64(0, 0, 0, 0, 0, 0, 0, ~crc));
+  for (; blocks > 1; --blocks) {
+#pragma GCC unroll 4
+    for (__m512i& vector : folded) {
+      vector = _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(vector, factors, 0x00),
+                                         _mm512_clmulepi64_epi128(vector, factors, 0x11),
+                                         _mm512_loadu_si512(next++), kXorOfThree);
+    }
+  }
+  return libdeflate_crc32(~0U, folded, sizeof folded);
+}
+
 // NOLINTEND(portability-simd-intrinsics)
 
 }  // namespace
 
 std::uint32_t take_wide_crc32(std::span<const std::byte>& bytes, std::uint32_t crc) {
-  const std::size_t blocks = bytes.size() / kFoldedBytes;
+  std::size_t blocks = bytes.size() / kFoldedBytes;
   if (blocks < 4 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("vpclmulqdq"))
     return crc;
-  crc = fold_blocks(bytes.data(), blocks, crc);
+  const bool doubles = blocks >= 16 && __builtin_cpu_supports("avx512f");
+  if (doubles) blocks -= blocks % 2;
+  crc = doubles ? fold_double_blocks(bytes.data(), blocks / 2, crc)
+                : fold_blocks(bytes.data(), blocks, crc);
   bytes = bytes.subspan(blocks * kFoldedBytes);
   return crc;
 }

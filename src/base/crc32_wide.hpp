@@ -1,4 +1,4 @@
-// CRC-32 with carry-less products of 256 bits, which libdeflate has only from version 1.20 on.
+// CRC-32 with carry-less products of 256 or 512 bits, which libdeflate lacks before version 1.20.
 #pragma once
 
 #include <cstddef>

@@ -14,6 +14,13 @@ namespace statedict::detail {
 /// From here up, clearing a whole huge page is quicker than faulting in the small ones.
 inline constexpr std::size_t kWorthAHugePage = kHugePage / 4;
 
+/// For memory that grows by blocks and holds `used` bytes. The first block is of a size that
+/// allocators keep at hand, and a large file soon gets huge pages.
+inline std::size_t next_block_size(std::size_t used) {
+  const std::size_t size = std::max<std::size_t>(3 * used, 1000);
+  return size < kWorthAHugePage ? size : kHugePage;
+}
+
 template <class T>
 struct HugePageAllocator {
   using value_type = T;

@@ -15,7 +15,7 @@ bool holds_exactly(DType field, DType published) {
 // Nullopt unless the piece is a run of a delta's tensor, in any order of its axes.
 std::optional<Replica::Run> run_of(const Assignment& assignment, const Piece& piece) {
   const LazyTensor& tensor = *assignment.tensor;
-  const Buffer& field = assignment.buffer;
+  const Buffer& field = assignment.buffer();
   const DerivedStorage* const derived = piece.storage->as_derived();
   const Extents extents = tensor.extents_of(piece);
   if (derived == nullptr || !derived->derivation().delta || derived->dtype() != piece.dtype ||
@@ -25,8 +25,8 @@ std::optional<Replica::Run> run_of(const Assignment& assignment, const Piece& pi
   }
   const Dims strides = validated_strides(field.shape, field.strides);
   std::int64_t skipped = 0;
-  for (std::size_t axis = 0; axis < piece.origin.size(); ++axis)
-    skipped += piece.origin[axis] * strides[axis];
+  for (std::size_t axis = 0; axis < strides.size(); ++axis)
+    skipped += piece.start(axis) * strides[axis];
   Buffer place{static_cast<std::byte*>(field.data) + skipped * element_size(field.dtype),
                field.dtype,
                {},
@@ -43,7 +43,8 @@ std::optional<Replica::Run> run_of(const Assignment& assignment, const Piece& pi
 bool may_be_patched(const Assignment& assignment) {
   return assignment.tensor && !assignment.tensor->failure && assignment.twin == nullptr &&
          assignment.target == Target::in_place && !assignment.is_aside &&
-         assignment.buffer.data != nullptr && assignment.buffer.shape == assignment.tensor->shape;
+         assignment.buffer().data != nullptr &&
+         assignment.buffer().shape == assignment.tensor->shape;
 }
 
 struct FieldRun {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace statedict::detail {
 
@@ -47,9 +48,14 @@ inline constexpr std::size_t kCompareLanes = 16;
 /// finite, which they are not if any element isn't.
 BlockErrors block_errors(const double* actual, const double* expected, std::size_t count,
                          const Bounds& bounds);
-/// The same result for the same values, in less time.
+/// The same result for the same values, in less time. Its `relative` is at least the known one.
 BlockErrors block_errors(const float* actual, const float* expected, std::size_t count,
-                         const Bounds& bounds);
+                         const Bounds& bounds, double known_relative);
+/// For values of half precision, in a third of the time, if none is a mismatch or passes the known
+/// relative error. The peaks are exact, and the sums as good as float32.
+std::optional<BlockErrors> quiet_errors(const float* actual, const float* expected,
+                                        std::size_t count, const Bounds& bounds,
+                                        double known_relative);
 /// `block_errors` of values against themselves.
 BlockErrors no_errors(const float* values, std::size_t count);
 

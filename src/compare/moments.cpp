@@ -15,47 +15,52 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Each loop takes two vectors at a time, so that their chains of operations overlap.
-Moments vector_moments(const float* values, std::size_t count) {
+template <bool kHasPivot>
+Moments moments_around(double pivot, const float* values, std::size_t count) {
   const hn::ScalableTag<float> floats;
-  auto low = hn::Set(floats, values[0]), high = low;
-  std::size_t i = 0;
-  for (const std::size_t step = hn::Lanes(floats); i + 2 * step <= count; i += 2 * step) {
-    const auto first = hn::LoadU(floats, values + i);
-    const auto second = hn::LoadU(floats, values + i + step);
-    low = hn::Min(low, hn::Min(first, second));
-    high = hn::Max(high, hn::Max(first, second));
-  }
-  Moments result{hn::GetLane(hn::MinOfLanes(floats, low)),
-                 hn::GetLane(hn::MaxOfLanes(floats, high)), 0, 0, 0};
-  for (; i < count; ++i) {
-    result.min = std::min<double>(result.min, values[i]);
-    result.max = std::max<double>(result.max, values[i]);
-  }
-  result.pivot = std::min(std::max(0.0, result.min), result.max);
-
   const hn::ScalableTag<double> doubles;
   const hn::Rebind<float, decltype(doubles)> halves;
-  const auto pivot = hn::Set(doubles, result.pivot);
-  auto sum = hn::Zero(doubles), squares = sum, later_sum = sum, later_squares = sum;
-  i = 0;
-  for (const std::size_t step = hn::Lanes(doubles); i + 2 * step <= count; i += 2 * step) {
-    const auto first = hn::Sub(hn::PromoteTo(doubles, hn::LoadU(halves, values + i)), pivot);
-    const auto second =
-        hn::Sub(hn::PromoteTo(doubles, hn::LoadU(halves, values + i + step)), pivot);
-    sum = hn::Add(sum, first);
-    squares = hn::MulAdd(first, first, squares);
-    later_sum = hn::Add(later_sum, second);
-    later_squares = hn::MulAdd(second, second, later_squares);
+  const std::size_t step = hn::Lanes(doubles);
+  auto low = hn::Set(floats, values[0]), high = low;
+  // Four chains of additions overlap.
+  const auto zero = hn::Zero(doubles);
+  hn::Vec<decltype(doubles)> sums[] = {zero, zero, zero, zero},
+                             squares[] = {zero, zero, zero, zero};
+  std::size_t i = 0;
+  for (; i + 4 * step <= count; i += 4 * step) {
+    for (std::size_t at = 0; at < 4 * step; at += hn::Lanes(floats)) {
+      low = hn::Min(low, hn::LoadU(floats, values + i + at));
+      high = hn::Max(high, hn::LoadU(floats, values + i + at));
+    }
+    HWY_UNROLL(4)
+    for (std::size_t chain = 0; chain < 4; ++chain) {
+      auto distance = hn::PromoteTo(doubles, hn::LoadU(halves, values + i + chain * step));
+      if constexpr (kHasPivot) distance = hn::Sub(distance, hn::Set(doubles, pivot));
+      sums[chain] = hn::Add(sums[chain], distance);
+      squares[chain] = hn::MulAdd(distance, distance, squares[chain]);
+    }
   }
-  result.sum = hn::GetLane(hn::SumOfLanes(doubles, hn::Add(sum, later_sum)));
-  result.squares = hn::GetLane(hn::SumOfLanes(doubles, hn::Add(squares, later_squares)));
+  const auto total = [&](const auto& chains) HWY_ATTR {
+    const auto all = hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3]));
+    return hn::GetLane(hn::SumOfLanes(doubles, all));
+  };
+  Moments result{hn::GetLane(hn::MinOfLanes(floats, low)),
+                 hn::GetLane(hn::MaxOfLanes(floats, high)), pivot, total(sums), total(squares)};
   for (; i < count; ++i) {
-    const double distance = values[i] - result.pivot;
+    const double distance = values[i] - pivot;
+    result.min = std::min<double>(result.min, values[i]);
+    result.max = std::max<double>(result.max, values[i]);
     result.sum += distance;
     result.squares += distance * distance;
   }
   return result;
+}
+
+// Weights mostly lie on both sides of zero, and then one pass is enough.
+Moments vector_moments(const float* values, std::size_t count) {
+  const Moments around_zero = moments_around<false>(0, values, count);
+  const double pivot = std::min(std::max(0.0, around_zero.min), around_zero.max);
+  return pivot == 0 ? around_zero : moments_around<true>(pivot, values, count);
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ bool is_masked(double actual, double expected, double norm) {
   return expected < 0 && actual == expected;
 }
 
+bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
 // One side of a chunk, a block at a time.
 class ChunkSide {
  public:
@@ -90,6 +92,7 @@ class Scan {
         may_have_masks_(!complex_ && !measure.adjust && is_floating(measure.expected)),
         fits_floats_(!measure.adjust && fits_float32(measure.actual) &&
                      fits_float32(measure.expected)),
+        are_halves_(is_half(measure.actual) && is_half(measure.expected)),
         first_(actual.first),
         count_(static_cast<std::size_t>(actual.count)) {}
 
@@ -99,7 +102,7 @@ class Scan {
     std::size_t absolute_block = 0;
     std::size_t relative_block = 0;
     for (std::size_t block = 0; block < count_; block += kBlock) {
-      std::optional<Tally> quick = as_floats(block);
+      std::optional<Tally> quick = as_floats(block, tally);
       if (!quick) quick = vectorized(widen(block));
       const Tally part = quick ? *quick : one_by_one(block, std::min(kBlock, count_ - block));
       if (part.absolute.error > tally.absolute.error) absolute_block = block;
@@ -144,18 +147,26 @@ class Scan {
   }
 
   // The usual block: whole, finite and without masks. Nullopt for any other.
-  std::optional<Tally> as_floats(std::size_t block) {
+  std::optional<Tally> as_floats(std::size_t block, const Tally& so_far) {
     if (!fits_floats_ || count_ - block < kBlock) return std::nullopt;
     const bool same = measure_.actual == measure_.expected &&
                       std::memcmp(actual_.element(block), expected_.element(block),
                                   kBlock * element_size(measure_.actual)) == 0;
     const float* const expected = expected_.floats(block, kBlock);
-    const BlockErrors errors =
-        same ? no_errors(expected, kBlock)
-             : block_errors(actual_.floats(block, kBlock), expected, kBlock, measure_.bounds);
+    const BlockErrors errors = same ? no_errors(expected, kBlock)
+                                    : errors_of(actual_.floats(block, kBlock), expected, so_far);
     const double largest = may_have_masks_ ? kSmallestMask * kSmallestMask : kInfinity;
     if (!(errors.sums.dd < kInfinity && errors.sums.ee < largest)) return std::nullopt;
     return tally_of(errors, kBlock);
+  }
+
+  BlockErrors errors_of(const float* actual, const float* expected, const Tally& so_far) const {
+    const double known = so_far.relative.error;
+    const bool may_be_quiet = so_far.mismatches == 0 && are_halves_;
+    const std::optional<BlockErrors> quiet =
+        may_be_quiet ? quiet_errors(actual, expected, kBlock, measure_.bounds, known)
+                     : std::nullopt;
+    return quiet ? *quiet : block_errors(actual, expected, kBlock, measure_.bounds, known);
   }
 
   static Tally tally_of(const BlockErrors& errors, std::size_t size) {
@@ -233,6 +244,7 @@ class Scan {
   bool wide_;
   bool may_have_masks_;
   bool fits_floats_;
+  bool are_halves_;
   std::int64_t first_;
   std::size_t count_;
 };

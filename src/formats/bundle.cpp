@@ -210,8 +210,8 @@ class Bundle final : private ArchiveFolders {
 
   // An array's storage checks the record as it is read.
   const Value* read_array(const Member& member, const SourcePtr& source) {
-    const Value* const root = read_npy_array(
-        source, zip_->storage(*member.record, tree_.arena(), context_.verify_checksums), tree_);
+    const Value* const root =
+        read_npy_array(source, zip_->storage(*member.record, context_.verify_checksums), tree_);
     tree_.format = "npy";
     const auto* array = root->get<TensorValue>();
     const bool is_checked_later = array != nullptr && !array->tensor->pieces.empty() &&

@@ -31,9 +31,9 @@ struct FormatRow {
   /// The same for a format that is a whole folder.
   const Value* (*read_folder)(const Folder& folder, OpenContext& context) = nullptr;
 
-  /// For the formats that are written.
+  /// For the formats that are written. write.cpp names their writers, which a program that only
+  /// reads then does not link.
   std::optional<Format> written_as = {};
-  FileLayout (*lay_out)(const Checkpoint& plain, const LayoutOptions& options) = nullptr;
   std::span<const Extension> extensions = {};
   bool can_be_sharded = false;
 };

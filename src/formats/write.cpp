@@ -1,5 +1,7 @@
 #include "formats/write.hpp"
 
+#include <array>
+
 #include "base/crc32.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -16,7 +18,18 @@ FileLayout lay_out(Format format, const Checkpoint& plain, const LayoutOptions& 
   // Sizes add up without overflow from here on.
   ReadBudget budget;
   for (const Entry& entry : plain.entries()) budget.admit(entry.name(), *Internal::tensor(entry));
-  return row_of(format).lay_out(plain, options);
+  constexpr auto kWriters = std::to_array<std::pair<Format, decltype(&lay_out_pytorch)>>({
+      {Format::pytorch, lay_out_pytorch},
+      {Format::safetensors, lay_out_safetensors},
+      {Format::npz, lay_out_npz},
+      {Format::npy, lay_out_npy},
+      {Format::gguf, lay_out_gguf},
+      {Format::delta, lay_out_delta},
+  });
+  for (const auto& [written, writer] : kWriters) {
+    if (written == format) return writer(plain, options);
+  }
+  fail(ErrorKind::invalid_argument, "{} is not written as one file", row_of(format).name);
 }
 
 Written write_layout(const FileLayout& layout, Sink& sink, TransferOptions options) {

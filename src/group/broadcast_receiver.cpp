@@ -48,9 +48,9 @@ bool may_be_refused(const Match& match) {
     const LazyTensor& tensor = *assignment.tensor;
     if (assignment.twin != nullptr && !agree_unread(assignment, *assignment.twin)) return true;
     if (assignment.takes_dtype) continue;
-    if (needs_range_check(tensor.dtype, assignment.buffer.dtype)) {
+    if (needs_range_check(tensor.dtype, assignment.buffer().dtype)) {
       if (tensor.pieces[0].storage->address() == nullptr) return true;
-      read_tensor(assignment.name, assignment.tensor, assignment.buffer.dtype);
+      read_tensor(assignment.name, assignment.tensor, assignment.buffer().dtype);
     }
   }
   return false;
@@ -67,7 +67,7 @@ std::optional<Buffer> in_arriving_order(const Assignment& assignment) {
       !is_row_major(arriving.shape, arriving.pieces[0].strides)) {
     return std::nullopt;
   }
-  Buffer buffer = assignment.buffer;
+  Buffer buffer = assignment.buffer();
   buffer.strides = permute(lazy_tensor(buffer), order).pieces[0].strides;
   buffer.shape = arriving.shape;
   return buffer;

@@ -193,6 +193,8 @@ void bound_records(std::span<ZipRecord> records, std::uint64_t directory_offset)
   }
 }
 
+}  // namespace
+
 // Where a record's bytes start. Only its local header tells, so that is read on first use.
 class DataOffset {
  public:
@@ -225,6 +227,8 @@ class DataOffset {
   mutable std::atomic<std::uint64_t> known_{0};
 };
 
+namespace {
+
 class RecordSource final : public SliceSource {
  public:
   RecordSource(SourcePtr archive, const ZipRecord& record)
@@ -239,6 +243,8 @@ class RecordSource final : public SliceSource {
 
   DataOffset offset_;
 };
+
+}  // namespace
 
 // A stored record reads from the archive itself, which spares each tensor a source of its own.
 class RecordStorage final : public SourceStorage {
@@ -265,8 +271,6 @@ class RecordStorage final : public SourceStorage {
   const char* cause_;
   bool stored_;
 };
-
-}  // namespace
 
 bool is_zip(std::string_view head) {
   return head.starts_with(kLocalHeader) || head.starts_with(kEnd);
@@ -339,10 +343,9 @@ void ZipArchive::check_name(const ZipRecord& record) const {
   }
 }
 
-StoragePtr ZipArchive::storage(const ZipRecord& record, Arena& arena, bool verify,
-                               const char* cause) const {
-  return arena.share<RecordStorage>(record.method == kStored ? source_ : source(record), record,
-                                    verify, cause);
+StoragePtr ZipArchive::storage(const ZipRecord& record, bool verify, const char* cause) const {
+  if (record.method == kStored) return add_shared_row(storages_, source_, record, verify, cause);
+  return std::make_shared<RecordStorage>(source(record), record, verify, cause);
 }
 
 }  // namespace statedict::detail

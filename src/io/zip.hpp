@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/arena.hpp"
 #include "base/name_index.hpp"
+#include "base/table.hpp"
 #include "tensor/storage.hpp"
 
 namespace statedict::detail {
@@ -23,6 +23,8 @@ struct ZipRecord {
 
   [[nodiscard]] bool is_compressed() const { return method != 0; }
 };
+
+class RecordStorage;
 
 /// Whether a file that starts with `head` is a zip archive.
 bool is_zip(std::string_view head);
@@ -56,8 +58,8 @@ class ZipArchive {
   /// two differ.
   void check_name(const ZipRecord& record) const;
   /// The record as a storage, which has its checksum if `verify`. `cause` is static text for
-  /// `checksum_failure_cause`, or null for the usual one.
-  [[nodiscard]] StoragePtr storage(const ZipRecord& record, Arena& arena, bool verify,
+  /// `checksum_failure_cause`, or null for the usual one. One thread at a time calls it.
+  [[nodiscard]] StoragePtr storage(const ZipRecord& record, bool verify,
                                    const char* cause = nullptr) const;
 
  private:
@@ -66,6 +68,7 @@ class ZipArchive {
   SourcePtr directory_;  // In memory.
   LongList<ZipRecord> records_;
   NameIndex index_{0};
+  mutable std::shared_ptr<Table<RecordStorage>> storages_;
 };
 
 }  // namespace statedict::detail

@@ -133,7 +133,7 @@ class ModelImport {
       return found[0];
     auto rest = tables_;
     const auto are_close = [](float a, float b) { return std::abs(a - b) <= 1e-5F * std::abs(b); };
-    for (const Table& table : translation.tables()) {
+    for (const FamilyTable& table : translation.tables()) {
       if (!std::ranges::equal(rest[table.name], table.values, are_close))
         return Disagreement{table.name, "another table", {}};
       rest.erase(table.name);

@@ -103,7 +103,7 @@ class ModelExport {
         item.tensor = shared(rounded_by_default(*item.tensor, own));
       }
     }
-    for (const Table& table : translation_.tables()) {
+    for (const FamilyTable& table : translation_.tables()) {
       Tensor values(DType::float32, {std::ssize(table.values)});
       std::ranges::copy(table.values, static_cast<float*>(values.data()));
       Item item{{}, shared(lazy_tensor(TensorView(std::move(values)))), draft_.items.at(0).leaf};

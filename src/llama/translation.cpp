@@ -146,12 +146,12 @@ std::vector<Disagreement> Translation::compare_settings(std::span<const TypedIte
   return found;
 }
 
-std::vector<Table> Translation::tables() {
-  std::vector<Table> all;
+std::vector<FamilyTable> Translation::tables() {
+  std::vector<FamilyTable> all;
   for (const Settings& formula : family_["tables"].elements()) {
     const Settings values = formulas_(formula);
     if (!values.is_set()) continue;
-    Table& table = all.emplace_back(Table{std::string(formula.name()), {}});
+    FamilyTable& table = all.emplace_back(FamilyTable{std::string(formula.name()), {}});
     for (const Settings& value : values.elements())
       table.values.push_back(static_cast<float>(value.as_number()));
   }

@@ -24,7 +24,7 @@ struct TensorName {
 };
 
 /// A vector that llama.cpp takes as a tensor, and that follows from the config.
-struct Table {
+struct FamilyTable {
   std::string name;
   std::vector<float> values;
 };
@@ -41,7 +41,7 @@ class Translation {
 
   std::vector<TypedItem> settings();
   std::vector<Disagreement> compare_settings(std::span<const TypedItem> file);
-  std::vector<Table> tables();
+  std::vector<FamilyTable> tables();
   /// Its steps work on the source's names.
   Recipe recipe();
   std::vector<TensorName> tensor_names();

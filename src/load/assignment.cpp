@@ -14,7 +14,7 @@ namespace {
 
 Accepted accepted_by(const Assignment& assignment) {
   if (assignment.takes_dtype || assignment.target == Target::text) return std::nullopt;
-  Dims shape = assignment.buffer.shape;
+  Dims shape = assignment.buffer().shape;
   if (assignment.takes_shape) std::ranges::replace(shape, 0, kAnyExtent);
   return shape;
 }
@@ -53,21 +53,25 @@ void assign_text(Assignment& assignment, const Value& value) {
 Assignment unassigned(std::string name, Field field) {
   Assignment assignment{std::move(name), std::move(field), nullptr};
   const FieldType& type = *assignment.field.type;
+  void* const object = assignment.field.object;
+  assignment.is_new_tensor = type.dynamic && type.identify(object) == type_id<Tensor>() &&
+                             static_cast<Tensor*>(object)->empty();
   try {
-    if (type.buffer != nullptr) assignment.buffer = type.buffer(assignment.field.object);
+    if (type.buffer != nullptr && !assignment.is_new_tensor)
+      assignment.memory = type.buffer(object);
   } catch (const Error& error) {
     rethrow_in(printable(assignment.name), error);
   }
-  assignment.takes_shape = type.resize != nullptr && type.create != nullptr &&
-                           std::ranges::count(assignment.buffer.shape, 0) > 0;
+  assignment.takes_shape =
+      assignment.is_new_tensor || (type.resize != nullptr && type.create != nullptr &&
+                                   std::ranges::count(assignment.buffer().shape, 0) > 0);
   assignment.takes_dtype = type.kind == FieldKind::view || (assignment.takes_shape && type.dynamic);
   assignment.target = type.kind == FieldKind::text   ? Target::text
                       : type.kind == FieldKind::view ? Target::view
                       : type.scatter != nullptr      ? Target::scattered
                       : assignment.takes_shape       ? Target::resized
                                                      : Target::in_place;
-  // The shape of a field that takes any says nothing, and a large map has many such fields.
-  if (assignment.takes_dtype) assignment.buffer.shape = Shape();
+  if (assignment.takes_dtype) assignment.memory = nullptr;
   return assignment;
 }
 
@@ -102,7 +106,7 @@ void assign(Assignment& assignment, const Item& item) {
   const Accepted own = accepted_by(assignment);
   if (std::ranges::count(assignment.field.layouts, Layout::Step::blocks, &Layout::step) > 0) {
     const LazyTensor stored =
-        as_stored(*assignment.tensor, own && assignment.buffer.dtype == DType::uint8);
+        as_stored(*assignment.tensor, own && assignment.buffer().dtype == DType::uint8);
     const bool is_flat = own && own->size() == 1;
     assignment.tensor =
         std::make_shared<LazyTensor>(is_flat ? reshape(stored, {stored.numel()}) : stored);
@@ -113,9 +117,9 @@ void assign(Assignment& assignment, const Item& item) {
     fail(ErrorKind::mismatch, "the model has {}, the file {}{}", accepted_text(*wanted),
          shape_text(tensor.shape), shape_cure(assignment, *wanted, tensor.shape));
   }
-  if (own && !is_convertible(tensor.dtype, assignment.buffer.dtype)) {
+  if (own && !is_convertible(tensor.dtype, assignment.buffer().dtype)) {
     fail(ErrorKind::mismatch, "the model has {}, the file {}, which does not convert to it",
-         to_string(assignment.buffer.dtype), to_string(tensor.dtype));
+         to_string(assignment.buffer().dtype), to_string(tensor.dtype));
   }
   if (!assignment.field.layouts.empty()) {
     assignment.tensor =

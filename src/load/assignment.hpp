@@ -26,14 +26,21 @@ struct Assignment {
   Field field;
   TensorPtr tensor;  ///< In the field's layout. Null for text.
   const std::string* text = nullptr;
-  Buffer buffer = {};  ///< The field's as it is now, if it has one.
+  Rare<Buffer> memory = {};  ///< Unset for a field that has no buffer, or that `takes_dtype`.
   Target target = Target::in_place;
-  bool takes_shape = false;  ///< The field is empty, and takes its shape from the file.
-  bool takes_dtype = false;  ///< It takes any dtype and rank too.
-  bool is_aside = false;     ///< It is an element of a `Growth`, and not yet part of the model.
+  bool takes_shape = false;    ///< The field is empty, and takes its shape from the file.
+  bool takes_dtype = false;    ///< It takes any dtype and rank too.
+  bool is_new_tensor = false;  ///< The field is an empty `Tensor`.
+  bool is_aside = false;       ///< It is an element of a `Growth`, and not yet part of the model.
   /// The first assignment to the same memory, if that is another.
   const Assignment* twin = nullptr;
   const BlockType* blocks = nullptr;  ///< What `tensor` is the bytes of, for a `Blocks` field.
+
+  /// The field's as it is now.
+  [[nodiscard]] const Buffer& buffer() const {
+    static const Buffer none;
+    return memory ? *memory : none;
+  }
 };
 
 /// The memory that a field stands for. It is the same in whatever order a field lists the elements.

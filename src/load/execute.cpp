@@ -17,31 +17,28 @@
 namespace statedict::detail {
 namespace {
 
+constexpr std::uint64_t kLargerThanCaches = std::uint64_t{128} << 20;
+
 // How one assignment is carried out.
 struct Step {
   Assignment* assignment;
-  const TensorPtr* values;                  // What is written: its tensor, unless overridden.
-  DType dtype = DType::float32;             // The destination's.
-  std::shared_ptr<void> aside = {};         // What replaces the field, unless it is written itself.
-  std::shared_ptr<Tensor> copy = {};        // For a field that cannot be written to directly.
-  std::optional<Transfer::Job> first = {};  // The job of each pass that converts the values.
-  std::optional<Transfer::Job> second = {};
-  bool rejected = false;  // Its values do not fit the field's type.
+  const TensorPtr* values;       // What is written: its tensor, unless overridden.
+  DType dtype = DType::float32;  // The destination's.
+  bool rejected = false;         // Its values do not fit the field's type.
+  bool is_in_second_pass = false;
+  std::shared_ptr<void> aside = {};      // What replaces the field, unless it is written itself.
+  Rare<Tensor> copy = {};                // For a field that cannot be written to directly.
+  Transfer::Job job = Transfer::kNoJob;  // The one that converts the values, in the later pass.
 };
 
 // An expanded tensor would keep one of the values that land on each of its elements.
 void expect_distinct_elements(const Assignment& assignment) {
-  const Buffer& buffer = assignment.buffer;
+  const Buffer& buffer = assignment.buffer();
   for (std::size_t axis = 0; axis < buffer.strides.size(); ++axis) {
     if (buffer.strides[axis] != 0 || buffer.shape[axis] == 1) continue;
     fail(ErrorKind::invalid_argument, "{}: the field repeats its elements along axis {}; clone it",
          printable(assignment.name), axis);
   }
-}
-
-bool is_new_tensor(const Assignment& assignment) {
-  const Field& field = assignment.field;
-  return assignment.takes_shape && field.type->identify(field.object) == type_id<Tensor>();
 }
 
 // Whether a conversion on the way to a field of `dtype` may meet a value that is too large.
@@ -103,7 +100,7 @@ class Execution {
     for (const Assignment& assignment : match_.assignments) {
       if (!assignment.tensor) continue;
       budget.admit(assignment.name, *assignment.tensor);
-      if (is_new_tensor(assignment)) slabs_.expect(assignment.tensor->nbytes());
+      if (assignment.is_new_tensor) slabs_.expect(assignment.tensor->nbytes());
     }
   }
 
@@ -127,15 +124,14 @@ class Execution {
   // Queues the step's part of the first pass.
   void prepare(Step& step) {
     const Assignment& assignment = *step.assignment;
-    step.dtype = assignment.takes_dtype ? (*step.values)->dtype : assignment.buffer.dtype;
+    step.dtype = assignment.takes_dtype ? (*step.values)->dtype : assignment.buffer().dtype;
     switch (assignment.target) {
       case Target::text:
         return;
       case Target::view:
         return prepare_view(step);
       case Target::resized:
-        step.first = first_.copy(assignment.name, *step.values, resize(step));
-        return;
+        return prepare_resized(step);
       case Target::scattered:
         if (assignment.takes_shape) resize(step);
         return prepare_copy(step);
@@ -152,26 +148,43 @@ class Execution {
   }
 
   void prepare_copy(Step& step) {
-    step.copy =
-        std::make_shared<Tensor>(Internal::uninitialized(step.dtype, (*step.values)->shape));
-    step.first = first_.copy(step.assignment->name, *step.values, buffer_of(*step.copy));
+    step.copy = Internal::uninitialized(step.dtype, (*step.values)->shape);
+    step.job = first_.copy(step.assignment->name, *step.values, buffer_of(*step.copy));
   }
 
-  // Sizes an empty field, or what will replace it, and returns where its values go.
-  Buffer resize(Step& step) {
+  void prepare_resized(Step& step) {
+    const Assignment& assignment = *step.assignment;
+    if (!assignment.is_new_tensor) {
+      step.job = first_.copy(assignment.name, *step.values, resize(step));
+      return;
+    }
+    auto& tensor = as<Tensor>(replacement(step));
+    try {
+      tensor = Internal::uninitialized(step.dtype, (*step.values)->shape, &slabs_);
+    } catch (const Error& error) {
+      rethrow_in(printable(assignment.name), error);
+    }
+    step.job = first_.copy(assignment.name, *step.values, tensor.data(), step.dtype);
+  }
+
+  // An empty field itself, or what will replace it.
+  void* replacement(Step& step) const {
     const Assignment& assignment = *step.assignment;
     const FieldType& type = *assignment.field.type;
     // A field that may be rejected over its range must stay as it is.
     if (!assignment.is_aside || !options_.validate || type.inherit != nullptr)
       step.aside = type.create();
-    void* const target = step.aside ? step.aside.get() : assignment.field.object;
+    return step.aside ? step.aside.get() : assignment.field.object;
+  }
+
+  // Sizes that, and returns where its values go.
+  Buffer resize(Step& step) const {
+    const Assignment& assignment = *step.assignment;
+    const FieldType& type = *assignment.field.type;
+    void* const target = replacement(step);
     try {
       if (type.inherit != nullptr) type.inherit(step.aside.get(), assignment.field.object);
-      if (is_new_tensor(assignment)) {
-        as<Tensor>(target) = Internal::uninitialized(step.dtype, (*step.values)->shape, &slabs_);
-      } else {
-        type.resize(target, step.dtype, (*step.values)->shape);
-      }
+      type.resize(target, step.dtype, (*step.values)->shape);
       Buffer resized = type.buffer(target);
       step.dtype = resized.dtype;
       return resized;
@@ -185,13 +198,12 @@ class Execution {
     const LazyTensor& tensor = *assignment.tensor;
     if (tensor.pieces.empty()) return;
     // Throws now for a buffer that could not be written later.
-    if (assignment.buffer.data == nullptr || !assignment.buffer.strides.empty())
-      lazy_tensor(assignment.buffer);
+    if (assignment.buffer().data == nullptr || !assignment.buffer().strides.empty())
+      lazy_tensor(assignment.buffer());
     expect_distinct_elements(assignment);
     if (needs_range_check(tensor.dtype, step.dtype) ||
         (options_.all_or_nothing && is_narrowed(tensor, step.dtype))) {
-      step.first =
-          first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
+      step.job = first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
       // A check is what keeps remote bytes for the second pass.
       if (may_be_remote(tensor)) first_.check(assignment.name, assignment.tensor);
     } else if (options_.all_or_nothing || assignment.twin != nullptr) {
@@ -208,7 +220,7 @@ class Execution {
     std::vector<Problem> problems = sharing_.problems();
     if (!problems.empty()) fail_with(ErrorKind::mismatch, problems);
     for (Step& step : steps_) {
-      const Losses losses = step.first ? first_.losses(*step.first) : Losses{};
+      const Losses losses = first_.losses(step.job);
       if (losses.inexact == 0 && losses.overflowed == 0) continue;
       step.rejected = true;
       const Assignment& assignment = *step.assignment;
@@ -234,6 +246,7 @@ class Execution {
 
   void write_in_place() {
     second_.reserve(in_place_.size());
+    if (in_place_bytes_ > kLargerThanCaches) second_.write_past_cache();
     for (const Step& step : steps_) {
       const Field& field = step.assignment->field;
       if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
@@ -241,7 +254,8 @@ class Execution {
     for (Step* step : in_place_) {
       Assignment& assignment = *step->assignment;
       if (step->rejected) continue;
-      step->second = second_.copy(assignment.name, *step->values, std::move(assignment.buffer));
+      step->job = second_.copy(assignment.name, *step->values, std::move(*assignment.memory));
+      step->is_in_second_pass = true;
     }
     constexpr std::string_view kPartial = "the model is partly written";
     try {
@@ -269,9 +283,7 @@ class Execution {
       if (step.aside) type.move(object, step.aside.get());
       if (step.copy) type.scatter(object, step.copy->data());
     }
-    const Losses losses = step.second  ? second_.losses(*step.second)
-                          : step.first ? first_.losses(*step.first)
-                                       : Losses{};
+    const Losses losses = (step.is_in_second_pass ? second_ : first_).losses(step.job);
     if (losses.underflowed > 0) report_.underflowed[assignment.name] = losses.underflowed;
     report_.applied.push_back(std::move(assignment.name));
   }

@@ -23,6 +23,10 @@
 namespace statedict {
 namespace detail {
 
+namespace {
+Checkpoint open_stored(const StorePath& place, const OpenOptions& options);
+}
+
 Checkpoint open_with(std::string name, const OpenOptions& options,
                      const std::function<const Value*(OpenContext&)>& read) {
   const auto tree = std::make_shared<Tree>();
@@ -60,29 +64,27 @@ Checkpoint open_with(std::string name, const OpenOptions& options,
 std::optional<Checkpoint> open_if_given(const CheckpointSource& source,
                                         const OpenOptions& options) {
   const OpenOptions own{options.verify_checksums, options.limits};
-  if (const auto* store = std::get_if<std::shared_ptr<Store>>(&source)) return open(*store, own);
+  if (const auto* store = std::get_if<std::shared_ptr<Store>>(&source))
+    return open_stored(*store, own);
   const auto* path = std::get_if<std::filesystem::path>(&source);
   if (path == nullptr) return std::get<Checkpoint>(source);
-  return path->empty() ? std::nullopt : std::optional(open(*path, own));
+  return path->empty() ? std::nullopt : std::optional(open_local(*path, own));
 }
 
 Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
-  return open_with(source->name(), options, [&](OpenContext& context) {
+  const Checkpoint opened = open_with(source->name(), options, [&](OpenContext& context) {
     context.stored_bytes = source->size();
     const Value* const root = read_source(source, context);
     refuse_distributed_slices({}, context.tree);
     note_rank_piece(*root, context.tree);
     return root;
   });
+  return with_own_names(opened, options);
 }
-
-namespace {
-
-namespace fs = std::filesystem;
 
 // Another process may save to the path meanwhile, and a checkpoint of several files is not opened
 // in one step. So it is opened again until no save has come between.
-Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
+Checkpoint open_local(const std::filesystem::path& path, const OpenOptions& options) {
   constexpr int kMostAttempts = 40;
   const std::string name = shown_path(path_text(path));
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
@@ -105,20 +107,9 @@ Checkpoint open_local(const fs::path& path, const OpenOptions& options) {
        kMostAttempts);
 }
 
-Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
-                       const OpenOptions& options) {
-  return open_source(memory_source(std::move(data), size, "the checkpoint in memory"), options);
-}
+namespace {
 
-}  // namespace
-}  // namespace detail
-
-Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
-  return detail::open_local(path, options);
-}
-
-Checkpoint open(const StorePath& place, const OpenOptions& options) {
-  using namespace detail;
+Checkpoint open_stored(const StorePath& place, const OpenOptions& options) {
   if (const auto path = local_path_of(place)) return open_local(*path, options);
   return open_with(printable(place.location()), options, [&](OpenContext& context) {
     Located located = locate_in_store(place, options.limits);
@@ -129,6 +120,24 @@ Checkpoint open(const StorePath& place, const OpenOptions& options) {
     for (std::string& note : located.view->finish_opening()) context.tree.add_note(std::move(note));
     return root;
   });
+}
+
+Checkpoint open_memory(std::shared_ptr<const void> data, std::size_t size,
+                       const OpenOptions& options) {
+  return open_source(memory_source(std::move(data), size, "the checkpoint in memory"), options);
+}
+
+}  // namespace
+}  // namespace detail
+
+Checkpoint open(const std::filesystem::path& path, const OpenOptions& options) {
+  return detail::with_own_names(detail::open_local(path, options), options);
+}
+
+Checkpoint open(const std::filesystem::path& path) { return detail::open_local(path, {}); }
+
+Checkpoint open(const StorePath& place, const OpenOptions& options) {
+  return detail::with_own_names(detail::open_stored(place, options), options);
 }
 
 Checkpoint open(std::shared_ptr<const Reader> reader, const OpenOptions& options) {

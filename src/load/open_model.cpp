@@ -109,6 +109,16 @@ bool has_narrow_tensor(const Names& names) {
 
 }  // namespace
 
+Checkpoint with_own_names(const Checkpoint& opened, const OpenOptions& options) {
+  if (!options.recover_names || opened.format() != "gguf") return opened;
+  try {
+    const Checkpoint named = with_recovered_names(opened);
+    return options.dequantize ? transformed(named, {transform::dequantize()}) : named;
+  } catch (const Error& error) {
+    rethrow_in(Internal::subtree(opened).tree->name, error);
+  }
+}
+
 Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opened,
                       std::span<const Home> homes, const OpenOptions& options) {
   const Subtree& subtree = Internal::subtree(opened);
@@ -127,10 +137,7 @@ Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opene
     if (model->owns_home && !model->is_remote) read_config_now(*model, home->folder, tree->limits);
   }
 
-  if (options.recover_names && tree->format == "gguf") {
-    const Checkpoint named = with_recovered_names(opened);
-    return options.dequantize ? transformed(named, {transform::dequantize()}) : named;
-  }
+  if (options.recover_names && tree->format == "gguf") return opened;  // See `with_own_names`.
 
   // Asking a disk for a config costs as much as looking at this many tensors. Without a config,
   // each operation still finds the codes by their names.

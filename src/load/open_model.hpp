@@ -15,4 +15,8 @@ struct Home;
 Checkpoint know_model(const std::shared_ptr<Tree>& tree, const Checkpoint& opened,
                       std::span<const Home> homes, const OpenOptions& options);
 
+/// The last step of opening: `recover_names` for a llama.cpp model. It is apart, so that a program
+/// that cannot ask for it does not link the families.
+Checkpoint with_own_names(const Checkpoint& opened, const OpenOptions& options);
+
 }  // namespace statedict::detail

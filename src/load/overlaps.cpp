@@ -17,7 +17,7 @@ struct Extent {
   const Assignment* assignment;
 
   [[nodiscard]] bool has_gaps() const {
-    return end - begin != assignment->tensor->numel() * element_size(assignment->buffer.dtype);
+    return end - begin != assignment->tensor->numel() * element_size(assignment->buffer().dtype);
   }
 };
 
@@ -25,7 +25,7 @@ struct Extent {
 // columns do with the length of a row.
 bool take_turns(const Extent& a, const Extent& b, std::uintptr_t period) {
   const auto width = [period](const Extent& one) {
-    const Buffer& buffer = one.assignment->buffer;
+    const Buffer& buffer = one.assignment->buffer();
     const Dims strides = validated_strides(buffer.shape, buffer.strides);
     std::uintptr_t bytes = element_size(buffer.dtype);
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -40,7 +40,7 @@ bool take_turns(const Extent& a, const Extent& b, std::uintptr_t period) {
 
 bool are_apart(const Extent& a, const Extent& b) {
   return std::ranges::any_of(std::array{&a, &b}, [&](const Extent* one) {
-    const Buffer& buffer = one->assignment->buffer;
+    const Buffer& buffer = one->assignment->buffer();
     return std::ranges::any_of(buffer.strides, [&](std::int64_t stride) {
       return stride > 0 && take_turns(a, b, stride * element_size(buffer.dtype));
     });
@@ -50,7 +50,7 @@ bool are_apart(const Extent& a, const Extent& b) {
 LongList<Extent> extents_of(std::span<const Assignment> assignments) {
   LongList<Extent> extents;
   for (const Assignment& one : assignments) {
-    const Buffer& buffer = one.buffer;
+    const Buffer& buffer = one.buffer();
     if (one.target != Target::in_place || one.twin != nullptr || buffer.data == nullptr) continue;
     const std::int64_t span = buffer.strides.empty()
                                   ? one.tensor->numel()

@@ -48,8 +48,8 @@ UseOfCodes use_of_codes(const LoadPlan& plan) {
     if (item == nullptr || item->coding.role != Coding::Role::codes) continue;
     const bool is_as_stored = assignment.takes_dtype
                                   ? !has_scales
-                                  : element_size(assignment.buffer.dtype) == 1 ||
-                                        assignment.buffer.dtype == item->tensor->dtype;
+                                  : element_size(assignment.buffer().dtype) == 1 ||
+                                        assignment.buffer().dtype == item->tensor->dtype;
     if (is_as_stored || scaled.contains(module_of(item->name)) ||
         scaled.contains(assignment.name + '.')) {
       use.takes_codes = true;

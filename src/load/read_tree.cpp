@@ -4,7 +4,6 @@
 #include <deque>
 #include <span>
 #include <tuple>
-#include <unordered_set>
 
 #include "base/slabs.hpp"
 #include "base/text.hpp"
@@ -33,44 +32,48 @@ std::string segment_of(const Link& link) {
 }
 
 // Unlike `entries()`, it visits each value once, keys too, and minds no two tensors of one name.
-std::vector<TensorPlace*> find_tensors(const Value& root, TreeTensors& tensors) {
-  std::vector<TensorPlace*> found;
+void find_tensors(const Value& root, TreeTensors& tensors) {
   std::deque<std::pair<const Value*, std::string>> pending;
-  std::unordered_set<const Value*> seen = {&root};
-  pending.emplace_back(&root, root.is<TensorValue>() ? kBareTensorName : "");
-  for (; !pending.empty(); pending.pop_front()) {
-    const Value& value = *pending.front().first;
-    const std::string& parent = pending.front().second;
-    if (const auto* node = value.get<TensorValue>()) {
-      found.push_back(&(tensors.views[&value] = {parent, node->tensor, node->coding}));
-      continue;
+  AddressIndex containers;
+  const auto reach = [&](const Value* value, const auto& name) {
+    const auto* node = value->get<TensorValue>();
+    if (node != nullptr && tensors.numbers.insert(value).second) {
+      tensors.views.push_back({tensors.names.keep(name()), node->tensor, node->coding});
+    } else if (is_container(*value) && containers.insert(value).second) {
+      pending.emplace_back(value, name());
     }
-    for_each_reference(value, [&](const Value* child, const Link& link) {
+  };
+  if (const auto* dict = root.get<Dict>()) tensors.views.reserve(dict->items.size());
+  reach(&root, [&] { return root.is<TensorValue>() ? kBareTensorName : ""; });
+  std::string name;
+  for (; !pending.empty(); pending.pop_front()) {
+    const std::string& parent = pending.front().second;
+    for_each_reference(*pending.front().first, [&](const Value* child, const Link& link) {
       if (link.role == Link::Role::unlisted) return;
-      if ((!is_container(*child) && !child->is<TensorValue>()) || !seen.insert(child).second)
-        return;
-      std::string name = join_name(parent, segment_of(link));
-      if (name.size() > kLongestName) name.replace(0, name.size() - kLongestName, "...");
-      pending.emplace_back(child, std::move(name));
+      reach(child, [&]() -> std::string_view {
+        name = parent.empty() ? segment_of(link) : join_name(parent, segment_of(link));
+        if (name.size() > kLongestName) name.replace(0, name.size() - kLongestName, "...");
+        return name;
+      });
     });
   }
-  return found;
 }
 
-void round_to(DType precision, std::span<TensorPlace* const> views) {
+void round_to(DType precision, std::span<TensorPlace> views) {
   Items items;
-  for (const TensorPlace* view : views)
+  for (const TensorPlace& view : views)
     items.push_back(
-        {.name = view->name, .tensor = view->tensor, .leaf = nullptr, .coding = view->coding});
+        {.name = view.name, .tensor = view.tensor, .leaf = nullptr, .coding = view.coding});
   mark_codes(items);
   round_items(items, precision);
-  for (std::size_t i = 0; i < views.size(); ++i) views[i]->tensor = std::move(items[i].tensor);
+  for (std::size_t i = 0; i < views.size(); ++i) views[i].tensor = std::move(items[i].tensor);
 }
 
 // A tensor of one piece, as the stored elements [begin, end) that it reaches over.
 struct Reach {
   TensorPlace* view;
   const Piece* piece;
+  std::size_t storage;  // Numbered as they come, so that most files need no sorting.
   std::uint64_t width;
   std::int64_t begin;
   std::int64_t end;
@@ -78,9 +81,8 @@ struct Reach {
   // Equal where the same stored element has the same value.
   [[nodiscard]] auto kind() const {
     const Encoding& encoding = piece->encoding;
-    return std::tuple(reinterpret_cast<std::uintptr_t>(piece->storage.get()), piece->dtype,
-                      view->tensor->dtype, piece->offset % width, encoding.big_endian,
-                      encoding.conjugated, encoding.negated);
+    return std::tuple(storage, piece->dtype, view->tensor->dtype, piece->offset % width,
+                      encoding.big_endian, encoding.conjugated, encoding.negated);
   }
 };
 
@@ -104,22 +106,29 @@ class BlockReader {
  public:
   explicit BlockReader(TreeTensors& tensors) : tensors_(tensors) {}
 
-  void plan(std::span<TensorPlace* const> views) {
-    std::vector<Reach> reaches;
-    for (TensorPlace* const view : views) {
-      const LazyTensor& tensor = *view->tensor;
+  void plan(std::span<TensorPlace> views) {
+    LongList<Reach> reaches;
+    reaches.reserve(views.size());
+    blocks_.reserve(views.size());
+    AddressIndex storages;
+    for (TensorPlace& view : views) {
+      const LazyTensor& tensor = *view.tensor;
       if (tensor.failure || tensor.pieces.size() != 1 || lies_otherwise(tensor)) {
-        gather(*view);
+        gather(view);
         continue;
       }
       const Piece& piece = tensor.pieces[0];
       const std::uint64_t width = element_size(piece.dtype);
       const auto begin = static_cast<std::int64_t>(piece.offset / width);
       const std::int64_t span = checked_span(tensor.shape, piece.strides).value_or(0);
-      reaches.push_back({view, &piece, width, begin, begin + span});
+      reaches.push_back(
+          {&view, &piece, storages.insert(piece.storage.get()).first, width, begin, begin + span});
     }
-    std::ranges::stable_sort(
-        reaches, {}, [](const Reach& reach) { return std::pair(reach.kind(), reach.begin); });
+    const auto is_before = [](const Reach& a, const Reach& b) {
+      if (a.storage != b.storage) return a.storage < b.storage;
+      return std::pair(a.kind(), a.begin) < std::pair(b.kind(), b.begin);
+    };
+    if (!std::ranges::is_sorted(reaches, is_before)) std::ranges::stable_sort(reaches, is_before);
     for (auto first = reaches.begin(), last = first; first != reaches.end(); first = last) {
       std::int64_t end = first->end;
       for (++last; last != reaches.end() && last->begin < end && last->kind() == first->kind();
@@ -153,7 +162,7 @@ class BlockReader {
         transfer.check(name, source);
       } else {
         block.values = Internal::uninitialized(source->dtype, source->shape, &slabs);
-        transfer.copy(name, source, buffer_of(block.values));
+        transfer.copy(name, source, block.values.data(), source->dtype);
       }
     }
     transfer.run();
@@ -203,6 +212,8 @@ class BlockReader {
       reach.view->offset = reach.begin - first.begin;
       reach.view->strides = strides_as_stored(*reach.view->tensor);
     }
+    if (reaches.size() == 1 && first.view->tensor->is_one_run())
+      return blocks_.push_back({first.view->name, first.view->tensor});
     LazyTensor run = dense_tensor(first.piece->storage, first.piece->dtype, {count},
                                   first.piece->offset, first.piece->encoding);
     run.dtype = first.view->tensor->dtype;
@@ -211,7 +222,7 @@ class BlockReader {
   }
 
   TreeTensors& tensors_;
-  std::vector<Block> blocks_;
+  LongList<Block> blocks_;
   TieTable<const TensorPlace*> gathered_;
 };
 
@@ -220,10 +231,10 @@ class BlockReader {
 TreeTensors read_tree(const Value& root, std::optional<DType> precision,
                       const TransferOptions& options, Reading reading) {
   TreeTensors tensors;
-  const std::vector<TensorPlace*> views = find_tensors(root, tensors);
-  if (precision) round_to(*precision, views);
+  find_tensors(root, tensors);
+  if (precision) round_to(*precision, tensors.views);
   BlockReader reader(tensors);
-  reader.plan(views);
+  reader.plan(tensors.views);
   if (reading != Reading::nothing) reader.read(options, reading == Reading::maps);
   return tensors;
 }

@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "base/address_index.hpp"
+#include "base/text_buffer.hpp"
 #include "transfer/out_of_range.hpp"
 #include "transfer/transfer.hpp"
 #include "tree/value.hpp"
@@ -16,7 +17,7 @@ namespace statedict::detail {
 
 /// Where a tensor's values lie, in elements.
 struct TensorPlace {
-  std::string name;  ///< For messages.
+  std::string_view name;  ///< For messages.
   TensorPtr tensor;
   Coding coding = {};
   std::size_t block = 0;
@@ -40,8 +41,10 @@ enum class Reading {
 
 struct TreeTensors {
   /// Tensors that overlap in the file are views of one block, as they are after `torch.load`.
-  std::vector<TensorBlock> blocks;
-  std::unordered_map<const Value*, TensorPlace> views;
+  LongList<TensorBlock> blocks;
+  LongList<TensorPlace> views;
+  AddressIndex numbers;  ///< Of the values that are tensors, in `views`.
+  TextBuffer names;
   OutOfRange out_of_range;
 };
 

@@ -25,20 +25,20 @@ void SharingChecks::add(const Assignment& assignment, DType dtype, Transfer& tra
 void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
   if (overlap.bytes == 0) {
     const Assignment& field = *overlap.second;
-    trials_.push_back({overlap, Tensor(field.buffer.dtype, field.buffer.shape)});
+    trials_.push_back({overlap, Tensor(field.buffer().dtype, field.buffer().shape)});
     transfer.copy(field.name, field.tensor, buffer_of(trials_.back().values));
     return;
   }
   Check& check = checks_.emplace_back(*overlap.second, *overlap.first);
   const auto collect = [&](const Assignment& one, std::uint64_t begin, CrcCollector& crc) {
     // The bytes may start and end within an element, if the fields' dtypes differ.
-    const std::uint64_t size = element_size(one.buffer.dtype);
+    const std::uint64_t size = element_size(one.buffer().dtype);
     const std::uint64_t end = begin + overlap.bytes;
     const auto first = static_cast<std::int64_t>(begin / size);
     const auto last = static_cast<std::int64_t>((end + size - 1) / size);
     auto part =
         std::make_shared<LazyTensor>(slice(reshape(*in_memory_order(one), {-1}), 0, first, last));
-    transfer.stream(one.name, std::move(part), one.buffer.dtype, [=, &crc](const Chunk& chunk) {
+    transfer.stream(one.name, std::move(part), one.buffer().dtype, [=, &crc](const Chunk& chunk) {
       const std::uint64_t at = (first + chunk.first) * size;
       const std::uint64_t from = std::max(at, begin);
       const std::uint64_t to = std::min(at + chunk.bytes.size(), end);
@@ -52,17 +52,17 @@ void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
 // Writes all of the group, and then sees whether each field still has its own values.
 void SharingChecks::try_out(std::span<Trial> group, std::vector<Problem>& problems) {
   const std::uint64_t shift =
-      reinterpret_cast<std::uintptr_t>(group[0].place.first->buffer.data) % kCacheLine;
+      reinterpret_cast<std::uintptr_t>(group[0].place.first->buffer().data) % kCacheLine;
   std::uint64_t bytes = 0;
   for (const Trial& trial : group) {
-    const Buffer& own = trial.place.second->buffer;
+    const Buffer& own = trial.place.second->buffer();
     const std::int64_t span =
         checked_span(own.shape, validated_strides(own.shape, own.strides)).value_or(0);
     bytes = std::max(bytes, trial.place.offset + span * element_size(own.dtype));
   }
   Tensor memory(DType::uint8, {static_cast<std::int64_t>(shift + bytes)});
   const auto stand_in = [&](const Trial& trial) {
-    const Buffer& own = trial.place.second->buffer;
+    const Buffer& own = trial.place.second->buffer();
     return Buffer{static_cast<std::byte*>(memory.data()) + shift + trial.place.offset, own.dtype,
                   own.shape, own.strides};
   };

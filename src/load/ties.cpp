@@ -12,11 +12,11 @@ namespace {
 
 // Any other field, such as an empty one, is known only by its object.
 bool has_memory(const Assignment& assignment) {
-  return !assignment.takes_shape && assignment.buffer.data != nullptr;
+  return !assignment.takes_shape && assignment.buffer().data != nullptr;
 }
 
 const void* address_of(const Assignment& assignment) {
-  return has_memory(assignment) ? assignment.buffer.data : assignment.field.object;
+  return has_memory(assignment) ? assignment.buffer().data : assignment.field.object;
 }
 
 // Assignments by their address, and then in the model's order.
@@ -52,7 +52,7 @@ class Addresses {
 }  // namespace
 
 Footprint footprint_of(const Assignment& assignment) {
-  const Buffer& buffer = assignment.buffer;
+  const Buffer& buffer = assignment.buffer();
   if (!has_memory(assignment)) return {address_of(assignment), assignment.field.type};
   Footprint footprint{buffer.data, address_space_of(buffer), buffer.dtype};
   const Dims strides = validated_strides(buffer.shape, buffer.strides);
@@ -78,9 +78,9 @@ void find_ties(Match& match) {
 }
 
 TensorPtr in_memory_order(const Assignment& assignment) {
-  if (!has_memory(assignment) || assignment.buffer.strides.empty()) return assignment.tensor;
+  if (!has_memory(assignment) || assignment.buffer().strides.empty()) return assignment.tensor;
   return std::make_shared<LazyTensor>(
-      permute(*assignment.tensor, memory_order(assignment.buffer.strides)));
+      permute(*assignment.tensor, memory_order(assignment.buffer().strides)));
 }
 
 bool agree_unread(const Assignment& assignment, const Assignment& twin) {

@@ -1,5 +1,5 @@
 // Python's types by name, and the record that keeps those which our pickles cannot spell, since a
-// default `torch.load` would refuse them. docs/saving.md specifies both as stored formats.
+// default `torch.load` would refuse them. docs/stored-formats.md specifies both as stored formats.
 #pragma once
 
 #include <optional>

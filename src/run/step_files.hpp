@@ -1,4 +1,4 @@
-// The files of a run's folder. docs/checkpointing.md specifies their names.
+// The files of a run's folder. docs/stored-formats.md specifies their names.
 #pragma once
 
 #include <map>

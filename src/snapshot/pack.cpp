@@ -59,7 +59,7 @@ void Packing::copy_to(std::byte* block) const {
   Transfer transfer;
   transfer.reserve(parts_.size());
   for (const auto& [name, tensor, offset] : parts_) {
-    transfer.copy(name, tensor, {block + offset, tensor->dtype, tensor->shape});
+    transfer.copy(name, tensor, block + offset, tensor->dtype);
   }
   transfer.run();
 }

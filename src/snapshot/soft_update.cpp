@@ -16,7 +16,7 @@ namespace {
 TensorPtr present_values(const Assignment& assignment) {
   const Field& field = assignment.field;
   if (assignment.target == Target::in_place)
-    return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer));
+    return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer()));
   return as_tensor(*Internal::subtree(describe({field.object, field.type})).root);
 }
 

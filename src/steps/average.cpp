@@ -113,7 +113,7 @@ class Averaging {
       if (settled != settled_.end()) items_[i].tensor = settled->second;
       if (settled != settled_.end() || !is_averaged(items_[i])) continue;
       const auto failed = std::ranges::find_if(
-          inputs_[i], [](const TensorPtr& one) { return one->failure.has_value(); });
+          inputs_[i], [](const TensorPtr& one) { return static_cast<bool>(one->failure); });
       items_[i].tensor =
           failed != inputs_[i].end() ? *failed : shared(weighted_mean(inputs_[i], weights));
     }

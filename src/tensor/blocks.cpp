@@ -40,9 +40,9 @@ std::optional<LazyTensor> blocks_of(const LazyTensor& tensor) {
     for (std::size_t axis = 0; axis + 1 < piece.strides.size(); ++axis) {
       to_bytes(piece.strides[axis]);
     }
-    if (!piece.origin.empty()) {
-      to_bytes(piece.origin.back());
-      to_bytes(piece.extents.back());
+    if (piece.box) {
+      to_bytes(piece.box->origin.back());
+      to_bytes(piece.box->extents.back());
     }
     if (!is_whole || piece.strides.back() != 1) return std::nullopt;
     piece.offset = stored.offset + first;

@@ -20,7 +20,7 @@ std::uint64_t span_bytes(DType dtype, Extents shape, Extents strides) {
 void LazyTensor::keep_strides(Extents strides) {
   if (failure || has_usual_strides(shape, strides)) return;
   const bool suit = strides.size() == shape.size() && std::ranges::min(strides) >= 0;
-  if (suit && checked_span(shape, strides)) pytorch_strides = std::make_shared<Dims>(strides);
+  if (suit && checked_span(shape, strides)) pytorch_strides = Dims(strides);
 }
 
 Dims LazyTensor::strides_of_copy() const {
@@ -99,7 +99,9 @@ LazyTensor lazy_tensor(const TensorView& view) {
 bool are_tied(const LazyTensor& a, const LazyTensor& b) {
   const auto are_alike = [](const Piece& x, const Piece& y) {
     return x.offset == y.offset && x.dtype == y.dtype && x.encoding == y.encoding &&
-           x.strides == y.strides && x.origin == y.origin && x.extents == y.extents &&
+           x.strides == y.strides &&
+           (x.box && y.box ? x.box->origin == y.box->origin && x.box->extents == y.box->extents
+                           : !x.box && !y.box) &&
            have_same_values(*x.storage, *y.storage);
   };
   return !a.pieces.empty() && a.dtype == b.dtype && a.shape == b.shape &&

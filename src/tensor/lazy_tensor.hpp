@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/rare.hpp"
 #include "statedict/error.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/storage.hpp"
@@ -35,24 +36,32 @@ struct Piece {
   bool is_unrounded = false;
   std::uint64_t offset = 0;  ///< Of the first element, in bytes.
   Dims strides = {};         ///< In elements.
-  Shape origin = {};         ///< Where the box starts. Empty if it is the whole tensor.
-  Shape extents = {};        ///< Empty if it is the whole tensor.
+
+  struct Box {
+    Shape origin;
+    Shape extents;
+  };
+  Rare<Box> box = {};  ///< Unset if it is the whole tensor.
+
+  /// Where the box starts along an axis.
+  [[nodiscard]] std::int64_t start(std::size_t axis) const { return box ? box->origin[axis] : 0; }
 };
 
+/// A file has one for each tensor, as the rows of a table, so what few tensors need is `Rare`.
 struct LazyTensor {
   DType dtype = DType::float32;
   Dims shape = {};  ///< Has passed `checked_numel`, unless `failure` is set.
   /// They cover each element exactly once. Most tensors have one, and an empty tensor has none.
   SmallVector<Piece, 1> pieces = {};
   /// Why it cannot be read. Such a tensor is listed, and fails only when it is asked for.
-  std::optional<Error> failure = {};
+  Rare<Error> failure = {};
   /// The file of a tensor that has a `failure`, and so no pieces to tell it. `Tree` sets it.
-  std::shared_ptr<const std::string> failed_in = {};
+  Rare<std::string> failed_in = {};
   /// The bytes that one operation on its checkpoint may produce; see `Limits::expanded_bytes`.
   std::uint64_t expansion_limit = std::numeric_limits<std::uint64_t>::max();
   /// The strides that it has in PyTorch, unless they are exactly row-major. Fused optimizers need
   /// them back. They say nothing of the pieces, and a view that rearranges the tensor drops them.
-  std::shared_ptr<const Dims> pytorch_strides = {};
+  Rare<Dims> pytorch_strides = {};
 
   /// Sets `pytorch_strides`, if the strides suit the shape.
   void keep_strides(Extents strides);
@@ -72,7 +81,7 @@ struct LazyTensor {
     return std::ranges::all_of(pieces, [](const Piece& one) { return one.storage->is_stored(); });
   }
   [[nodiscard]] Extents extents_of(const Piece& piece) const {
-    return piece.extents.empty() ? Extents(shape) : piece.extents;
+    return piece.box ? Extents(piece.box->extents) : Extents(shape);
   }
 };
 

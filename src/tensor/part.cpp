@@ -63,7 +63,7 @@ std::optional<OwnPart> own_part(const LazyTensor& tensor) {
   Shape extents(rank);  // Where the box ends, at first.
   for (const Piece& piece : tensor.pieces) {
     for (std::size_t axis = 0; axis < rank && !is_elsewhere(piece); ++axis) {
-      const std::int64_t start = piece.origin.empty() ? 0 : piece.origin[axis];
+      const std::int64_t start = piece.start(axis);
       origin[axis] = std::min(origin[axis], start);
       extents[axis] = std::max(extents[axis], start + tensor.extents_of(piece)[axis]);
     }

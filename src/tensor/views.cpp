@@ -73,8 +73,8 @@ LazyTensor permute(const LazyTensor& tensor, Extents order) {
   result.shape = reordered(tensor.shape, axes);
   for (Piece& piece : result.pieces) {
     piece.strides = reordered(piece.strides, axes);
-    piece.origin = reordered(piece.origin, axes);
-    piece.extents = reordered(piece.extents, axes);
+    if (piece.box)
+      *piece.box = {reordered(piece.box->origin, axes), reordered(piece.box->extents, axes)};
   }
   return result;
 }
@@ -110,7 +110,7 @@ LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin
   result.shape[at] = divide_up(last - first, step);
   for (Piece piece : tensor.pieces) {
     // The result's indices [low, high) fall into this piece.
-    const std::int64_t origin = piece.origin.empty() ? 0 : piece.origin[at];
+    const std::int64_t origin = piece.start(at);
     const std::int64_t low = divide_up(origin - first, step);
     const std::int64_t high =
         std::min(result.shape[at], divide_up(origin + tensor.extents_of(piece)[at] - first, step));
@@ -118,9 +118,9 @@ LazyTensor slice(const LazyTensor& tensor, std::int64_t axis, std::int64_t begin
     piece.offset += static_cast<std::uint64_t>((first + low * step - origin) * piece.strides[at]) *
                     element_size(piece.dtype);
     piece.strides[at] = high - low > 1 ? piece.strides[at] * step : 0;
-    if (!piece.origin.empty()) {
-      piece.origin[at] = low;
-      piece.extents[at] = high - low;
+    if (piece.box) {
+      piece.box->origin[at] = low;
+      piece.box->extents[at] = high - low;
     }
     result.pieces.push_back(std::move(piece));
   }
@@ -168,7 +168,7 @@ LazyTensor reshape(const LazyTensor& tensor, Dims shape) {
   if (shape == tensor.shape) return result;
   Piece& piece = result.pieces[0];
   piece.strides = row_major_strides(shape);
-  piece.origin = piece.extents = {};
+  piece.box = nullptr;
   result.shape = std::move(shape);
   return result;
 }
@@ -229,10 +229,9 @@ LazyTensor select_index(const LazyTensor& tensor, std::int64_t axis, std::int64_
   LazyTensor result = slice(tensor, axis, index, index + 1);
   result.shape = without_axis(result.shape);
   for (Piece& piece : result.pieces) {
-    const bool is_whole = result.pieces.size() == 1;
     piece.strides = without_axis(piece.strides);
-    piece.origin = is_whole ? Shape() : without_axis(piece.origin);
-    piece.extents = is_whole ? Shape() : without_axis(piece.extents);
+    if (result.pieces.size() == 1) piece.box = nullptr;
+    if (piece.box) *piece.box = {without_axis(piece.box->origin), without_axis(piece.box->extents)};
   }
   return result;
 }
@@ -262,9 +261,9 @@ LazyTensor concatenate(std::span<const TensorPtr> parts, std::int64_t axis) {
 
 void place(LazyTensor& whole, const LazyTensor& part, Extents origin) {
   for (Piece piece : part.pieces) {
-    if (piece.extents.empty()) piece.extents = part.shape;
-    piece.origin.resize(origin.size());
-    for (std::size_t axis = 0; axis < origin.size(); ++axis) piece.origin[axis] += origin[axis];
+    if (!piece.box && !origin.empty()) piece.box = Piece::Box{Shape(origin.size()), part.shape};
+    for (std::size_t axis = 0; axis < origin.size(); ++axis)
+      piece.box->origin[axis] += origin[axis];
     whole.pieces.push_back(std::move(piece));
   }
 }

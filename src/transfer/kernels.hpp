@@ -35,6 +35,10 @@ Losses convert(const void* in, DType from, void* out, DType to, std::size_t coun
 /// Turns `count` stored elements into their values, in place.
 void decode(void* data, DType dtype, Encoding encoding, std::size_t count);
 
+/// A `memcpy` that does not first read the destination into the cache, which takes a third of the
+/// time of a large copy.
+void copy_past_cache(const std::byte* in, std::byte* out, std::size_t bytes);
+
 /// Sets out[c * out_stride + r] = in[r * in_stride + c] for each r < rows and c < columns. Strides
 /// count elements, which have 1, 2, 4, 8 or 16 bytes.
 void transpose_block(const void* in, std::size_t in_stride, void* out, std::size_t out_stride,

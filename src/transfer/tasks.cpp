@@ -24,9 +24,26 @@ void TaskList::add(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Ta
   for (std::int64_t begin = 0; begin < steps; begin += step) {
     const std::int64_t end = std::min(steps, begin + step);
     const auto weight = static_cast<std::uint64_t>((end - begin) * bytes);
+    reserve_more(tasks_, 1);
     tasks_.push_back({job_, action, begin, end, weight});
     bytes_ += weight;
   }
+}
+
+void TaskList::add_run(std::int64_t count, std::int64_t size) {
+  constexpr std::uint64_t kShortRun = 4096;
+  constexpr std::int64_t kMostRuns = 64;
+  const auto bytes = static_cast<std::uint64_t>(count * size);
+  if (bytes > kShortRun || uses_device_) return add(count, size, 1, {});
+  Task* const last = tasks_.empty() ? nullptr : &tasks_.back();
+  if (last == nullptr || !std::holds_alternative<Task::WholeRuns>(last->action) ||
+      last->job + static_cast<Transfer::Job>(last->end) != job_ || last->end == kMostRuns) {
+    return add(1, count * size, 1, Task::WholeRuns{});
+  }
+  ++last->end;
+  ++joined_;
+  last->bytes += bytes;
+  bytes_ += bytes;
 }
 
 void TaskList::add_work(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Work work) {

@@ -23,9 +23,11 @@ struct StreamedTensor {
 };
 
 struct Task {
-  /// The job's own run of elements, a scan of a storage, or other work. Nearly every task is one of
-  /// the first two, which allocate nothing.
-  using Action = std::variant<std::monostate, const Storage*, const Work*>;
+  /// All of the runs of `end` jobs, from this one on. They are too short to be a task each.
+  struct WholeRuns {};
+  /// A part of the job's own run of elements, whole runs, a scan of a storage, or other work.
+  /// Nearly every task is one of the first three, which allocate nothing.
+  using Action = std::variant<std::monostate, WholeRuns, const Storage*, const Work*>;
 
   Transfer::Job job;
   Action action;
@@ -48,6 +50,8 @@ class TaskList {
 
   /// Adds `steps` steps of `bytes` each, in tasks of a multiple of `unit` steps.
   void add(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Task::Action action);
+  /// Adds the job's own run of `count` elements of `size` bytes.
+  void add_run(std::int64_t count, std::int64_t size);
   void add_work(std::int64_t steps, std::int64_t bytes, std::int64_t unit, Work work);
 
   void add_move(Move move);
@@ -59,7 +63,8 @@ class TaskList {
   /// shape too.
   void add_stream(std::vector<StreamedTensor> tensors, bool by_tiles, Consumer consume);
 
-  void reserve(std::size_t tasks) { tasks_.reserve(tasks); }
+  /// The tasks, where each of the whole runs counts as one.
+  [[nodiscard]] std::size_t parts() const { return tasks_.size() + joined_; }
   [[nodiscard]] std::span<const Task> tasks() const { return tasks_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] bool uses_device() const { return uses_device_; }
@@ -74,6 +79,7 @@ class TaskList {
   LongList<Task> tasks_;
   std::list<Work> work_;
   std::uint64_t bytes_ = 0;
+  std::size_t joined_ = 0;
   Transfer::Job job_ = 0;
   bool sequential_ = false;
   bool uses_device_ = false;

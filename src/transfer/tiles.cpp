@@ -36,7 +36,10 @@ struct Order {
 };
 
 Order order_of(const LazyTensor& tensor, const Piece& piece) {
-  return {tensor.extents_of(piece), piece.strides, static_cast<double>(element_size(piece.dtype))};
+  // Memory needs no system call, so a cache line of it is as good as a file's shortest read.
+  const double ease = piece.storage->address() != nullptr ? kShortestRead / kCacheLine : 1;
+  return {tensor.extents_of(piece), piece.strides,
+          ease * static_cast<double>(element_size(piece.dtype))};
 }
 
 std::int64_t tiles_along(std::int64_t extent, std::int64_t tile) { return (extent - 1) / tile + 1; }
@@ -54,8 +57,7 @@ bool is_scattered(const LazyTensor& tensor, std::size_t chunk_bytes) {
   const Dims row_major = row_major_strides(tensor.shape);
   return std::ranges::any_of(tensor.pieces, [&](const Piece& piece) {
     if (has_order_of(tensor, piece, row_major)) return false;
-    const double run = order_of(tensor, piece).run(chunk);
-    return run < kShortestRead && (run < kCacheLine || piece.storage->address() == nullptr);
+    return order_of(tensor, piece).run(chunk) < kShortestRead;
   });
 }
 

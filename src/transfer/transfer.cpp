@@ -1,9 +1,11 @@
 #include "transfer/transfer.hpp"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <unordered_set>
 
+#include "base/address_index.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "os/cpus.hpp"
@@ -33,6 +35,10 @@ bool is_random_access(const LazyTensor& tensor) {
   });
 }
 
+bool is_plain_run(const LazyTensor& tensor) {
+  return tensor.is_one_run() && is_random_access(tensor);
+}
+
 }  // namespace
 
 class Transfer::State {
@@ -42,10 +48,8 @@ class Transfer::State {
 
   explicit State(TransferOptions options) : options_(std::move(options)) {}
 
-  void reserve(std::size_t jobs) {
-    jobs_.reserve(jobs);
-    expected_jobs_ = jobs;
-  }
+  void reserve(std::size_t jobs) { jobs_.reserve(jobs); }
+  void write_past_cache() { options_.writes_past_cache = true; }
 
   void admit(std::string_view name, const LazyTensor& source, DType dtype) {
     budget_.admit(name, source);
@@ -56,7 +60,6 @@ class Transfer::State {
   }
 
   Job open_job(std::string_view name, TensorPtr source, bool keeps = false) {
-    if (tasks_.tasks().empty()) tasks_.reserve(expected_jobs_);
     if (!source->pieces.empty() && is_on_device(*source->pieces[0].storage)) tasks_.use_device();
     expect_reading(source, keeps);
     jobs_.push_back({name, std::move(source)});
@@ -75,7 +78,7 @@ class Transfer::State {
   void add_run(const LazyTensor& source, void* out, DType dtype) {
     jobs_.back().out = static_cast<std::byte*>(out);
     jobs_.back().dtype = dtype;
-    tasks_.add(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)), 1, {});
+    tasks_.add_run(numel(source.shape), static_cast<std::int64_t>(element_size(dtype)));
   }
 
   // Leaves the newest job to be planned in `run`, once the inputs of `tensors` are open.
@@ -142,13 +145,15 @@ class Transfer::State {
     if (options_.progress) options_.progress(shown, shown);
   }
 
-  [[nodiscard]] Losses losses(Job job) const { return jobs_[job].losses; }
+  [[nodiscard]] Losses losses(Job job) const {
+    const auto found = losses_.find(job);
+    return found == losses_.end() ? Losses{} : found->second;
+  }
 
  private:
   struct JobState {
     std::string_view name;
-    TensorPtr source;  // Keeps alive what the job's work and the ledger point at.
-    Losses losses = {};
+    TensorPtr source;          // Keeps alive what the job's work and the ledger point at.
     std::byte* out = nullptr;  // Where a run goes, and as what.
     DType dtype = DType::float32;
   };
@@ -164,7 +169,7 @@ class Transfer::State {
     if (!everything && storage->is_stored() &&
         !ChecksumLedger(options_.verify_checksums).wants(*storage)) {
       if (storage->source() != nullptr) sources_.insert(storage->source());
-    } else if (storage.use_count() == 1 || scanned_.insert(storage.get()).second) {
+    } else if (scanned_.insert(storage.get()).second) {
       tasks.add(static_cast<std::int64_t>(storage->size()), 1, 1, storage.get());
     }
   }
@@ -247,7 +252,7 @@ class Transfer::State {
   [[nodiscard]] unsigned thread_count(const TaskList& list) const {
     const std::size_t tasks = list.tasks().size();
     const std::uint64_t useful = std::min<std::uint64_t>(
-        tasks, std::max(list.bytes() / kBytesPerThread, tasks / kTasksPerThread));
+        tasks, std::max(list.bytes() / kBytesPerThread, list.parts() / kTasksPerThread));
     if (useful <= 1) return 1;
     if (fetch_plan_.threads() > 0 && &list != &tiles_)
       return static_cast<unsigned>(std::min<std::uint64_t>(fetch_plan_.threads(), useful));
@@ -271,7 +276,12 @@ class Transfer::State {
   }
 
   void run_task(Worker& worker, const Task& task) {
-    JobState& job = jobs_[task.job];
+    if (std::holds_alternative<Task::WholeRuns>(task.action)) {
+      for (Job job = task.job; job < task.job + static_cast<Job>(task.end); ++job)
+        run_task(worker, {job, {}, 0, numel(jobs_[job].source->shape), 0});
+      return;
+    }
+    const JobState& job = jobs_[task.job];
     worker.begin(job.name);
     for_job(task.job, [&] {
       if (const auto* work = std::get_if<const Work*>(&task.action)) {
@@ -286,26 +296,22 @@ class Transfer::State {
     const Losses losses = worker.take_losses();
     if (losses == Losses{}) return;
     const std::lock_guard lock(losses_mutex_);
-    job.losses += losses;
-    has_overflow_ = has_overflow_ || losses.overflowed > 0;
+    losses_[task.job] += losses;
   }
 
   void expect_no_overflow() const {
-    if (!has_overflow_) return;
-    for (const JobState& job : jobs_) {
-      if (job.losses.overflowed == 0) continue;
+    for (const auto& [job, losses] : losses_) {
+      if (losses.overflowed == 0) continue;
       fail(ErrorKind::range,
            "{}: {} would overflow the narrower type; spare the tensor (keep_precision, "
            "--keep-dtype), or choose a type with more range",
-           printable(job.name), count_text(job.losses.overflowed, "value"));
+           printable(jobs_[job].name), count_text(losses.overflowed, "value"));
     }
   }
 
   TransferOptions options_;
-  bool has_overflow_ = false;
   ReadBudget budget_;
   LongList<JobState> jobs_;
-  std::size_t expected_jobs_ = 0;
   TaskList tasks_;
   TaskList tiles_;  // Apart, since fewer threads may work on them.
   std::vector<PlannedJob> plans_;
@@ -315,9 +321,10 @@ class Transfer::State {
   std::list<Batch> batches_;
   Held held_;
   Workers workers_{options_, held_};
-  std::unordered_set<const Storage*> scanned_;
+  AddressIndex scanned_;
   std::unordered_set<const Source*> sources_;
   std::mutex losses_mutex_;
+  std::map<Job, Losses> losses_;  // Few jobs have any.
 };
 
 Transfer::Transfer(TransferOptions options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -326,20 +333,28 @@ Transfer::~Transfer() = default;
 
 void Transfer::reserve(std::size_t jobs) { state_->reserve(jobs); }
 
+void Transfer::write_past_cache() { state_->write_past_cache(); }
+
+Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, void* out, DType dtype) {
+  const LazyTensor& tensor = *source;
+  if (!is_plain_run(tensor)) return copy(name, std::move(source), {out, dtype, tensor.shape});
+  state_->admit(name, tensor, dtype);
+  const Job job = state_->open_job(name, std::move(source));
+  state_->add_run(tensor, out, dtype);
+  return job;
+}
+
 Transfer::Job Transfer::copy(std::string_view name, TensorPtr source, Buffer destination) {
   const LazyTensor& tensor = *source;
+  if (destination.shape == tensor.shape && destination.strides.empty() && !destination.device &&
+      is_plain_run(tensor)) {
+    return copy(name, std::move(source), destination.data, destination.dtype);
+  }
   state_->admit(name, tensor, destination.dtype);
   if (destination.shape != tensor.shape) {
     fail(ErrorKind::mismatch, "{}: {} cannot be written to {}", printable(name),
          shape_text(tensor.shape), shape_text(destination.shape));
   }
-  if (destination.strides.empty() && !destination.device && tensor.is_one_run() &&
-      is_random_access(tensor)) {
-    const Job job = state_->open_job(name, std::move(source));
-    state_->add_run(tensor, destination.data, destination.dtype);
-    return job;
-  }
-
   const Job job = state_->open_job(name, source);
   destination.strides = validated_strides(destination.shape, destination.strides);
   if (!destination.device && is_random_access(tensor)) {
@@ -359,7 +374,7 @@ Transfer::Job Transfer::stream(std::string_view name, TensorPtr source, DType dt
   Consumer first = [consume = std::move(consume)](const Chunk& chunk, const Chunk&) {
     consume(chunk);
   };
-  if (source->is_one_run() && is_random_access(*source)) {
+  if (is_plain_run(*source)) {
     state_->tasks().add_stream({{std::move(source), dtype}}, false, std::move(first));
   } else {
     state_->add_plan(
@@ -376,7 +391,7 @@ Transfer::Job Transfer::stream_pair(std::string_view name, TensorPtr a, TensorPt
   state_->expect_reading(b);
   const Job job = state_->open_job(name, a);
   std::vector<StreamedTensor> tensors = {{a, a->dtype}, {b, b->dtype}};
-  if (a->is_one_run() && b->is_one_run() && is_random_access(*a) && is_random_access(*b)) {
+  if (is_plain_run(*a) && is_plain_run(*b)) {
     state_->tasks().add_stream(std::move(tensors), false, std::move(consume));
   } else {
     state_->add_plan({std::move(a), std::move(b)},

@@ -29,6 +29,7 @@ struct TransferOptions {
   /// False makes `run` throw `ErrorKind::range` for a finite value that its type cannot hold. A
   /// caller that sets it must look at the losses.
   bool counts_overflow = false;
+  bool writes_past_cache = false;  ///< See `Transfer::write_past_cache`.
 };
 
 /// A run of a tensor's elements in row-major order. The bytes are aligned for their dtype, and
@@ -46,6 +47,7 @@ class Transfer {
  public:
   /// Identifies queued work. Jobs are numbered from 0.
   using Job = std::size_t;
+  static constexpr Job kNoJob = static_cast<Job>(-1);  ///< It has lost nothing.
 
   explicit Transfer(TransferOptions options = {});
   Transfer(const Transfer&) = delete;
@@ -55,8 +57,14 @@ class Transfer {
   /// Makes room for so many jobs.
   void reserve(std::size_t jobs);
 
+  /// Says that the destinations are in no cache, and too large for one. New pages are not: the
+  /// system has just cleared them.
+  void write_past_cache();
+
   /// Writes `source` to `destination`, which has the same shape.
   Job copy(std::string_view name, TensorPtr source, Buffer destination);
+  /// The same to row-major host memory.
+  Job copy(std::string_view name, TensorPtr source, void* out, DType dtype);
   /// Hands all of `source`, as `dtype`, to `consume`: in any order, and from several threads at
   /// once.
   Job stream(std::string_view name, TensorPtr source, DType dtype,

@@ -36,7 +36,7 @@ std::optional<Move> clip(const LazyTensor& tensor, const Piece& piece, Extents o
   move.axes.reserve(extents.size());
   const Extents own = tensor.extents_of(piece);
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    const std::int64_t start = piece.origin.empty() ? 0 : piece.origin[axis];
+    const std::int64_t start = piece.start(axis);
     const std::int64_t box = origin.empty() ? 0 : origin[axis];
     const std::int64_t low = std::max(start, box);
     const std::int64_t high = std::min(start + own[axis], box + extents[axis]);
@@ -95,12 +95,17 @@ void Worker::move_run(const Move& move, std::size_t total) {
         std::clamp<std::size_t>(derived->derivation().granule, step, kScratchBytes / widest(move));
   }
   const bool verbatim = is_verbatim(move);
+  // A run this long is no kernel's input, which would be wanted in the cache.
+  const bool streams =
+      verbatim && writes_past_cache_ && total * size > kScratchBytes && piece.storage->is_stored();
   Scratch scratch(pool_);
   for (std::size_t done = 0; done < total; done += step) {
     const std::size_t count = std::min(step, total - done);
     const std::uint64_t offset = move.offset + done * size;
     std::byte* const out = move.out + done * element_size(move.dtype);
-    if (verbatim) {
+    if (streams) {
+      copy_past_cache(look(*piece.storage, offset, count * size, scratch), out, count * size);
+    } else if (verbatim) {
       fetch(*piece.storage, offset, {out, count * size});
     } else if (piece.encoding.plain()) {
       convert_values(move, look(*piece.storage, offset, count * size, scratch), count, out);

@@ -48,6 +48,7 @@ class alignas(64) Worker final : public ReadContext {
   Worker(const TransferOptions& options, const Held& held, Pulse pulse)
       : ledger_(options.verify_checksums),
         copies_chunks_(options.copy_chunks),
+        writes_past_cache_(options.writes_past_cache),
         held_(held),
         pulse_(std::move(pulse)) {}
 
@@ -107,6 +108,7 @@ class alignas(64) Worker final : public ReadContext {
 
   ChecksumLedger ledger_;
   bool copies_chunks_;
+  bool writes_past_cache_;
   const Held& held_;
   Pulse pulse_;
   std::uint64_t since_pulse_ = 0;

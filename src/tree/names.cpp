@@ -135,9 +135,13 @@ class Namer {
       fail_limit(kNamesText, "names", limits_.names);
     }
     charge(name_.size());
-    const std::string_view name = names_.text.keep(name_);
-    if (stack_.empty()) return {name, &value, kNoParent, 0};
-    return {name, &value, stack_.back().branch, stack_.back().next - 1};
+    if (stack_.empty()) return {names_.text.keep(name_), &value, kNoParent, 0};
+    const Frame& frame = stack_.back();
+    const std::string* const key = stack_.size() == 1 && frame.dict != nullptr
+                                       ? frame.dict->items[frame.next - 1].first->get<std::string>()
+                                       : nullptr;
+    return {key != nullptr ? std::string_view(*key) : names_.text.keep(name_), &value, frame.branch,
+            frame.next - 1};
   }
 
   void add_leaf(const Value& value) {
@@ -233,6 +237,10 @@ bool WalkGuard::enter(const Value& container) {
 
 Names name_values(const Value& root, const Limits& limits, Leaves wanted) {
   Names names = Namer(limits, wanted).run(root);
+  // Names in rising order, as safetensors has them, cannot repeat.
+  if (std::ranges::adjacent_find(names.leaves, std::greater_equal(), &Leaf::name) ==
+      names.leaves.end())
+    return names;
   NameIndex seen(names.leaves.size());
   for (std::size_t i = 0; i < names.leaves.size(); ++i) {
     if (i + NameIndex::kAhead < names.leaves.size())

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text_buffer.hpp"
 #include "tree/value.hpp"
 
 namespace statedict::detail {
@@ -46,7 +47,7 @@ class WalkGuard {
 
 /// Where a value is: its name, the branch that holds it, and which of that one's children it is.
 struct Place {
-  std::string_view name;  ///< It lies in `Names::text`.
+  std::string_view name;  ///< It lies in `Names::text`, unless it is a key of the root.
   const Value* value;
   std::size_t parent;  ///< `kNoParent` for the root.
   std::size_t index;
@@ -74,7 +75,7 @@ struct Branch : Place {
 struct Names {
   LongList<Leaf> leaves;
   std::vector<Branch> branches;
-  Arena text;
+  TextBuffer text;
 };
 
 enum class Leaves { tensors, all };

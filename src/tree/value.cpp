@@ -79,9 +79,16 @@ std::shared_ptr<Tree> Tree::derived_from(const std::shared_ptr<const Tree>& othe
 }
 
 TensorPtr Tree::share(LazyTensor&& tensor) {
-  if (tensor.failure && !tensor.failed_in) tensor.failed_in = std::make_shared<std::string>(name);
-  reserve_more(tensors_, 1);
-  return tensors_.emplace_back(arena_.share<LazyTensor>(std::move(tensor)));
+  if (tensor.failure && !tensor.failed_in) tensor.failed_in = name;
+  const Source* const file =
+      tensor.pieces.size() == 1 ? tensor.pieces[0].storage->source() : nullptr;
+  if (file == nullptr) {
+    reserve_more(objects_, 1);
+    return objects_.emplace_back(std::make_shared<LazyTensor>(std::move(tensor)));
+  }
+  if (file != last_file_) stored_.push_back(std::make_shared<Table<LazyTensor>>());
+  last_file_ = file;
+  return add_shared_row(stored_.back(), std::move(tensor));
 }
 
 void Tree::take_origin(const Tree& other) {
@@ -118,11 +125,6 @@ void Tree::graft(std::shared_ptr<const Tree> other) {
   keep_alive(std::move(other));
 }
 
-void Tree::clear() {
-  for (Value* const value : values_) std::destroy_at(value);
-  values_.clear();
-}
-
 std::uint64_t Tree::expansion_limit(std::uint64_t stored_bytes) const {
   return std::max(limits.expanded_bytes, checked_multiply(stored_bytes, kExpansionFactor)
                                              .value_or(std::numeric_limits<std::uint64_t>::max()));
@@ -130,7 +132,9 @@ std::uint64_t Tree::expansion_limit(std::uint64_t stored_bytes) const {
 
 void Tree::limit_expansion(std::uint64_t stored_bytes) {
   const std::uint64_t limit = expansion_limit(stored_bytes);
-  for (const auto& tensor : tensors_) tensor->expansion_limit = limit;
+  const auto bound = [limit](LazyTensor& tensor) { tensor.expansion_limit = limit; };
+  for (const auto& table : stored_) table->for_each(bound);
+  for (const auto& tensor : objects_) bound(*tensor);
 }
 
 const Value* find_item(const Value* dict, std::string_view key) {

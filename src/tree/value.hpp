@@ -1,5 +1,5 @@
 // The tree behind a `Checkpoint`: Python's data model as inert values. Values may be shared and may
-// form cycles, so they live in their `Tree`'s arena and point at each other without owning.
+// form cycles, so they live in their `Tree`'s table and point at each other without owning.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/arena.hpp"
-#include "base/long_list.hpp"
+#include "base/table.hpp"
 #include "statedict/limits.hpp"
 #include "tensor/lazy_tensor.hpp"
 #include "tree/metadata.hpp"
@@ -184,12 +183,12 @@ class Tree {
     } else if constexpr (std::is_same_v<T, LazyTensor>) {
       return add(TensorValue{share(std::move(data))});
     } else {
-      reserve_more(values_, 1);
-      return values_.emplace_back(new (value_memory_.allocate<Value>()) Value{std::move(data)});
+      return &values_.add(std::move(data));
     }
   }
 
-  /// Makes a tensor of this tree, for a value that already exists.
+  /// Makes a tensor of this tree, for a value that already exists. One that lies plainly in a file
+  /// is a row of that file's table, and any other an object of its own.
   TensorPtr share(LazyTensor&& tensor);
   /// Copies both kinds.
   void take_metadata(const Tree& other);
@@ -211,19 +210,17 @@ class Tree {
   /// Sets that bound on this tree's tensors.
   void limit_expansion(std::uint64_t stored_bytes);
 
-  /// Where a reader may put the storages of this tree's tensors.
-  [[nodiscard]] Arena& arena() { return arena_; }
-
   /// How many values it has.
   [[nodiscard]] std::size_t size() const { return values_.size(); }
   /// Destroys them all.
-  void clear();
+  void clear() { values_.clear(); }
 
  private:
-  Arena arena_;
-  Arena value_memory_;  // Apart, because a tensor may outlive its tree.
-  LongList<Value*> values_;
-  LongList<std::shared_ptr<LazyTensor>> tensors_;
+  Table<Value> values_;
+  // A table has the tensors of one file, so that a row keeps no other file open.
+  std::vector<std::shared_ptr<Table<LazyTensor>>> stored_;
+  const Source* last_file_ = nullptr;
+  std::vector<std::shared_ptr<LazyTensor>> objects_;
   std::vector<std::shared_ptr<const void>> others_;
 };
 

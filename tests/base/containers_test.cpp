@@ -6,13 +6,16 @@
 #endif
 
 #include <cstring>
+#include <map>
 #include <random>
 #include <string>
 #include <thread>
 
-#include "base/arena.hpp"
+#include "base/address_index.hpp"
 #include "base/slabs.hpp"
 #include "base/small_vector.hpp"
+#include "base/table.hpp"
+#include "base/text_buffer.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -54,31 +57,44 @@ TEST(SmallVector, ActsAsAVector) {
   expect_acts_as_a_vector<std::string, 1>([](int step) { return std::string(step % 40, 'x'); });
 }
 
-TEST(Arena, KeepsTextOfAnySize) {
-  Arena arena;
+TEST(TextBuffer, KeepsTextOfAnySize) {
+  TextBuffer buffer;
   std::minstd_rand random(2);
   std::vector<std::pair<std::string, std::string_view>> kept;
   for (int i = 0; i < 300; ++i) {
     std::string text(random() % (i % 100 == 99 ? 5'000'000 : 900), static_cast<char>(i));
-    const std::string_view copy = arena.keep(text);
+    const std::string_view copy = buffer.keep(text);
     kept.emplace_back(std::move(text), copy);
   }
   for (const auto& [text, copy] : kept) EXPECT_TRUE(text == copy);
-  EXPECT_EQ(Arena().keep(""), "");
+  EXPECT_EQ(TextBuffer().keep(""), "");
 }
 
-TEST(Arena, WhatItSharesOutlivesItAndIsDestroyedOnAnyThread) {
+TEST(Table, SharedRowsOutliveItsMakerAndAreDestroyedOnAnyThread) {
   const auto witness = std::make_shared<int>(7);
   std::vector<std::shared_ptr<std::shared_ptr<int>>> shared(1000);
   {
-    Arena arena;
-    for (auto& one : shared) one = arena.share<std::shared_ptr<int>>(witness);
+    std::shared_ptr<Table<std::shared_ptr<int>>> table;
+    for (auto& one : shared) one = add_shared_row(table, witness);
   }
   EXPECT_EQ(**shared.back(), 7);
   std::thread other([&] { std::fill_n(shared.begin(), 500, nullptr); });
   std::fill_n(shared.begin() + 500, 500, nullptr);
   other.join();
   EXPECT_EQ(witness.use_count(), 1);
+}
+
+TEST(AddressIndex, NumbersAddressesAsTheyFirstCome) {
+  std::minstd_rand random(5);
+  const std::vector<char> memory(20'000);
+  std::map<const void*, std::size_t> expected;
+  AddressIndex index;
+  for (int i = 0; i < 30'000; ++i) {
+    const void* const address = &memory[random() % memory.size()];
+    ASSERT_EQ(index.find(address).has_value(), expected.contains(address));
+    const auto [known, is_new] = expected.emplace(address, expected.size());
+    ASSERT_EQ(index.insert(address), std::pair(known->second, is_new));
+  }
 }
 
 TEST(Slabs, GiveAlignedMemoryThatOutlivesItsNeighbours) {

@@ -1,4 +1,4 @@
-// The file that says which versions a stored channel has. docs/channels.md specifies it.
+// The file that says which versions a stored channel has. docs/stored-formats.md specifies it.
 #pragma once
 
 #include "formats/detect.hpp"

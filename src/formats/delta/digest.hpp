@@ -1,4 +1,4 @@
-// What identifies a checkpoint's contents. docs/deltas.md specifies it.
+// What identifies a checkpoint's contents. docs/stored-formats.md specifies it.
 #pragma once
 
 #include <deque>

@@ -1,4 +1,4 @@
-// A delta's list of what the checkpoint holds, as JSON. docs/deltas.md specifies it.
+// A delta's list of what the checkpoint holds, as JSON. docs/stored-formats.md specifies it.
 #pragma once
 
 #include <map>

@@ -1,4 +1,5 @@
-// What a delta stores of one chunk: its changed words, or all of them. docs/deltas.md specifies it.
+// What a delta stores of one chunk: its changed words, or all of them. docs/stored-formats.md
+// specifies it.
 #pragma once
 
 #include <span>

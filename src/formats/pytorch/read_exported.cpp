@@ -227,8 +227,7 @@ class ExportedArchive {
           "it was a fake tensor when it was exported, so the file has no values for it");
     }
     StoragePtr& storage = storages_[record];
-    if (!storage)
-      storage = zip_.storage(*record, tree_.arena(), context_.verify_checksums && has_checksums);
+    if (!storage) storage = zip_.storage(*record, context_.verify_checksums && has_checksums);
     const std::optional<std::uint64_t> offset =
         as_count({member_of<std::int64_t>(find_item(meta, "storage_offset"), "as_int")});
     const std::size_t size = element_size(type->second);

@@ -115,8 +115,7 @@ class Archive {
     next_ = static_cast<std::size_t>(record - records.data());
     StoragePtr& made = storages_[next_++];
     if (!made) {
-      made = zip_.storage(*record, context_.tree.arena(), verify_,
-                          record->crc == 0 ? kSkippedData : nullptr);
+      made = zip_.storage(*record, verify_, record->crc == 0 ? kSkippedData : nullptr);
     }
     return made;
   }

@@ -85,7 +85,8 @@ Description describe(std::string_view name, dom::element json) {
 }
 
 LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64_t data_offset,
-                       std::optional<std::uint32_t> crc, Arena& arena) {
+                       std::optional<std::uint32_t> crc,
+                       std::shared_ptr<Table<SourceStorage>>& storages) {
   Dims& shape = tensor.shape;
   const std::optional<DType> dtype = parse_safetensors_dtype(tensor.dtype);
   if (!dtype) {
@@ -107,7 +108,7 @@ LazyTensor make_tensor(Description& tensor, const SourcePtr& source, std::uint64
                             printable(shape_text(shape))));
   }
   return dense_tensor(
-      arena.share<SourceStorage>(source, data_offset + tensor.range.begin, bytes, crc), *dtype,
+      add_shared_row(storages, source, data_offset + tensor.range.begin, bytes, crc), *dtype,
       std::move(shape));
 }
 
@@ -122,6 +123,28 @@ void read_metadata(dom::element json, bool sealed, Tree& tree) {
     tree.metadata.emplace_back(
         key, value.get(text) == simdjson::SUCCESS ? std::string(text) : simdjson::minify(value));
   }
+}
+
+// `size()` saturates on very large objects.
+std::size_t count_distinct_names(dom::object header) {
+  std::size_t count = 0;
+  std::size_t metadata = 0;
+  std::string_view last;
+  bool rises = true;  // Then none repeats, and most writers sort them.
+  for (const dom::key_value_pair member : header) {
+    ++count;
+    if (member.key == "__metadata__") {
+      ++metadata;
+    } else {
+      rises = rises && std::exchange(last, member.key) < member.key;
+    }
+  }
+  if (rises && metadata <= 1) return count;
+  NameIndex names(count);
+  for (const dom::key_value_pair member : header) {
+    if (names.insert(member.key, 0)) fail_header("it names " + printable(member.key) + " twice");
+  }
+  return count;
 }
 
 // In a file without checksums, tensors that don't tile the data are the one sign of damage.
@@ -193,16 +216,14 @@ const Value* read_safetensors(const Candidate& file, OpenContext& context) {
     fail_header(simdjson::error_message(error));
   }
 
-  // `size()` saturates on very large objects.
-  const auto count = static_cast<std::size_t>(std::distance(header.begin(), header.end()));
+  const std::size_t count = count_distinct_names(header);
   const std::uint64_t data_offset = kLengthBytes + length;
-  NameIndex names(count);
   Dict dict;
   LongList<Range> ranges;
+  std::shared_ptr<Table<SourceStorage>> storages;
   dict.items.reserve(count);
   ranges.reserve(count);
   for (const auto [name, value] : header) {
-    if (names.insert(name, 0)) fail_header("it names " + printable(name) + " twice");
     if (name == "__metadata__") {
       read_metadata(value, sealed, tree);
       continue;
@@ -211,9 +232,8 @@ const Value* read_safetensors(const Candidate& file, OpenContext& context) {
     if (sealed && ranges.size() == crcs.size()) fail_header("it has too few checksums");
     const auto crc = sealed ? std::optional(crcs[ranges.size()]) : std::nullopt;
     ranges.push_back(tensor.range);
-    dict.items.emplace_back(
-        tree.add(std::string(name)),
-        tree.add(make_tensor(tensor, file.source, data_offset, crc, tree.arena())));
+    dict.items.emplace_back(tree.add(std::string(name)),
+                            tree.add(make_tensor(tensor, file.source, data_offset, crc, storages)));
   }
   check_tiling(ranges, file.source->size() - data_offset);
   restore_strides(dict, tree);

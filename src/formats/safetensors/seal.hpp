@@ -1,4 +1,5 @@
-// The checksums that we put into a safetensors header. docs/saving.md specifies this stored format.
+// The checksums that we put into a safetensors header. docs/stored-formats.md specifies this stored
+// format.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // The strides that a safetensors file's tensors had in PyTorch. Their bytes are row-major all the
-// same. docs/saving.md specifies this stored format.
+// same. docs/stored-formats.md specifies this stored format.
 #pragma once
 
 #include <span>

@@ -1,5 +1,5 @@
 // Keeps the nesting and the plain values of a checkpoint in safetensors' metadata, since the format
-// itself has only flat names. docs/saving.md specifies this stored format.
+// itself has only flat names. docs/stored-formats.md specifies this stored format.
 #pragma once
 
 #include <string>

@@ -1,5 +1,7 @@
 #include "ops/kernels/scaling.hpp"
 
+#include <algorithm>
+
 #include "transfer/kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -63,9 +65,53 @@ void rescale_each(const std::uint8_t* codes, float* out, std::size_t count,
   });
 }
 
+// Takes each zero and scale from `kVectors` vectors by a shuffle, which is far quicker than a
+// gather. Returns how many values it has done: none, if the groups need more than `kMostVectors`.
+constexpr std::size_t kMostVectors = 6;
+template <std::size_t kVectors = 1>
+std::size_t rescale_by_shuffles(const std::uint8_t* codes, float* out, std::size_t count,
+                                const std::int32_t* groups, const float* zeros, const float* scales,
+                                std::size_t group_count) {
+  const hn::ScalableTag<float> tag;
+  const hn::Rebind<std::int32_t, decltype(tag)> integers;
+  constexpr std::size_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
+  if (group_count > kVectors * kLanes) {
+    if constexpr (kVectors < kMostVectors && kLanes >= 16)
+      return rescale_by_shuffles<kVectors + 1>(codes, out, count, groups, zeros, scales,
+                                               group_count);
+    return 0;
+  }
+  float all_zeros[kVectors * kLanes] = {};
+  float all_scales[kVectors * kLanes] = {};
+  std::copy_n(zeros, group_count, all_zeros);
+  std::copy_n(scales, group_count, all_scales);
+  std::size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto group = hn::LoadU(integers, groups + i);
+    const auto lane = hn::IndicesFromVec(tag, hn::And(group, hn::Set(integers, kLanes - 1)));
+    auto zero = hn::TableLookupLanes(hn::LoadU(tag, all_zeros), lane);
+    auto scale = hn::TableLookupLanes(hn::LoadU(tag, all_scales), lane);
+    HWY_UNROLL(6)
+    for (std::size_t first = kLanes; first < kVectors * kLanes; first += kLanes) {
+      const auto is_later = hn::RebindMask(
+          tag, hn::Gt(group, hn::Set(integers, static_cast<std::int32_t>(first - 1))));
+      zero = hn::IfThenElse(is_later, hn::TableLookupLanes(hn::LoadU(tag, all_zeros + first), lane),
+                            zero);
+      scale = hn::IfThenElse(is_later,
+                             hn::TableLookupLanes(hn::LoadU(tag, all_scales + first), lane), scale);
+    }
+    hn::StoreU(hn::Mul(hn::Sub(hn::ConvertTo(tag, load_codes(tag, codes + i)), zero), scale), tag,
+               out + i);
+  }
+  return i;
+}
+
 void rescale_by_table(const std::uint8_t* codes, float* out, std::size_t count,
                       const std::int32_t* groups, const float* zeros, const float* scales,
                       std::size_t group_count, float* table) {
+  if (const std::size_t done =
+          rescale_by_shuffles(codes, out, count, groups, zeros, scales, group_count))
+    return rescale_each(codes + done, out + done, count - done, groups + done, zeros, scales);
   constexpr std::uint8_t kAll[kSmallCodes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   for (std::size_t group = 0; group < group_count; ++group) {
     rescale_all(kAll, table + group * kSmallCodes, kSmallCodes, zeros[group], scales[group], -0.0F);

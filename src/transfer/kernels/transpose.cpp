@@ -52,6 +52,10 @@ void transpose_elements(Matrices<kSize> m, std::size_t rows, std::size_t columns
 
 #if HWY_TARGET == HWY_SCALAR
 
+void stream_bytes(const std::uint8_t* in, std::uint8_t* out, std::size_t bytes) {
+  std::memcpy(out, in, bytes);
+}
+
 template <std::size_t kSize>
 void transpose_matrix(Matrices<kSize> m, std::size_t rows, std::size_t columns) {
   transpose_elements(m, rows, columns);
@@ -71,6 +75,15 @@ using ByteTag = hn::CappedTag<std::uint8_t, kLine>;
 using Bytes = hn::Vec<ByteTag>;
 constexpr ByteTag kBytes;
 constexpr hn::Full128<std::uint8_t> kBlockBytes;
+
+void stream_bytes(const std::uint8_t* in, std::uint8_t* out, std::size_t bytes) {
+  std::size_t done = std::min(bytes, (0 - reinterpret_cast<std::uintptr_t>(out)) % kLine);
+  std::memcpy(out, in, done);
+  for (; done + hn::Lanes(kBytes) <= bytes; done += hn::Lanes(kBytes))
+    hn::Stream(hn::LoadU(kBytes, in + done), kBytes, out + done);
+  std::memcpy(out + done, in + done, bytes - done);
+  hwy::FlushStream();
+}
 
 template <std::size_t kSize, bool kUpper>
 HWY_INLINE Bytes interleave(Bytes a, Bytes b) {
@@ -144,6 +157,20 @@ void transpose_matrix(Matrices<kSize> m, std::size_t rows, std::size_t columns) 
   const bool uncached = columns * m.out_pitch > kUncachedSpan;
   const std::size_t first_groups = kGroupsPerTile - (lined_up ? address % kLine / kBlock : 0);
 
+  // A source in no cache is read a band of rows at a time, while the next band is on its way.
+  constexpr std::size_t kBandRows = kGroupsPerTile * kGroup;
+  const bool by_bands = !uncached && rows * m.in_pitch > kUncachedSpan && rows >= 2 * kBandRows;
+  for (std::size_t next_row = 0; by_bands && next_row < rows; next_row += kBandRows) {
+    const std::size_t row = std::min(next_row, rows - kBandRows);
+    const std::size_t ahead = std::min(row + kBandRows, rows - kBandRows);
+    for (std::size_t next = 0; next < columns; next += kStrip) {
+      const std::size_t column = std::min(next, columns - kStrip);
+      for (std::size_t i = 0; i < kBandRows; ++i) hwy::Prefetch(m.at(ahead + i, column).in);
+      transpose_tile(m.at(row, column), kGroupsPerTile, false);
+    }
+  }
+  if (by_bands) return;
+
   for (std::size_t next = 0; next < columns; next += kStrip) {
     // The last strip overlaps the one before, and so does the last group.
     const std::size_t column = std::min(next, columns - kStrip);
@@ -192,7 +219,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace statedict::detail {
 
+HWY_EXPORT(stream_bytes);
 HWY_EXPORT(transpose_any);
+
+void copy_past_cache(const std::byte* in, std::byte* out, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(stream_bytes)
+  (reinterpret_cast<const std::uint8_t*>(in), reinterpret_cast<std::uint8_t*>(out), bytes);
+}
 
 void transpose_block(const void* in, std::size_t in_stride, void* out, std::size_t out_stride,
                      std::size_t rows, std::size_t columns, std::size_t element_bytes) {
