@@ -62,6 +62,12 @@ def small_tensors(extension: str, count: int = 50_000) -> Input:
     return Input(f"small-{count}.{extension}", write_small, [str(count)])
 
 
+def evict(path: Input) -> None:
+    """Takes the file out of the page cache."""
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def remove_outputs() -> None:
     for path in INPUTS.glob("saved*"):
         (shutil.rmtree if path.is_dir() else os.unlink)(path)

@@ -1,10 +1,9 @@
 """Loading beyond the usual case: from the disk, a real model, and ten times the size."""
 
-import os
 import shutil
 
 from harness import SLACK, Floor, Input, Peer, Row, cpp, python
-from inputs import llama
+from inputs import evict, llama
 from peers import load_file_and, torch_load
 
 PT = llama("pt")
@@ -14,11 +13,6 @@ def download_gpt2(path: str) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("openai-community/gpt2", "model.safetensors"), path)
-
-
-def evict() -> None:
-    with open(PT, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def larger(gigabytes: int, layers: int) -> Row:
@@ -45,7 +39,7 @@ ROWS = [
             Floor("O_DIRECT into new memory, CRC", cpp("floor", "direct", PT, "keep"), within=1.11),
             Floor("pread and CRC", cpp("floor", "fresh", PT, "crc")),
         ],
-        before_each=evict,
+        before_each=lambda: evict(PT),
         page_cache=2**31,
     ),
     Row(

@@ -74,7 +74,7 @@ ROWS = [
         "a 1 GB .pt into a model's existing buffers, checksums on",
         cpp("loading", "existing", PT, "crc"),
         [
-            Peer(MAP_AND_COPY, python(torch_map_and_copy, PT), speedup=0.7),
+            Peer(MAP_AND_COPY, python(torch_map_and_copy, PT), speedup=0.9),
             Floor("pread and CRC", cpp("floor", "existing", PT, "crc")),
         ],
         memory_limit=lambda: SLACK,
@@ -118,7 +118,7 @@ ROWS = [
         "50,000 small tensors from a .pt, checksums on",
         cpp("loading", "fresh", SMALL_PT),
         [
-            Peer("torch.load", python(torch_load, SMALL_PT), speedup=50),
+            Peer("torch.load", python(torch_load, SMALL_PT), speedup=60),
             Floor("pread and CRC", cpp("floor", "fresh", SMALL_PT, "crc")),
         ],
     ),
@@ -127,7 +127,7 @@ ROWS = [
         "50,000 small tensors from a .safetensors",
         cpp("loading", "fresh", SMALL_SAFETENSORS),
         [
-            Peer("load_file", python(load_file_and, SMALL_SAFETENSORS, "nothing"), speedup=15),
+            Peer("load_file", python(load_file_and, SMALL_SAFETENSORS, "nothing"), speedup=20),
             Floor("pread", cpp("floor", "fresh", SMALL_SAFETENSORS)),
         ],
     ),

@@ -30,6 +30,6 @@ ROWS = [
         "python-load-small",
         "statedict.load of 50,000 small tensors from a .pt, checksums on",
         python(statedict_load, SMALL_PT),
-        [Peer("torch.load", python(torch_load, SMALL_PT), speedup=10)],
+        [Peer("torch.load", python(torch_load, SMALL_PT), speedup=12)],
     ),
 ]

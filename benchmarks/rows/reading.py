@@ -22,9 +22,9 @@ def write_nudged(path: str) -> None:
 NUDGED = Input("llama-nudged.safetensors", write_nudged)
 
 
-def row(name: str, job: str, command: str, *files: Input) -> Row:
+def row(name: str, job: str, command: str, *files: Input, within: float = 2.5) -> Row:
     ours = process(BUILD / "statedict", *command.split(), *files)
-    return Row(name, job, ours, [Floor("pread", cpp("floor", "skim", *files), within=3)])
+    return Row(name, job, ours, [Floor("pread", cpp("floor", "skim", *files), within=within)])
 
 
 ROWS = [
@@ -34,6 +34,7 @@ ROWS = [
         "diff",
         SAFETENSORS,
         PT,
+        within=3,
     ),
     row("diff-close", "the same, with half of the values a rounding apart", "diff", NUDGED, PT),
     row("stats", "inspect --stats of a 1 GB .pt", "inspect --stats", PT),
