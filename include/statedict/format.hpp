@@ -1,3 +1,4 @@
+// The formats that a save can write.
 #pragma once
 
 namespace statedict {

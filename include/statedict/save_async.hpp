@@ -1,4 +1,4 @@
-// Saves in the background. It is not part of statedict.hpp, because <future> is slow to compile.
+// Saves in the background. It is not part of statedict.hpp, because `<future>` is slow to compile.
 #pragma once
 
 #include <filesystem>

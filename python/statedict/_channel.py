@@ -97,7 +97,7 @@ class Channel:
     ) -> Channel:
         """The channel in a folder or at an s3:// URL, which subscribers may also read by http(s).
 
-        A version is stored as what has changed, and every `whole_every`th also whole.
+        A version is stored as what has changed, and one in `whole_every` also whole.
         """
         channel = cls()
         options = _native.OpenOptions(checked({"limits": limits}, OpenKeywords))

@@ -37,6 +37,7 @@ class RandomState:
         return state | {name: kind.get_rng_state() for name, kind in _accelerators().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Sets the generators to a state that `state_dict` gave."""
         import torch
 
         if int(state["rank"]) != _rank():

@@ -28,6 +28,7 @@ class Recipe:
 
     @property
     def transforms(self) -> list[Transform]:
+        """Its steps, for the keyword `transforms`."""
         return [Transform(rule) for rule in self._native.transforms()]
 
     def reversed(self) -> Recipe:

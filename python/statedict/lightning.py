@@ -38,6 +38,7 @@ class CheckpointIO(_Plugin):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
+        """Saves atomically, to a path or an s3:// URL."""
         if storage_options is not None:
             raise TypeError("statedict takes a bucket's settings from the environment")
         plain: dict[str, Any] = {_TYPES: []}
@@ -54,6 +55,7 @@ class CheckpointIO(_Plugin):
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
+        """Loads it, and gives the hyperparameters their types again."""
         checkpoint: dict[str, Any] = load(path, map_location=map_location)
         for (*parents, key), kind, detail in checkpoint.pop(_TYPES, []):
             holder = functools.reduce(lambda value, step: value[step], parents, checkpoint)
@@ -61,6 +63,7 @@ class CheckpointIO(_Plugin):
         return checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
+        """Removes the file, if it is there."""
         with contextlib.suppress(FileNotFoundError):
             (_native.remove if "://" in str(path) else os.remove)(path)
 
