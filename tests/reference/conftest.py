@@ -129,8 +129,8 @@ def run_cpp(build):
         )
         output_of(
             *(os.environ.get("CXX", "c++"), "-std=gnu++20", "-Wall", "-Wextra", "-Werror"),
-            *(f"-I{ROOT / 'include'}", *includes, "main.cpp", "-o", "main"),
-            *(build / "src" / "libstatedict_internal.a", *libraries.split(), "-lsimdjson", *flags),
+            *(f"-I{ROOT / 'include'}", *includes, "main.cpp", "-o", "main", *flags),
+            *(build / "src" / "libstatedict_internal.a", *libraries.split(), "-lsimdjson"),
             cwd=folder,
         )
         return output_of(folder / "main", *arguments, cwd=folder)
