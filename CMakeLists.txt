@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(
   statedict
-  VERSION 0.2.0
-  DESCRIPTION "Moves PyTorch weights and training state in and out of C++ programs"
+  VERSION 0.3.0
+  DESCRIPTION "Moves models and training state, and proves that they arrived right"
   LANGUAGES CXX)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
@@ -10,6 +10,9 @@ include(GNUInstallDirs)
 include(Options)
 include(Platform)
 include(Targets)
+# The licences of the libraries that are built in, which are installed with the result.
+set(STATEDICT_LICENSES "${PROJECT_BINARY_DIR}/licenses")
+file(MAKE_DIRECTORY "${STATEDICT_LICENSES}")
 if(STATEDICT_BUNDLE_DEPENDENCIES)
   include(Bundled)
 else()
@@ -26,8 +29,8 @@ endif()
 if(STATEDICT_BUILD_BRIDGES)
   statedict_add_subdirectories(bridges)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR STATEDICT_PYTHON) AND NOT STATEDICT_SANITIZE
-   AND NOT CMAKE_CROSSCOMPILING)
+if(PROJECT_IS_TOP_LEVEL AND NOT STATEDICT_SANITIZE
+   AND (SKBUILD OR (STATEDICT_PYTHON AND NOT CMAKE_CROSSCOMPILING)))
   add_subdirectory(python)
 endif()
 

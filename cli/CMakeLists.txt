@@ -10,6 +10,9 @@ add_executable(statedict_cli ${sources})
 statedict_configure_target(statedict_cli)
 statedict_compile_together(statedict_cli commands ${sources})
 target_link_libraries(statedict_cli PRIVATE statedict_internal ${cli11})
+if(NOT MSVC)
+  target_link_options(statedict_cli PRIVATE "LINKER:${STATEDICT_DROP_UNUSED}")
+endif()
 set_target_properties(
   statedict_cli PROPERTIES OUTPUT_NAME statedict RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 # CLI11 runs once, for microseconds, and optimizing it would triple this file's compile time.

@@ -9,6 +9,7 @@
 #include "base/nearest.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "generate.hpp"
 #include "os/process.hpp"
 #include "secrets.hpp"
 
@@ -356,6 +357,41 @@ void add_verify(Program& program, const char* name) {
   add_input_options(*command, arguments->input, false);
 }
 
+CommandHelp help_of(const CLI::App& app) {
+  CommandHelp help{app.get_name(), app.get_description(), app.get_footer()};
+  for (const CLI::Option* option : app.get_options()) {
+    Words flags;
+    for (const std::string& letter : option->get_snames()) flags.push_back("-" + letter);
+    for (const std::string& word : option->get_lnames()) flags.push_back("--" + word);
+    const int count = option->get_items_expected_max() == 0 ? 0 : option->get_type_size();
+    const std::string operands = flags.empty() ? option->get_name()
+                                 : count > 0   ? option->get_type_name()
+                                               : "";
+    help.options.push_back(
+        {flags, operands, option->get_description(), count, option->get_group().empty()});
+  }
+  for (const CLI::App* command : app.get_subcommands({}))
+    help.commands.push_back(help_of(*command));
+  return help;
+}
+
+void set_up(Program& program, std::string_view word);
+
+int generate(const std::string& kind) {
+  Program whole;
+  set_up(whole, "");
+  print(generated(kind, help_of(whole.app), STATEDICT_VERSION));
+  return 0;
+}
+
+void add_generate(Program& program, const char* name) {
+  const auto [command, kind] =
+      program.add(name, generate, "Print a shell's completions, or the man page",
+                  "  source <(statedict generate bash)\n"
+                  "  statedict generate man | man -l -");
+  command->add_option("KIND", *kind, "bash, zsh, fish or man")->required()->type_name("");
+}
+
 // Adds only the command that `word` names, if it names one, since each slows the start.
 void add_commands(Program& program, std::string_view word) {
   struct Command {
@@ -366,7 +402,7 @@ void add_commands(Program& program, std::string_view word) {
       {"inspect", add_inspect}, {"show", add_show},       {"convert", add_convert},
       {"average", add_average}, {"diff", add_diff},       {"verify", add_verify},
       {"digest", add_digest},   {"publish", add_publish}, {"scaffold", add_scaffold},
-      {"embed", add_embed},     {"refit", add_refit}};
+      {"embed", add_embed},     {"refit", add_refit},     {"generate", add_generate}};
   const bool is_named =
       std::ranges::any_of(commands, [&](const Command& command) { return command.name == word; });
   for (const Command& command : commands) {
@@ -396,8 +432,7 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
          ", or see statedict --help";
 }
 
-int run(Words words) {
-  Program program;
+void set_up(Program& program, std::string_view word) {
   CLI::App& app = program.app;
   app.set_version_flag("--version", "statedict " STATEDICT_VERSION, "Print the version and exit");
   app.allow_windows_style_options(false);
@@ -410,7 +445,13 @@ int run(Words words) {
       "  statedict show model.pt fc1.weight\n"
       "  statedict help inspect\n\n"
       "Exit status: 0 on success, 1 if diff or verify --finite found something, 2 on any error.");
-  add_commands(program, words.empty() ? "" : words[0]);
+  add_commands(program, word);
+}
+
+int run(Words words) {
+  Program program;
+  CLI::App& app = program.app;
+  set_up(program, words.empty() ? "" : words[0]);
   // `help convert` is `convert --help`.
   if (!words.empty() && words[0] == "help") {
     words.erase(words.begin());

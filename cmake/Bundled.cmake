@@ -11,7 +11,11 @@ function(statedict_fetch name archive sha256)
   FetchContent_Declare(${name} URL "https://github.com/${archive}.tar.gz" URL_HASH SHA256=${sha256}
                                SOURCE_SUBDIR no-build-script)
   FetchContent_MakeAvailable(${name})
-  set(${name} "${${name}_SOURCE_DIR}" PARENT_SCOPE)
+  set(source "${${name}_SOURCE_DIR}")
+  set(${name} "${source}" PARENT_SCOPE)
+  find_file(license NAMES LICENSE LICENSE.md LICENSE.rst license.txt COPYING PATHS "${source}"
+            NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+  file(COPY_FILE "${license}" "${STATEDICT_LICENSES}/${name}.txt" ONLY_IF_DIFFERENT)
 endfunction()
 
 function(statedict_bundle)

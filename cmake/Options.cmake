@@ -5,6 +5,7 @@ option(STATEDICT_BUILD_BRIDGES "Build each optional component whose library is f
        ${PROJECT_IS_TOP_LEVEL})
 option(STATEDICT_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(STATEDICT_BUNDLE_DEPENDENCIES "Download the libraries that statedict needs, and build them in" OFF)
+set(STATEDICT_STATIC_CURL "" CACHE PATH "A prefix from packaging/curl.sh, whose libcurl is built in")
 option(STATEDICT_WERROR "Treat warnings as errors" OFF)
 set(STATEDICT_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 

@@ -12,6 +12,13 @@ elseif(WIN32 AND BUILD_SHARED_LIBS)
   set(BUILD_SHARED_LIBS OFF)
 endif()
 
+# Makes the linker drop the functions that a program does not use.
+if(APPLE)
+  set(STATEDICT_DROP_UNUSED -dead_strip)
+else()
+  set(STATEDICT_DROP_UNUSED --gc-sections)
+endif()
+
 if(MSVC)
   add_compile_options(/EHsc /utf-8 /Zc:preprocessor /bigobj)
 elseif(NOT PROJECT_IS_TOP_LEVEL OR CMAKE_CXX_FLAGS MATCHES "-fno-(exceptions|rtti)")

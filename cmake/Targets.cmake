@@ -35,6 +35,10 @@ function(statedict_configure_objects target)
                C_VISIBILITY_PRESET hidden
                CXX_VISIBILITY_PRESET hidden
                VISIBILITY_INLINES_HIDDEN ON)
+  if(NOT MSVC)
+    # A linker can then drop each function that a program does not use.
+    target_compile_options(${target} PRIVATE -ffunction-sections -fdata-sections)
+  endif()
   # A project that fetches us and sets no build type would otherwise get kernels many times as slow.
   if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )[-/]O")
     target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O2>")

@@ -4,11 +4,11 @@
 if(NOT SKBUILD)
   set(Python_EXECUTABLE "${STATEDICT_PYTHON}")
 endif()
-find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(Python_FOUND)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  find_package(nanobind CONFIG QUIET)
+  find_package(nanobind CONFIG QUIET NO_CMAKE_FIND_ROOT_PATH)
 endif()
 if(NOT nanobind_FOUND)
   if(SKBUILD)
@@ -33,14 +33,18 @@ endforeach()
 file(CONFIGURE OUTPUT generated/keywords.inc CONTENT "${macros}\n")
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(statedict_python NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
+# nanobind uses stderr, which Python.h no longer declares for the stable interface.
+add_compile_options("SHELL:-include cstdio")
+# From Python 3.12 on, one module serves every later version.
+nanobind_add_module(statedict_python STABLE_ABI NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
 statedict_configure_target(statedict_python)
 statedict_compile_as_one(statedict_python)
 target_link_libraries(statedict_python PRIVATE statedict_internal)
 target_include_directories(statedict_python PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 target_compile_definitions(statedict_python PRIVATE "STATEDICT_VERSION=\"${PROJECT_VERSION}\"")
-# Another extension in the process may have a statedict of its own.
-target_link_options(statedict_python PRIVATE LINKER:--exclude-libs,ALL)
+# Another extension in the process may have a statedict, an OpenSSL or a C++ runtime of its own.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__native; local: *; };\n")
+target_link_options(statedict_python PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
 set(package "${CMAKE_CURRENT_BINARY_DIR}/statedict")
 set_target_properties(statedict_python PROPERTIES OUTPUT_NAME _native
                                                   LIBRARY_OUTPUT_DIRECTORY "${package}")
@@ -48,6 +52,14 @@ set_target_properties(statedict_python PROPERTIES OUTPUT_NAME _native
 if(SKBUILD)
   install(TARGETS statedict_python DESTINATION statedict)
   install(TARGETS statedict_cli DESTINATION statedict/bin)
+  set(licenses "${SKBUILD_METADATA_DIR}/licenses")
+  install(DIRECTORY "${STATEDICT_LICENSES}/" DESTINATION "${licenses}")
+  file(GLOB nanobind_license "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
+  install(FILES ${nanobind_license} DESTINATION "${licenses}" RENAME nanobind.txt)
+  # nanobind's hash table has its licence only in its first comment.
+  file(READ "${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h" header)
+  string(REGEX REPLACE "\\*/.*" "*/\n" comment "${header}")
+  file(WRITE "${STATEDICT_LICENSES}/robin_map.txt" "${comment}")
 else()
   file(MAKE_DIRECTORY "${package}/bin")
   file(CREATE_LINK "${PROJECT_BINARY_DIR}/statedict" "${package}/bin/statedict" SYMBOLIC)

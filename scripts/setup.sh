@@ -67,12 +67,12 @@ install_reference() {
   "${pip[@]}" --no-index &>/dev/null || PIP_ROOT_USER_ACTION=ignore "${pip[@]}" -q
 }
 
-# install_from_conda FOLDER PACKAGE. Without conda, the tests and benchmark peers that need it are
+# install_from_conda FOLDER ARGUMENT... Without conda, the tests and benchmark peers that need it are
 # left out.
 install_from_conda() {
   local conda
   if [[ ! -d .deps/$1 ]] && conda=$(command -v micromamba || command -v conda); then
-    "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "$2"
+    "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "${@:2}"
   fi
 }
 
@@ -106,6 +106,16 @@ install_producers() {
   install_from_conda minio minio-server
   install_from_conda onnxruntime 'onnxruntime-cpp=*=*cpu*'
   install_listed producers
+}
+
+# Where the files of a release are tried: an old system's libraries, other Pythons, ARM and Windows.
+install_other_systems() {
+  install_packages qemu-user wine wine64 zsh fish mandoc
+  install_from_conda sysroots sysroot_linux-64=2.28 sysroot_linux-aarch64=2.28
+  install_from_conda python-3.12 python=3.12 numpy pip
+  install_from_conda python-3.14 python=3.14 numpy pip
+  install_from_conda python-arm --platform linux-aarch64 --no-pyc python=3.12 numpy
+  install_from_conda rattler-build rattler-build
 }
 
 # install_listed NAME puts the packages of scripts/NAME.txt into .deps/NAME.

@@ -1,12 +1,14 @@
-// HTTP through the system's libcurl. Loading it on first use keeps it out of the command's start
-// and out of the wheel, and brings the system's certificates.
+// HTTP through libcurl. A release has it built in. Any other build loads the system's on first use,
+// which keeps it out of the command's start.
 #include "statedict/detail/http.hpp"
 #include "statedict/error.hpp"
 
 #ifdef STATEDICT_WITH_CURL
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <unistd.h>
+#ifndef CURL_STATICLIB
+#include <dlfcn.h>
+#endif
 
 #include <algorithm>
 #include <cctype>
@@ -21,6 +23,9 @@ namespace statedict::detail {
 namespace {
 
 class Curl {
+#ifdef CURL_STATICLIB
+#define STATEDICT_FIND(name) decltype(curl_##name)* name = &curl_##name
+#else
   void* library_ = load();
 
   static void* load() {
@@ -39,9 +44,11 @@ class Curl {
     return reinterpret_cast<Function*>(address);
   }
 
- public:
 #define STATEDICT_FIND(name) \
   decltype(curl_##name)* name = find<decltype(curl_##name)>("curl_" #name)
+#endif
+
+ public:
   STATEDICT_FIND(global_init);
   STATEDICT_FIND(easy_init);
   STATEDICT_FIND(easy_reset);
@@ -59,6 +66,18 @@ class Curl {
 const Curl& curl() {
   static const Curl functions;
   return functions;
+}
+
+// The system's certificates, where libcurl was not built for this system and so cannot know them.
+const char* system_certificates() {
+#if defined(CURL_STATICLIB) && !defined(_WIN32)
+  // Debian's and Alpine's, Red Hat's, SUSE's, and that of the rest.
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (access(file, R_OK) == 0) return file;
+  }
+#endif
+  return nullptr;
 }
 
 // One exchange, as libcurl's callbacks see it. No exception may pass through those.
@@ -128,6 +147,8 @@ HttpResponse::Failure failure_of(CURLcode code) {
   }
 }
 
+constexpr int kRevokeBestEffort = 1 << 3;  // Older headers lack CURLSSLOPT_REVOKE_BEST_EFFORT.
+
 class CurlClient final : public Http {
  public:
   CurlClient() = default;
@@ -171,7 +192,11 @@ class CurlClient final : public Http {
     set(CURLOPT_XFERINFOFUNCTION, &Exchange::on_progress);
     set(CURLOPT_XFERINFODATA, &exchange);
     set(CURLOPT_NOPROGRESS, request.while_waiting ? 0L : 1L);
-    if (!request.certificates.empty()) set(CURLOPT_CAINFO, request.certificates.c_str());
+    const char* const trusted =
+        request.certificates.empty() ? system_certificates() : request.certificates.c_str();
+    if (trusted != nullptr) set(CURLOPT_CAINFO, trusted);
+    // Windows would refuse a certificate whose authority lists no revocations.
+    set(CURLOPT_SSL_OPTIONS, long{kRevokeBestEffort});
     if (request.is_direct) set(CURLOPT_PROXY, "");
     if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));

@@ -116,7 +116,7 @@ class Describer {
 
   bool fill_container(Value& value, nb::handle object) {
     PyObject* const raw = object.ptr();
-    if (const bool ordered = PyODict_CheckExact(raw); ordered || PyDict_CheckExact(raw)) {
+    if (const bool ordered = object.type().is(ordered_dict_); ordered || PyDict_CheckExact(raw)) {
       const nb::object metadata =
           ordered ? nb::getattr(object, "_metadata", nb::none()) : nb::none();
       value.data = detail::Dict{items(object), metadata.is_none() ? nullptr : describe(metadata)};
@@ -204,6 +204,7 @@ class Describer {
   nb::object unsupported_ = module_.attr("Unsupported");
   nb::object global_ = module_.attr("Global");
   nb::object object_ = module_.attr("Object");
+  nb::object ordered_dict_ = nb::module_::import_("collections").attr("OrderedDict");
   std::unordered_map<PyObject*, const Value*> made_;
   std::map<std::pair<std::uintptr_t, std::uint64_t>, StoragePtr> storages_;
   std::vector<const Value*> path_;       // The keys that lead here.

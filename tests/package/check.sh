@@ -148,14 +148,12 @@ deb() {
   use_prefix "$scratch/unpacked/usr"
 }
 
+# With the system's libraries, unlike the wheels of `./dev dist`, which take too long for each run.
+# conda's Python would name a compiler of its own.
 wheel() {
-  quietly scripts/wheel.sh "$python" "$scratch/dist"
-  use_venv "$python" "$scratch/wheel" "$scratch"/dist/*.whl
-  local package=("$scratch"/wheel/lib/python3.*/site-packages/statedict)
-  if ldd "${package[0]}"/_native.*.so "${package[0]}/bin/statedict" | grep -F '=>' |
-    grep -vF "=> $scratch/wheel/" | grep -vE '^\s*lib(c|m|z|gcc_s|stdc\+\+|atomic)\.so'; then
-    fail "the wheel needs these libraries of the system"
-  fi
+  CXX=c++ quietly "$python" -m pip wheel --no-deps --no-build-isolation -w "$scratch/dist" . \
+    -C build-dir=build/wheel -C cmake.define.STATEDICT_FAST_TOOLS=ON -C cmake.define.STATEDICT_WERROR=ON
+  use_venv "$python" "$scratch/wheel" "$scratch"/dist/*-abi3-*.whl
 }
 
 # With the system's Python, and the build tools that pip fetches for itself.

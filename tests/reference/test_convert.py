@@ -127,7 +127,7 @@ def test_safetensors_are_aligned_and_carry_metadata(convert):
     start = 8 + int.from_bytes(data[:8], "little")
     header = json.loads(data[8:start])
     own, version, crcs = header.pop("__metadata__")["statedict.crc32"].split(":")
-    # The scheme, as docs/saving.md gives it.
+    # The scheme, as docs/stored-formats.md gives it.
     assert (own, version) == (f"{zlib.crc32(data[:52] + data[60:start]):08x}", "1")
     for i, (name, tensor) in enumerate(header.items()):
         begin, end = (start + offset for offset in tensor["data_offsets"])

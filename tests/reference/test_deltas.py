@@ -49,7 +49,7 @@ def documented_digest(tree):
 
 
 def documented_reader(path, base):
-    """It follows docs/deltas.md, with none of our code."""
+    """It follows docs/stored-formats.md, with none of our code."""
     with safetensors.safe_open(path, "np") as file:
         streams = {name: file.get_tensor(name).tobytes() for name in file.keys()}  # noqa: SIM118
     sizes = list(np.frombuffer(zstandard.decompress(streams["sizes"]), "<u4"))

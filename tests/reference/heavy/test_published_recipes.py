@@ -1,4 +1,4 @@
-"""The recipes of docs/releasing.md, on published models."""
+"""The recipes of the manual, on published models."""
 
 import sys
 from unittest.mock import MagicMock
