@@ -37,9 +37,10 @@ linux() {
     -C "build-dir=$work/$target" -C install.strip=false \
     "${release_options[@]/#-D/-Ccmake.args=-D}" -C "cmake.args=--toolchain=$toolchain" \
     -C "cmake.define.CMAKE_CXX_FLAGS_RELEASE=$flags" -C "cmake.define.STATEDICT_STATIC_CURL=$work/curl-$target"
-  # auditwheel gives the tag only if the binaries keep to it.
-  PATH=$reference/bin:$PATH "$python" -m auditwheel repair --only-plat --plat "manylinux_2_28_$processor" \
-    -w dist "$work/wheel"/*.whl 2>"$work/auditwheel.log" || { cat "$work/auditwheel.log" >&2 && exit 1; }
+  # auditwheel chooses the tag that the binaries keep to, so the move fails if they need a newer system.
+  PATH=$reference/bin:$PATH "$python" -m auditwheel repair --only-plat -w "$work/wheel/tagged" \
+    "$work/wheel"/*.whl 2>"$work/auditwheel.log" || { cat "$work/auditwheel.log" >&2 && exit 1; }
+  mv "$work/wheel/tagged"/*-abi3-"manylinux_2_28_$processor.whl" dist
 
   stage "$target" "$work/$target/statedict"
   local run=("$staged/bin/statedict")

@@ -1,4 +1,4 @@
-# rattler-build build -r packaging/conda -c conda-forge
+# rattler-build build -r packaging/conda -c conda-forge --experimental
 context:
   version: ${{ load_from_file("../../CMakeLists.txt") | split("  VERSION ") | last | split("\n") | first }}
 
