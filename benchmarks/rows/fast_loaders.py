@@ -39,8 +39,8 @@ def with_pread(library: Any, path: str) -> Any:
     return library.load_file(path, backend="pread")
 
 
-def with_fastsafetensors(library: Any, path: str) -> Any:
-    with library.fastsafe_open([path], nogds=True, device="cpu") as file:
+def with_fastsafetensors(library: Any, path: str, device: str = "cpu") -> Any:
+    with library.fastsafe_open([path], nogds=True, device=device) as file:
         return {name: file.get_tensor(name) for name in list(file.keys())}
 
 

@@ -2,34 +2,40 @@
 
 import importlib
 import shutil
-import sys
+from collections.abc import Callable
+from typing import Any
 
 from contender import Result, measure
-from harness import BUILD, Floor, Peer, Row, cpp, python
+from harness import Floor, Peer, Row, cpp, python
 from inputs import llama
 
+from rows.fast_loaders import with_fastsafetensors
+
 FILE = llama("safetensors")
+LOADERS: dict[str, Callable[[Any, str, str], Any]] = {
+    "statedict": lambda library, path, device: library.load(path, map_location=device),
+    "safetensors.torch": lambda library, path, device: library.load_file(path, device),
+    "fastsafetensors": with_fastsafetensors,
+}
 
 
 def load_to_gpu(library: str, path: str) -> Result:
     import torch
-    from safetensors.torch import load_file
 
-    sys.path.insert(0, str(BUILD / "python"))
-    statedict = importlib.import_module("statedict")
-    torch.ones(1, device="cuda")  # Neither side is timed starting the GPU.
+    module = importlib.import_module(library)
+    torch.ones(1, device="cuda")  # Nobody is timed starting the GPU.
     kept = []
 
     def job() -> None:
-        ours = library == "statedict"
-        kept.append(statedict.load(path, map_location="cuda") if ours else load_file(path, "cuda"))
+        kept.append(LOADERS[library](module, path, "cuda:0"))
         torch.cuda.synchronize()
 
     return measure(job)
 
 
 OTHERS: list[Peer | Floor] = [
-    Peer("load_file(device=cuda)", python(load_to_gpu, "safetensors", FILE)),
+    Peer("load_file(device=cuda)", python(load_to_gpu, "safetensors.torch", FILE)),
+    Peer("fastsafetensors", python(load_to_gpu, "fastsafetensors", FILE)),
     Floor("the bus, from pinned memory", cpp("cuda", "bus", FILE)),
 ]
 ROWS = [

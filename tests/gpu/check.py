@@ -35,7 +35,15 @@ def main(device, path):
     other[2].reset_parameters()
     saving.result()
     torch.testing.assert_close(statedict.load(path, map_location=device), expected, rtol=0, atol=0)
-    print(f"save, load, load_into and save_async work on {device}")
+
+    channel = statedict.Channel.stored(path.with_name("channel"))
+    subscriber = channel.subscribe()
+    for version in (1, 2):  # The second is a delta.
+        expected["2.weight"][version] += 1
+        channel.publish(model, version)
+        assert subscriber.update(into=other) == version
+        torch.testing.assert_close(other.state_dict(), expected, rtol=0, atol=0)
+    print(f"save, load, load_into, save_async and deltas work on {device}")
 
 
 with tempfile.TemporaryDirectory() as folder:
