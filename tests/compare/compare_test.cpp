@@ -107,6 +107,25 @@ TEST(Compare, CountsAndLocatesAsAPlainLoopDoes) {
   });
 }
 
+// Half precision has a quicker way through blocks that hold no mismatch and no new peak.
+TEST(Compare, GivesForHalvesWhatItGivesForTheirDoubles) {
+  test::for_each_seed([](std::mt19937_64& random) {
+    const DType dtype = random() % 2 == 0 ? DType::bfloat16 : DType::float16;
+    const Tensor expected = noise({30'000}).to(dtype);
+    Tensor actual = expected;
+    auto* const bits = reinterpret_cast<std::uint16_t*>(actual.data());
+    for (std::int64_t i = 0; i < actual.numel(); ++i) bits[i] += random() % 2;
+    for (std::size_t rare = random() % 4; rare > 0; --rare) bits[random() % 30'000] += random() % 6;
+    const CompareOptions options{.rtol = dtype == DType::float16 ? 0x1p-9 : 0x1p-6, .atol = 1e-7};
+    const Difference quick = only(actual, expected, options);
+    const Difference plain = only(actual.to(DType::float64), expected.to(DType::float64), options);
+    ASSERT_TRUE(quick.mismatches == plain.mismatches);
+    ASSERT_TRUE(quick.absolute.index == plain.absolute.index);
+    ASSERT_TRUE(quick.relative.index == plain.relative.index);
+    ASSERT_NEAR(quick.error / plain.error, 1, 1e-5);
+  });
+}
+
 TEST(Compare, GivesOneResultOnAnyNumberOfThreads) {
   Tensor expected(DType::float32, {5, 1 << 20});
   std::ranges::fill(expected.values<float>(), 1.0F);

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/kernels/scaling.hpp"
 #include "support/files.hpp"
 #include "tensor/dtype.hpp"
 
@@ -171,6 +172,42 @@ TEST_P(Kernels, TransposesAndWritesNothingElse) {
     for (const std::size_t shift : {0, 16, 48, 3}) {
       expect_transposes({200 / size + 1, 131, 256, 16384 / size, shift}, size, random);
     }
+    // A source this wide is read in bands.
+    expect_transposes({300 / size + 3, 131, 16384, 300 / size + 5, 3}, size, random);
+  }
+}
+
+TEST_P(Kernels, CopiesPastTheCacheAndWritesNothingElse) {
+  std::mt19937 random(3);
+  RawBytes input(700);
+  for (std::byte& byte : input) byte = static_cast<std::byte>(random());
+  for (std::size_t size = 0; size < 600; size += 1 + random() % 7) {
+    const std::size_t from = random() % 64, to = random() % 64;
+    RawBytes result(input.size(), kGuard), expected = result;
+    std::copy_n(&input[from], size, &expected[to]);
+    copy_past_cache(&input[from], &result[to], size);
+    ASSERT_TRUE(result == expected) << size;
+  }
+}
+
+TEST_P(Kernels, RescalesWithAnyNumberOfGroups) {
+  std::mt19937 random(4);
+  for (std::size_t group_count = 1; group_count < 130; ++group_count) {
+    const std::size_t count = random() % 500;
+    std::vector<float> zeros(group_count), scales(group_count), table(group_count * kSmallCodes);
+    for (float& zero : zeros) zero = static_cast<float>(random() % 17);
+    for (float& scale : scales) scale = std::normal_distribution<float>()(random);
+    std::vector<std::uint8_t> codes(count);
+    std::vector<std::int32_t> groups(count);
+    std::vector<float> result(count), expected(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      codes[i] = random() % kSmallCodes;
+      groups[i] = static_cast<std::int32_t>(random() % group_count);
+      expected[i] = (static_cast<float>(codes[i]) - zeros[groups[i]]) * scales[groups[i]];
+    }
+    rescale_small_codes(codes.data(), result.data(), count, groups.data(), zeros.data(),
+                        scales.data(), group_count, table.data());
+    ASSERT_TRUE(result == expected) << group_count;
   }
 }
 

@@ -58,6 +58,20 @@ void check_copy(const Shape& shape, const Shape& from, const Shape& to, bool wid
   ASSERT_TRUE(static_cast<bool>(values_of(*tensor) == sources));
 }
 
+TEST(Transfer, WritesTheSamePastTheCache) {
+  const auto source = std::make_shared<Counting>(1'500'007);
+  const StoragePtr storage = storage_of(source);
+  const Shape shape{std::ssize(source->values)};
+  std::vector<std::int32_t> out(source->values.size());
+  Transfer transfer({.threads = 2});
+  transfer.write_past_cache();
+  transfer.copy("t", shared(strided_tensor(storage, DType::int32, shape, Shape{1}, 0)),
+                Buffer{out.data(), DType::int32, shape});
+  transfer.run();
+  EXPECT_TRUE(out == source->values);
+  EXPECT_TRUE(storage->verified());
+}
+
 TEST(Transfer, CopiesBetweenAnyStrides) {
   test::for_each_seed([](std::mt19937_64& seeds) {
     std::mt19937 random(static_cast<unsigned>(seeds()));
