@@ -24,7 +24,7 @@ constexpr std::uint64_t kBytesPerThread = std::uint64_t{2} << 20;
 constexpr std::uint64_t kTasksPerThread = 256;
 constexpr std::size_t kOpeningsPerThread = 8;
 // A thread that waits for the disk needs no CPU, and a disk needs several requests to be kept busy.
-constexpr unsigned kColdThreads = 8;
+constexpr unsigned kColdThreads = 12;
 // For progress: fetching a byte takes about this many times as long as moving it.
 constexpr std::uint64_t kFetchWeight = 16;
 
