@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._checkpoint import Checkpoint
-from ._files import one_of, save_options, warn
+from ._files import expect_no_slip, one_of, save_options, warn
 from ._keywords import SaveKeywords
 from ._models import for_saving
 
@@ -102,6 +102,7 @@ def save_async(
             "save_async takes a path, since a file object may be closed before the save ends; "
             "give the file object to save"
         )
+    expect_no_slip(obj, os.fsdecode(given) if isinstance(given, os.PathLike) else given, options)
     target, native = anchored(given), save_options(options)
     if len(_background.recent) == 2:
         wait([_background.recent[0]])

@@ -95,6 +95,7 @@ def save(
     target: Target = one_of("path", path, f)
     native = save_options(options)
     if group is None:
+        expect_no_slip(obj, _plain(target), options)
         saved, own = for_saving(obj, _plain(target))
         files, said = _native.save(saved, *_place(target), native, own)
     else:
@@ -136,6 +137,21 @@ def one_of(name: str, value: object, f: object) -> Any:
     if len(given) != 1:
         raise TypeError(f"give the file once, as {name} or as f")
     return given[0]
+
+
+def expect_no_slip(obj: object, target: object, options: Mapping[str, Any]) -> None:
+    """These calls would store a file's name, or a model without its config."""
+    if isinstance(obj, str | os.PathLike):
+        if not isinstance(target, str | bytes) and not hasattr(target, "write"):
+            raise TypeError("save takes the state first, and then the path")
+        if os.path.exists(obj) or str(obj).startswith(("s3://", "hf://")):
+            raise TypeError(f"to convert a file, save statedict.open({os.fspath(obj)!r})")
+    if not isinstance(obj, Checkpoint) or not isinstance(target, str) or options.get("format"):
+        return
+    is_folder = target.endswith("/") or os.path.isdir(target) or options.get("max_shard_size")
+    if not is_folder and not os.path.splitext(target)[1] and obj.config:
+        message = f"{target} has no extension; end it with a slash for a model's folder"
+        raise make_error("invalid_argument", message)
 
 
 def _plain(path: Any) -> Any:

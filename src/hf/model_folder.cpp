@@ -7,8 +7,10 @@
 #include "formats/shard_names.hpp"
 #include "hf/codes.hpp"
 #include "hf/conventions.hpp"
+#include "hf/fit.hpp"
 #include "hf/model_files.hpp"
 #include "hf/published_weights.hpp"
+#include "hf/resolve.hpp"
 #include "hf/transformers/ties.hpp"
 #include "io/sources.hpp"
 #include "tree/subtree.hpp"
@@ -24,12 +26,13 @@ std::string saved_name_of(const std::string& name) {
 class FolderPlanner {
  public:
   FolderPlanner(const Checkpoint& plain, const Folder& out, const ModelInfo* config_from,
-                const SaveOptions& options)
+                const SaveOptions& options, OpenInFolder open)
       : source_(Internal::subtree(plain).tree->model ? *Internal::subtree(plain).tree->model
                                                      : ModelInfo{}),
         model_(source_),
         out_(out),
         options_(options),
+        open_(open),
         has_config_from_(config_from != nullptr),
         folder_{{}, plain} {
     if (config_from == nullptr) return;
@@ -45,7 +48,10 @@ class FolderPlanner {
     if (!brings_model_) take_outputs_config();
     folder_.file = weights_name();
     if (config_) {
-      folder_.weights = as_published(folder_.weights, *config_, has_config_from_ || !brings_model_);
+      folder_.weights = as_published(folder_.weights);
+      const bool is_borrowed = has_config_from_ || !brings_model_;
+      if (is_borrowed || model_.is_filtered)
+        expect_fit(folder_.weights, *config_, original_weights(), is_borrowed);
       settle(*config_);
     } else if (!brings_model_ && options_.max_shard_size == 0) {
       expect_no_optimizer(folder_.weights);
@@ -69,6 +75,20 @@ class FolderPlanner {
   [[nodiscard]] bool has_codes() const {
     Items items = items_of(Internal::subtree(folder_.weights).names().leaves);
     return mark_codes(items);
+  }
+
+  // Those beside the config. A clone without LFS has only pointers, and still lends its config.
+  [[nodiscard]] std::optional<Checkpoint> original_weights() const {
+    if (!brings_model_ || !model_.home) return std::nullopt;
+    try {
+      for (const std::string& name : resolve_folder(*model_.home, {}).candidates) {
+        const std::optional<UsualName> usual = parse_usual_name(saved_name_of(name));
+        if (usual && !usual->is_adapter) return open_(*model_.home, name);
+      }
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+    return std::nullopt;
   }
 
   void look_at_output() {
@@ -222,6 +242,7 @@ class FolderPlanner {
   ModelInfo model_;  // The source's, but with the files that the folder gets.
   const Folder& out_;
   const SaveOptions& options_;
+  OpenInFolder open_;
   bool has_config_from_;
   bool brings_model_ = false;
   bool is_in_place_ = false;
@@ -235,8 +256,8 @@ class FolderPlanner {
 
 ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
                               const ModelInfo* config_from, const SaveOptions& options,
-                              std::vector<std::string>& notes) {
-  return FolderPlanner(plain, out, config_from, options).run(notes);
+                              OpenInFolder open, std::vector<std::string>& notes) {
+  return FolderPlanner(plain, out, config_from, options, open).run(notes);
 }
 
 }  // namespace statedict::detail

@@ -16,10 +16,12 @@ struct ModelFolder {
   SideFiles side = {};
 };
 
+using OpenInFolder = Checkpoint (*)(const Folder& folder, const std::string& name);
+
 /// `plain` is what `prepare_save` made of the model. `out` is the folder as it is before the save.
 /// `config_from` is the model whose config and files it gets in place of its own, or null.
 ModelFolder plan_model_folder(const Checkpoint& plain, const Folder& out,
                               const ModelInfo* config_from, const SaveOptions& options,
-                              std::vector<std::string>& notes);
+                              OpenInFolder open, std::vector<std::string>& notes);
 
 }  // namespace statedict::detail

@@ -50,6 +50,7 @@ struct ModelInfo {
   std::optional<DType> dtype = {};
   bool is_dequantized = false;
   bool is_untied = false;
+  bool is_filtered = false;
   std::optional<Resizing> vocabulary = {};
   std::string architecture = {};  ///< The class, if an adapter has brought another's head.
   std::optional<std::int64_t> labels = {};

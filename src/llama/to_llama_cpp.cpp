@@ -7,6 +7,7 @@
 #include "formats/json_tree.hpp"
 #include "hf/model_files.hpp"
 #include "hf/model_info.hpp"
+#include "hf/published_weights.hpp"
 #include "hf/transformers/ties.hpp"
 #include "items/wrappers.hpp"
 #include "llama/models.hpp"
@@ -247,6 +248,7 @@ class ModelExport {
     for (const TensorName& name : names) {
       if (name.is_required && !found.contains(name.in_file)) missing.push_back(name.in_source);
     }
+    if (is_strict && !left_over.empty() && !missing.empty()) expect_no_run(*draft_.names);
     if (is_strict) expect_exact_tensors(translation_.family(), missing, left_over);
   }
 

@@ -71,6 +71,11 @@ std::optional<Checkpoint> open_if_given(const CheckpointSource& source,
   return path->empty() ? std::nullopt : std::optional(open_local(*path, own));
 }
 
+Checkpoint open_in_folder(const Folder& folder, const std::string& name) {
+  return open_with(printable(folder.location(name)), {},
+                   [&](OpenContext& context) { return read_named(folder, name, context); });
+}
+
 Checkpoint open_source(const SourcePtr& source, const OpenOptions& options) {
   const Checkpoint opened = open_with(source->name(), options, [&](OpenContext& context) {
     context.stored_bytes = source->size();

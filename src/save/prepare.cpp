@@ -59,7 +59,7 @@ void run_save_steps(Draft& draft, const std::vector<Owners>& owners, const SaveO
              .has_precision = options.precision.has_value(),
              .has_shards = has_shards});
   if (draft.is_filtered && std::ranges::none_of(draft.items, &Item::selected))
-    fail(ErrorKind::not_found, "the filters leave nothing to save");
+    fail(ErrorKind::not_found, "the filters leave nothing to save; {}", draft.names_text());
   if (!owners.empty() && !owners[0].untyped.empty())
     draft.edit().add_note("rules by type do not reach into a checkpoint, which has no types: " +
                           list_text(owners[0].untyped));

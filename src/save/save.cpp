@@ -181,6 +181,9 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
   const std::optional<Format> format = options.format ? options.format
                                        : is_folder    ? Format::safetensors
                                                       : format_by_extension(target.file);
+  if (!format && target.file.ends_with(".onnx"))
+    fail(ErrorKind::invalid_argument,
+         "ONNX needs a graph; refit puts weights into an exported one");
   if (!format) {
     fail(ErrorKind::invalid_argument,
          "its extension names no format; use one of {}, give the format (--format), or end it with "
@@ -212,7 +215,7 @@ SaveReport save_in(Output& output, const std::string& name, const Field& model,
     if (options.top_level_key)
       folder.weights = as_component(folder.weights, *options.top_level_key);
     folder = plan_model_folder(folder.weights, out, config_from ? &*config_from : nullptr, settled,
-                               notes);
+                               open_in_folder, notes);
     folder.side.in_place = conversion_in_place(folder.weights, out, options);
     target = OutputName(Folder::joined(target.name(), folder.file));
   }

@@ -36,7 +36,13 @@ ModelInfo& Draft::edit_model() {
 }
 
 void Draft::expect_no_idle_rule() const {
-  if (!idle_rules.empty()) throw Error(ErrorKind::mismatch, idle_rules[0]);
+  if (!idle_rules.empty()) fail(ErrorKind::mismatch, "{}; {}", idle_rules[0], names_text());
+}
+
+std::string Draft::names_text() const {
+  std::vector<std::string> all;
+  for (const Item& item : items) all.emplace_back(item.name);
+  return all.empty() ? "it is empty" : "the names are " + list_text(all, 4);
 }
 
 Checkpoint Draft::finish() {
@@ -48,6 +54,7 @@ Checkpoint Draft::finish() {
            names->branches[item.leaf->parent].value->is<Object>();
   };
   if (tree().model && std::ranges::any_of(items, is_in_object)) edit_model().is_whole = false;
+  if (tree().model && is_filtered) edit_model().is_filtered = true;
   const Subtree& subtree = Internal::subtree(root_);
   return rebuild(edited_ ? Internal::checkpoint(edited_, subtree.root, subtree.path) : root_,
                  *names, items);

@@ -50,6 +50,8 @@ class Draft {
 
   /// Throws `ErrorKind::mismatch` for a rule that matched nothing.
   void expect_no_idle_rule() const;
+  /// For an error about a pattern: the first few names that it could have matched.
+  [[nodiscard]] std::string names_text() const;
 
   /// The selected items, nested as before where their names allow.
   [[nodiscard]] Checkpoint finish();

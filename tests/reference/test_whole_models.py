@@ -57,6 +57,46 @@ def test_config_from_makes_a_model_of_a_run(statedict, tmp_path, prefix):
     assert set(files_in(tmp_path / "out")) == set(files_in(tmp_path / "base"))
 
 
+def test_weights_that_do_not_fit_the_config_are_refused(tmp_path):
+    own = models.llama(base := tmp_path / "base").state_dict()
+    (bare := tmp_path / "bare").mkdir()
+    shutil.copy(base / "config.json", bare)
+    (bare / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+
+    def refusal(weights, **options):
+        with pytest.raises(sd.Error) as caught:
+            sd.save(weights, f"{tmp_path}/out/", **options)
+        assert not (tmp_path / "out").exists()
+        return str(caught.value)
+
+    for lender in (base, bare):
+        assert "0 layers" in refusal({"fc1.weight": torch.ones(2, 2)}, config_from=lender)
+        for prefix in ("net.", "model."):
+            wrapped = {prefix + name: tensor for name, tensor in own.items()}
+            assert f"--remap '^{prefix}'" in refusal(wrapped, config_from=lender)
+    for gap in ("1.mlp.up_proj", "embed_tokens", "lm_head"):
+        assert gap in refusal(own, exclude=gap, config_from=base)
+        assert gap in refusal(sd.open(base), exclude=gap)
+    assert "1 layer" in refusal(sd.open(base), exclude=r"layers\.1\.")
+    narrow = {name: tensor[..., :4] for name, tensor in own.items()}
+    assert "is it their config" in refusal(narrow, config_from=base)
+    sd.save(own | {"extra": torch.ones(1)}, f"{tmp_path}/out/", config_from=bare)
+    sd.save(sd.open(tmp_path / "out"), f"{tmp_path}/clean/", exclude="extra")
+    assert_loads_as(tmp_path / "clean", models.llama())
+
+
+def test_python_takes_no_name_for_the_model_itself(tmp_path):
+    models.llama(base := tmp_path / "base")
+    for name in (base, str(base)):
+        with pytest.raises(TypeError, match=r"statedict\.open"):
+            sd.save(name, tmp_path / "out.safetensors")
+    with pytest.raises(TypeError, match="state first"):
+        sd.save("out.pt", {"w": torch.ones(1)})
+    with pytest.raises(ValueError, match="slash"):
+        sd.save(sd.open(base), tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [base]
+
+
 def test_only_a_models_own_files_are_published(tmp_path):
     models.llama(run := tmp_path / "run", auto_map={"AutoModel": "own.Model"})
     (run / "own.py").write_text("from .layers import Block\nimport train\n")

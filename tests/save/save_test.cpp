@@ -146,7 +146,8 @@ TEST(Save, WhatAFormatCannotHoldIsAnError) {
                "UTF-8");
   EXPECT_ERROR(to_bytes(Net(), {.format = Format::npy}), unsupported, "one tensor");
   EXPECT_ERROR(to_bytes(half, {.metadata = {{"a", "b"}}}), invalid_argument, "metadata");
-  EXPECT_ERROR(save("net.onnx", half), invalid_argument, "net.onnx", ".safetensors");
+  EXPECT_ERROR(save("net.h5", half), invalid_argument, "net.h5", ".safetensors");
+  EXPECT_ERROR(save("net.onnx", half), invalid_argument, "net.onnx", "refit");
 }
 
 class RandomTree {
