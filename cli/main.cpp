@@ -72,7 +72,7 @@ void add_input_options(CLI::App& command, InputArguments& input, bool with_steps
                     "What a delta is made from; repeat it for a chain of deltas")
                ->type_name("FILE"),
            add_list(command, "--limit", input.limits,
-                    "Change a bound on what a file may cost:\n" + detail::limit_names())
+                    "Change a safety limit on input files:\n" + detail::limit_names())
                ->type_name("NAME=N"),
        }) {
     option->group("Input");
@@ -81,24 +81,26 @@ void add_input_options(CLI::App& command, InputArguments& input, bool with_steps
     const bool is_of_input =
         is_filter({&flag, {}}) || flag.name == "--remap" || flag.name == "--dequantize";
     if (with_steps || is_of_input)
-      add_step_flag(command, flag, input)->group("Steps, in the order given");
+      add_step_flag(command, flag, input)
+          ->group("Steps, in the order given (RE is a regular expression)");
   }
 }
 
 void add_precision_options(CLI::App& command, OutputArguments& output) {
   command
       .add_option("--dtype", output.dtype,
-                  "Round floating-point tensors, except those that it would ruin")
+                  "Cast floats, except step counts, optimizer state and scales")
       ->type_name("T");
-  add_list(command, "--keep-dtype", output.keep_dtype, "Spare names that match; may be repeated")
+  add_list(command, "--keep-dtype", output.keep_dtype,
+           "Keep the dtype of matching tensors; may be repeated")
       ->type_name("RE");
 }
 
 void add_output_options(CLI::App& command, OutputArguments& output) {
   command
-      .add_option(
-          "--format", output.format,
-          "pytorch, safetensors, gguf, npz, npy, delta or distributed, whatever OUT ends in")
+      .add_option("--format", output.format,
+                  "pytorch, safetensors, gguf, npz, npy, delta or pytorch-distributed, whatever "
+                  "OUT ends in")
       ->type_name("F");
   add_precision_options(command, output);
   command
@@ -108,18 +110,18 @@ void add_output_options(CLI::App& command, OutputArguments& output) {
       ->type_name("SIZE");
   command
       .add_option("--config-from", output.config_from,
-                  "Give the model the config and tokenizer of this one")
+                  "Take the config and tokenizer from this folder")
       ->type_name("FOLDER");
   command
       .add_option("--family", output.family,
                   "For a llama.cpp model: a family's name or JSON file, or none to keep the names")
       ->type_name("NAME");
-  command.add_option("--outtype", output.outtype, "Of a .gguf file: F16, Q8_0, Q4_K_M and so on")
+  command.add_option("--outtype", output.outtype, "GGUF quantization: F16, Q8_0, Q4_K_M and so on")
       ->type_name("T");
   command.add_option("--imatrix", output.imatrix, "A file of llama-imatrix, for --outtype")
       ->type_name("FILE");
   command.add_flag("--force", output.force, "Replace OUT if it exists");
-  command.add_flag("--no-sync", output.no_sync, "Do not wait for the disk");
+  command.add_flag("--no-sync", output.no_sync, "Skip fsync: faster, but unsafe in a power cut");
   command.add_flag("--sequential", output.sequential,
                    "For a mount that only writes files in order");
 }
@@ -157,7 +159,7 @@ void add_inspect(Program& program, const char* name) {
   command->add_flag("--json", arguments->json, "Print one JSON object");
   command->add_flag("--checksums", arguments->checksums, "Add the CRC-32 of each tensor's values");
   command->add_flag("--stats", arguments->stats, "Add min, max, mean, std, NaNs and infinities");
-  command->add_flag("--all", arguments->all, "Fold no layers, and leave out no values");
+  command->add_flag("--all", arguments->all, "List every layer and value separately");
   add_input_options(*command, arguments->input);
 }
 
@@ -173,7 +175,7 @@ void add_show(Program& program, const char* name) {
       ->add_option_function<std::string>("NAME", take_name,
                                          "A dotted name; by default the file's only tensor")
       ->type_name("");
-  command->add_flag("--all", arguments->all, "Leave out no elements");
+  command->add_flag("--all", arguments->all, "Print every element");
   command->add_option("--digits", arguments->digits, "Digits after the decimal point (default 4)")
       ->check(CLI::Range(0, 30).description(""))
       ->type_name("N");
@@ -215,14 +217,16 @@ void add_average(Program& program, const char* name) {
 
 void add_publish(Program& program, const char* name) {
   const auto [command, arguments] = program.add(
-      name, publish, "Add a version to a channel in a folder or a bucket",
+      name, publish, "Publish weights for workers, in a folder or a bucket",
       "  statedict publish step-7.pt --to s3://runs/policy --version 7\n"
       "  statedict publish run.ckpt --to policy/ --version 8 --key model --dtype bfloat16");
   add_file(*command, "FILE", arguments->file);
   command->add_option("--to", arguments->output.path, "The channel's folder or s3:// URL")
       ->required()
       ->type_name("FOLDER");
-  command->add_option("--version", arguments->version, "Above the channel's latest")
+  command
+      ->add_option("--version", arguments->version,
+                   "Its number, which must exceed the channel's latest")
       ->required()
       ->check(CLI::NonNegativeNumber.description(""))
       ->type_name("N");
@@ -258,13 +262,14 @@ void add_refit(Program& program, const char* name) {
                    "Save the steps from weights to the graph's tensors")
       ->type_name("FILE");
   command->add_flag("--force", arguments->output.force, "Replace OUT if it exists");
-  command->add_flag("--no-sync", arguments->output.no_sync, "Do not wait for the disk");
+  command->add_flag("--no-sync", arguments->output.no_sync,
+                    "Skip fsync: faster, but unsafe in a power cut");
   add_input_options(*command, arguments->input, false);
 }
 
 void add_digest(Program& program, const char* name) {
   const auto [command, arguments] =
-      program.add(name, digest, "Print what identifies the contents, whatever their format",
+      program.add(name, digest, "Print a hash of the contents, the same in every format",
                   "  statedict digest model.pt model.safetensors\n"
                   "  statedict digest step.delta --base old.pt");
   command->add_option("FILES", arguments->files, "Checkpoints of any formats")
@@ -287,18 +292,18 @@ void add_diff(Program& program, const char* name) {
       ->type_name("R");
   command->add_option("--atol", arguments->atol, "Absolute tolerance; by default the dtype's")
       ->type_name("A");
-  command
-      ->add_option("--norm", arguments->norm,
-                   "Pass a tensor if its error's norm is at most R of B's")
+  command->add_option("--norm", arguments->norm, "Pass a tensor if norm(A - B) <= R * norm(B)")
       ->type_name("R");
-  command->add_flag("--sort", arguments->sort, "Rank the tensors by that share, the largest first");
-  command->add_option("--html", arguments->html, "Also write the report as one page")
+  command->add_flag("--sort", arguments->sort, "Sort by the error's norm over B's, largest first");
+  command->add_option("--html", arguments->html, "Also write the report as HTML")
       ->type_name("FILE");
   command->add_flag("--no-equal-nan", arguments->no_equal_nan, "NaN on both sides is a difference");
   const auto take_key = [&key = arguments->for_expected.key](const std::string& word) {
     key = word;
   };
-  command->add_option_function<std::string>("--key-b", take_key, "B's key; --key is then only A's")
+  command
+      ->add_option_function<std::string>(
+          "--key-b", take_key, "B's key; without it, --key applies to each file that has it")
       ->type_name("KEY");
   command->add_flag("--json", arguments->json, "Print one JSON object");
   command->add_flag("--all", arguments->all, "List more than the first 20 differences");
@@ -315,7 +320,7 @@ void add_scaffold(Program& program, const char* name) {
                   "  statedict scaffold model.safetensors > model.hpp\n"
                   "  statedict scaffold run.ckpt --key model --name Net");
   add_file(*command, "FILE", arguments->file);
-  command->add_option("--name", arguments->name, "Of the outermost struct (default Model)")
+  command->add_option("--name", arguments->name, "Name of the outermost struct (default Model)")
       ->type_name("TYPE");
   add_input_options(*command, arguments->input);
 }
@@ -329,15 +334,15 @@ void add_embed(Program& program, const char* name) {
   add_file(*command, "FILE", arguments->file);
   command
       ->add_option("--name", arguments->name,
-                   "Of NAME.h and NAME.c, and their prefix (default weights)")
+                   "Write NAME.h and NAME.c, with symbols NAME_* (default weights)")
       ->type_name("NAME");
   command->add_option("-o,--output", arguments->output.path, "Where to write them (default .)")
       ->type_name("FOLDER");
   command->add_flag("--force", arguments->output.force, "Replace files that embed did not write");
-  command->add_flag("--whole", arguments->whole, "Write a checkpoint file as one array, to open");
+  command->add_flag("--whole", arguments->whole, "Embed a whole file as one array, for sd::open");
   command
       ->add_option("--format", arguments->output.format,
-                   "That file's: pytorch, safetensors, gguf or npz")
+                   "Format for --whole: pytorch, safetensors, gguf or npz")
       ->type_name("F");
   add_precision_options(*command, arguments->output);
   add_input_options(*command, arguments->input);
@@ -410,6 +415,20 @@ void add_commands(Program& program, std::string_view word) {
   }
 }
 
+std::optional<std::string> unknown_option(const CLI::App& command) {
+  const Words left = command.remaining();
+  if (left.empty() || !left[0].starts_with('-') || left[0] == "--") return std::nullopt;
+  const std::string given = left[0].substr(0, left[0].find('='));
+  Words flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& word : option->get_lnames()) flags.push_back("--" + word);
+  }
+  const std::vector<std::string_view> known(flags.begin(), flags.end());
+  const auto nearest = detail::nearest_name(given, known);
+  return "unknown option " + left[0] +
+         (nearest ? " (did you mean " + std::string(*nearest) + "?)" : "");
+}
+
 // CLI11 says that a command is missing even when it was only mistyped.
 std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
                         const std::vector<std::string_view>& arguments) {
@@ -418,7 +437,8 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error,
   };
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   if (!chosen.empty()) {
-    return shown(error.what()) + "; see statedict " + chosen[0]->get_name() + " --help";
+    return shown(unknown_option(*chosen[0]).value_or(error.what())) + "; see statedict " +
+           chosen[0]->get_name() + " --help";
   }
   Words names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());

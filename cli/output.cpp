@@ -30,7 +30,7 @@ DType parse_precision(std::string_view name) {
   if (dtype && is_floating(*dtype)) return *dtype;
   fail(ErrorKind::invalid_argument,
        "--dtype {}: expected a floating-point type, such as float32, float16, bfloat16 or "
-       "float8_e4m3fn",
+       "float8_e4m3fn; to quantize, use --outtype or --quantize",
        printable(name));
 }
 

@@ -51,8 +51,8 @@ void add_flags(const StepRow& row, std::vector<StepFlag>& flags) {
   for (const Parameter& parameter : row.parameters) {
     if (parameter.type == Parameter::Type::flag) {
       flags.push_back({flag.name + flag_named(parameter.name).substr(1), flag.operands,
-                       fmt::format("The same, for {} layers", parameter.name), flag.kind, &row,
-                       &parameter});
+                       fmt::format("As {}, for {} layers", flag.name, parameter.name), flag.kind,
+                       &row, &parameter});
     } else if (!parameter.option.empty()) {
       flags.push_back({flag_named(parameter.option),
                        {operand_text(row, std::string(parameter.name))},
@@ -191,8 +191,10 @@ const std::vector<StepFlag>& step_flags() {
     std::vector<StepFlag> all;
     for (const StepRow& row : catalog()) add_flags(row, all);
     all.push_back({"--recipe", {"FILE"}, "Run the steps in a JSON file", StepFlag::Kind::recipe});
-    all.push_back(
-        {"--reversed-recipe", {"FILE"}, "Undo them, last first", StepFlag::Kind::reversed_recipe});
+    all.push_back({"--reversed-recipe",
+                   {"FILE"},
+                   "Undo a recipe's steps, last first",
+                   StepFlag::Kind::reversed_recipe});
     return all;
   }();
   return flags;

@@ -67,7 +67,9 @@ def write_reference() -> list[str]:
     for name in MODULES:
         write(f"reference/{name}.rst", f"{title(name)}.. automodule:: {name}\n   :members:\n")
     keywords = ".. automodule:: statedict._keywords\n   :members:\n   :undoc-members:\n"
-    write("reference/keywords.rst", f"{title('Keywords in Python')}{keywords}   :show-inheritance:\n")
+    write(
+        "reference/keywords.rst", f"{title('Keywords in Python')}{keywords}   :show-inheritance:\n"
+    )
     headers = sorted(path.name for path in (ROOT / "include/statedict").glob("*.h*"))
     for name in headers:
         write(f"reference/{name}.rst", f"{title(name)}.. doxygenfile:: {name}\n")
@@ -76,7 +78,9 @@ def write_reference() -> list[str]:
 
 def main() -> int:
     sys.path.insert(0, str(BUILD / "python"))
-    sys.modules["lightning.pytorch.plugins"] = mock.Mock(CheckpointIO=object)  # It is not installed.
+    sys.modules["lightning.pytorch.plugins"] = mock.Mock(
+        CheckpointIO=object
+    )  # It is not installed.
     if missing := [name for module in MODULES for name in undocumented(module)]:
         sys.exit(f"These public names have no docstring: {', '.join(missing)}")
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:

@@ -67,7 +67,9 @@ bool take(nb::handle given, std::optional<DType>& option) {
   std::string name;
   if (!take(given, name)) return false;
   option = parse_dtype(name);
-  if (!option) fail(ErrorKind::invalid_argument, "{} is no dtype", printable(name));
+  if (!option)
+    fail(ErrorKind::invalid_argument,
+         "'{}' is no dtype; use one such as float16, bfloat16 or float32", printable(name));
   return true;
 }
 
@@ -88,7 +90,8 @@ bool take(nb::handle given, std::optional<Format>& option) {
     known.emplace_back(text);
   }
   if (!option)
-    fail(ErrorKind::invalid_argument, "'{}' is none of {}", printable(name), list_text(known));
+    fail(ErrorKind::invalid_argument, "unknown format '{}'; use one of {}", printable(name),
+         list_text(known));
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,6 +39,8 @@ def load_into(
     model takes an adapter's folder. Of a DTensor it reads this rank's part. With a `group`, every
     rank calls it, and none changes unless all do. Meta tensors get memory on `map_location`.
     """
+    if isinstance(module, str | os.PathLike):
+        raise TypeError("load_into takes the model first, and then the file")
     keywords = checked(options, LoadIntoKeywords)
     filling, files = Filling(module, keywords, map_location), []
 

@@ -15,13 +15,21 @@ from ._data import make_error
 from ._frameworks import installed_framework
 from .transform import Transform
 
+# What PyTorch or the command calls an option.
+_OUR_WORDS = {
+    "strict": "allow_partial",
+    "dtype": "precision",
+    "key": "top_level_key",
+    "force": "overwrite",
+}
+
 
 def checked(
     keywords: Mapping[str, Any], known: type, framework: Callable[[], object] = installed_framework
 ) -> dict[str, Any]:
     """`known` is a class of _keywords.py. The functions of transforms get `framework`'s tensors."""
     for name in keywords.keys() - known.__annotations__.keys():
-        nearest = difflib.get_close_matches(name, known.__annotations__, 1)
+        nearest = difflib.get_close_matches(_OUR_WORDS.get(name, name), known.__annotations__, 1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise TypeError(f"unexpected keyword argument {name!r}{hint}")
     plain = {name: _built_in(value) for name, value in keywords.items() if name != "base"}

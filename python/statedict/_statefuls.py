@@ -160,7 +160,7 @@ class OptimizerState(Taker):
         sizes = [[len(group["params"]) for group in side] for side in (groups, own)]
         if sizes[0] != sizes[1]:
             message = f"{self._name} has groups of {sizes[1]} parameters, and the file {sizes[0]}"
-            raise make_error("mismatch", message)
+            raise make_error("mismatch", f"{message}; is it for the same model?")
         if lacking := {"betas", "momentum"} & own[0].keys() - groups[0].keys():
             message = f"the file's {self._name} has no {min(lacking)}; it is another optimizer's"
             raise make_error("mismatch", message)

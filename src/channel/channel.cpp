@@ -29,8 +29,7 @@ Exchange& held(const std::shared_ptr<Exchange>& exchange) {
 void detail::expect_newer(std::uint64_t version, std::optional<std::uint64_t> latest) {
   if (!latest || version > *latest) return;
   fail(ErrorKind::invalid_argument,
-       "the channel has version {} already, and this one is not newer; go on from "
-       "Channel::version()",
+       "the channel has version {} already, and this one is not newer; use a higher number",
        *latest);
 }
 

@@ -153,7 +153,7 @@ void StoredPublisher::commit(const ChannelFolder::State& old, const StoredVersio
     for (const std::string& name : {version.delta_name(), version.whole_name()})
       folder_.at(name).store->remove(folder_.at(name).name);
     fail(ErrorKind::invalid_argument,
-         "another publisher has come first, with version {}; go on from Channel::version()",
+         "another publisher has come first, with version {}; use a higher number",
          now.versions.empty() ? 0 : now.versions.back().number);
   }
   try {

@@ -34,7 +34,8 @@ Index parse_index_file(const Source& file, Tree& json) {
   const Value* const weight_map = find_item(root, "weight_map");
   if (weight_map == nullptr || !weight_map->is<Dict>()) {
     fail(ErrorKind::unsupported,
-         "it is JSON, but has no weight_map as the index of a sharded checkpoint does; it holds {}",
+         "it is JSON, and no checkpoint, since the index of shards would have a weight_map; it "
+         "holds {}",
          repr(*root, 80));
   }
   Index index;

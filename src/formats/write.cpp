@@ -71,8 +71,9 @@ std::vector<std::string> note_plain_values(const Checkpoint& plain, std::string_
   }
   if (!lost.empty()) {
     fail(ErrorKind::unsupported,
-         "{} cannot hold these plain values: {}; leave them out with exclude (--exclude)", format,
-         list_text(lost));
+         "{} cannot hold these plain values: {}; choose the model (--key), or leave them out "
+         "(--exclude)",
+         format, list_text(lost));
   }
   if (empty.empty()) return {};
   return {fmt::format("{} has no None and no empty container, so these are left out: {}", format,

@@ -198,7 +198,7 @@ Transform mixing(const SaveOptions& options) {
     fail(ErrorKind::invalid_argument,
          "outtype (--outtype) and imatrix (--imatrix) are for a .gguf file");
   if (options.precision)
-    fail(ErrorKind::invalid_argument, "give either outtype (--outtype) or precision (--dtype)");
+    fail(ErrorKind::invalid_argument, "give outtype (--outtype) or precision (--dtype), not both");
   const Mixture& mixture = mixture_named(options.outtype.empty() ? "F32" : options.outtype);
   if (!options.imatrix.empty() && !mixture.name.starts_with('Q'))
     fail(ErrorKind::invalid_argument,

@@ -34,9 +34,9 @@ void expect_exact_tensors(const Family& family, std::span<const std::string> mis
                           std::span<const std::string> left_over) {
   const std::string name = printable(family.text("name"));
   if (!left_over.empty()) {
-    fail(ErrorKind::mismatch,
-         "the family {} has no place for {}; exclude what the model does not need (--exclude)",
-         name, list_text(left_over));
+    fail(ErrorKind::mismatch, "the family {} has no place for {}; {}", name, list_text(left_over),
+         missing.empty() ? "exclude what the model does not need (--exclude)"
+                         : "it lacks " + list_text(missing, 2) + ", so rename them (--remap)");
   }
   if (!missing.empty())
     fail(ErrorKind::mismatch, "this model of the family {} lacks {}", name, list_text(missing));

@@ -49,8 +49,10 @@ LoadReport PreparedLoad::execute(const std::function<void()>& before_writing) {
 }
 
 void PreparedLoad::fail(const Error& error) const {
+  // Users of Python and C have never seen the class that holds their tensors.
+  const std::string type = type_name(model_.type->identify(model_.object));
   rethrow_in(fmt::format("cannot load {} into {}", Internal::subtree(source_).description(),
-                         type_name(model_.type->identify(model_.object))),
+                         type == "statedict::Bindings" ? "the model" : type),
              error);
 }
 

@@ -19,7 +19,7 @@ void AtomicFile::park() {
 }
 
 void fail_exists(const std::filesystem::path& path) {
-  fail(ErrorKind::io, "{} exists already; overwrite = true (--force) replaces it",
+  fail(ErrorKind::io, "{} exists already; set overwrite (--force) to replace it",
        printable(path_text(path.filename())));
 }
 

@@ -154,7 +154,7 @@ std::vector<StepRow> folding_steps() {
   using enum Parameter::Type;
   return {
       {"fold_weight_norm",
-       "Make the weights that weight norms stand for; '' is all",
+       "Fold weight_norm's g and v into plain weights; '' matches all",
        "weights",
        {{"weights", pattern, R"("")"}},
        [](Given a) { return transform::fold_weight_norm(a.text("weights")); }},

@@ -285,7 +285,7 @@ std::vector<StepRow> joining_steps() {
        },
        undo_split},
       {"concatenate",
-       "Join each tensor with its others, such as k,v, under a new name",
+       "Join each match with its siblings: q_proj k_proj,v_proj qkv_proj 0",
        "first others into axis",
        {{"first", pattern},
         {"others", texts},

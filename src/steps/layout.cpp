@@ -53,7 +53,7 @@ std::vector<StepRow> layout_steps() {
   using enum Parameter::Type;
   return {
       {"transpose",
-       "Swap two axes, by default the last two",
+       "Swap the last two axes",
        "tensors",
        {{"tensors", pattern}, {"axis0", integer, "-2"}, {"axis1", integer, "-1"}},
        make_transpose,
@@ -102,7 +102,7 @@ std::vector<StepRow> layout_steps() {
                                  after > 0 ? -after : std::numeric_limits<std::int64_t>::max());
        }},
       {"regroup",
-       "View an axis as four parts, and swap the middle two: HEADS,2,-1,1 pairs rotary halves",
+       "Reshape an axis into four, and swap the middle two: HEADS,2,-1,1 interleaves RoPE halves",
        "tensors axis parts",
        {{"tensors", pattern}, {"axis", integer}, {"parts", integers}, {"begin", integer, "0"}},
        [](Given a) {

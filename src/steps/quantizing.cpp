@@ -86,8 +86,9 @@ Transform transform::quantize(Selector tensors, const std::string& type) {
   if (lower_case(type) == "int8") return quantize_with_scales(std::move(tensors));
   const BlockType* const blocks = find_block_type(type);
   if (blocks == nullptr || !can_quantize_to(*blocks)) {
-    fail(ErrorKind::invalid_argument, "cannot quantize to {}; use one of int8, {}", printable(type),
-         quantizable_types_text());
+    fail(ErrorKind::invalid_argument,
+         "cannot quantize to {}; use one of int8, {}, or outtype (--outtype) for a mixture",
+         printable(type), quantizable_types_text());
   }
   return quantize_in_blocks(std::move(tensors), *blocks);
 }

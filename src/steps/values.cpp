@@ -82,7 +82,7 @@ std::vector<StepRow> value_steps() {
        [](Given a) { return transform::add(a.text("tensors"), a.number("value")); },
        [](Given a) { return transform::add(a.text("tensors"), -a.number("value")); }},
       {"exp",
-       "Raise e to each element, and multiply by a factor",
+       "Replace each x with FACTOR * exp(x)",
        "tensors factor",
        {{"tensors", pattern}, {"factor", number, "1"}},
        [](Given a) { return transform::exp(a.text("tensors"), a.number("factor")); },

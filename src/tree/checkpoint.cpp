@@ -129,9 +129,14 @@ bool Checkpoint::contains(std::string_view path) const {
 
 Checkpoint Checkpoint::operator[](std::string_view path) const {
   if (std::optional<Checkpoint> found = find_subtree(*this, path)) return *std::move(found);
-  const std::vector<std::string> known = keys();
-  fail(ErrorKind::not_found, "{} has no key '{}'; {}", subtree_->description(), printable(path),
-       known.empty() ? "it is " + repr(*subtree_->root) : "it has " + list_text(known, 12));
+  const std::string_view outer = path.substr(0, path.rfind('.'));
+  const std::optional<Checkpoint> parent = find_subtree(*this, outer);
+  const std::vector<std::string> known = parent.value_or(*this).keys();
+  const std::string subject = parent ? printable(outer) : "it";
+  fail(ErrorKind::not_found, "{} has no key '{}'; {} {}", subtree_->description(), printable(path),
+       subject,
+       known.empty() ? "is " + repr(*parent.value_or(*this).subtree_->root)
+                     : "has " + list_text(known, 12));
 }
 
 Checkpoint Checkpoint::operator[](std::int64_t index) const {

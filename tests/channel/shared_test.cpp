@@ -80,7 +80,7 @@ TEST_F(SharedChannel, TheLatestVersionOutlivesItsPublisher) {
   EXPECT_TRUE(Child([&] { return open().publish(Versioned(7), 7), true; }).succeeds());
   EXPECT_EQ(open().subscribe().update(model), 7);
   EXPECT_TRUE(model.is(7));
-  EXPECT_ERROR(open().publish(model, 0), invalid_argument, "version 7", "Channel::version()");
+  EXPECT_ERROR(open().publish(model, 0), invalid_argument, "version 7", "higher number");
 }
 
 TEST_F(SharedChannel, ASubscriberMayStartFirst) {

@@ -113,7 +113,12 @@ def differences(statedict, folder):
 
 def test_each_dead_end_is_what_the_tool_prints(statedict, reports, tmp_path):
     printed = "".join([*reports.values(), *differences(statedict, tmp_path).values()])
-    table = (ROOT / "docs/porting.md").read_text().partition("## Dead ends")[2].partition("\n#")[0]
+    table = (
+        (ROOT / "docs/porting.md")
+        .read_text()
+        .partition("## Common mistakes")[2]
+        .partition("\n#")[0]
+    )
     rows = [
         re.findall("`(.*?)`", line.split("|")[1])
         for line in table.splitlines()

@@ -42,8 +42,9 @@ std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& option
   for (const auto& [key, text] : options.metadata) add(typed_item(key, Value{text}, {}));
   if (tree.format != "gguf" && find(items, "general.architecture") == nullptr) {
     notes.emplace_back(
-        "the names are written as they are, and no tokenizer or architecture is added; for a model "
-        "that llama.cpp runs, convert a folder with a config and a tokenizer");
+        "llama.cpp cannot run this file, since the names are written as they are, with no "
+        "tokenizer or architecture; "
+        "for that, convert a model's folder, or name one (--config-from)");
   }
   return items;
 }

@@ -104,7 +104,7 @@ Checkpoint open_adapter(const std::string& path,
         if (!absent) absent = error;
       }
     }
-    throw Error(absent.value());
+    throw Error::no_such_file(fmt::format("{}; is it an adapter's folder?", absent.value().what()));
   } catch (const Error& error) {
     rethrow_in("cannot merge " + shown_path(path), error);
   }

@@ -51,8 +51,8 @@ LazyTensor merged_weight(const LazyTensor& weight, const LoraLayer& layer, doubl
   shape[0] = outputs;
   if (transposed) std::swap(shape[0], shape[1]);
   if (without_last_ones(shape) != without_last_ones(weight.shape))
-    fail(ErrorKind::mismatch, "it is {}, and the adapter is for {}", shape_text(weight.shape),
-         shape_text(shape));
+    fail(ErrorKind::mismatch, "it is {}, and the adapter is for {}; is this its base model?",
+         shape_text(weight.shape), shape_text(shape));
   const LazyTensor up = reshape(*layer.up, {outputs, rank});
   const LazyTensor down = reshape(*layer.down, {rank, layer.down->numel() / rank});
   LazyTensor sum = transposed

@@ -43,6 +43,7 @@ int rename_without_replacing(const fs::path& from, const fs::path& to) {
   const int code = errno;
   const std::string action = "cannot create a file in " + printable(folder.native());
   errno = code;
+  if (code == ENOENT) fail_with_advice(action, "create the folder first");
   if (code != EACCES && code != EROFS && code != EPERM) fail_errno(action);
   fail_with_advice(action,
                    "a save writes a new file and renames it, so it must be able to write to the "
