@@ -31,7 +31,7 @@ install_curl() {
   fi
   cmake -S "$sources/curl" -B "$prefix/build" -G Ninja --toolchain "$2" --log-level=ERROR -Wno-dev \
     "-DCMAKE_INSTALL_PREFIX=$prefix" -DCMAKE_INSTALL_LIBDIR=lib "-DCMAKE_FIND_ROOT_PATH=$prefix" \
-    "-DCMAKE_C_FLAGS=-Os -w -DNDEBUG -fvisibility=hidden -ffunction-sections -fdata-sections" \
+    "-DCMAKE_C_FLAGS=-Os -w -DNDEBUG -fvisibility=hidden -ffunction-sections -fdata-sections -ffile-prefix-map=$PWD/=" \
     -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_SHARED_LIBS=OFF -DBUILD_CURL_EXE=OFF \
     -DBUILD_TESTING=OFF -DHTTP_ONLY=ON -DENABLE_MANUAL=OFF -DCURL_ZLIB=OFF -DCURL_USE_LIBSSH2=OFF \
     -DCURL_USE_LIBPSL=OFF -DUSE_LIBIDN2=OFF -DCURL_DISABLE_{ALTSVC,COOKIES,DOH,HSTS,NETRC}=ON \

@@ -72,7 +72,8 @@ install_reference() {
 install_from_conda() {
   local conda
   if [[ ! -d .deps/$1 ]] && conda=$(command -v micromamba || command -v conda); then
-    "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "${@:2}"
+    "$conda" create -q -y -p "$PWD/.deps/$1" --override-channels -c conda-forge "${@:2}" ||
+      { rm -rf ".deps/$1" && return 1; }
   fi
 }
 
@@ -114,7 +115,7 @@ install_other_systems() {
   install_from_conda sysroots sysroot_linux-64=2.28 sysroot_linux-aarch64=2.28
   install_from_conda python-3.12 python=3.12 numpy pip
   install_from_conda python-3.14 python=3.14 numpy pip
-  install_from_conda python-arm --platform linux-aarch64 --no-pyc python=3.12 numpy
+  install_from_conda python-arm --platform linux-aarch64 --no-pyc python=3.13 numpy
   install_from_conda rattler-build rattler-build
 }
 

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 set -euo pipefail
-export CMAKE_BUILD_PARALLEL_LEVEL=$CPU_COUNT
-"$PREFIX/bin/python" -m pip install --no-deps --no-build-isolation . -C build-dir=conda-build
+export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=$CPU_COUNT
+cp protozero/LICENSE protozero.txt
+"$PREFIX/bin/python" -m pip install --no-deps --no-build-isolation . -C build-dir=conda-build \
+  -C "cmake.define.STATEDICT_PROTOZERO_INCLUDE=$PWD/protozero/include"
 
 # The same objects give the library, and a command that starts without Python.
 cmake -S . -B conda-build -DSKBUILD= "-DCMAKE_INSTALL_PREFIX=$PREFIX" -DCMAKE_INSTALL_LIBDIR=lib \

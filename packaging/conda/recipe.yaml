@@ -7,7 +7,11 @@ recipe:
   version: ${{ version }}
 
 source:
-  path: ../..
+  - path: ../..
+  # Not every mirror of conda-forge has these headers. `./dev dist` fetches them.
+  - path: ../../.deps/sources/protozero
+    target_directory: protozero
+    use_gitignore: false
 
 outputs:
   # One build serves the three packages.
@@ -26,9 +30,8 @@ outputs:
         - libcurl
         - libdeflate
         - libhwy
-        - nanobind >=3.1,<4
+        - nanobind >=2.12,<4
         - pip
-        - protozero
         - python 3.12.*
         - rapidjson
         - re2
@@ -72,5 +75,5 @@ outputs:
 
 about:
   summary: Moves models and training state, and proves that they arrived right
-  license: MIT
-  license_file: LICENSE
+  license: MIT AND BSD-2-Clause
+  license_file: [LICENSE, protozero.txt]

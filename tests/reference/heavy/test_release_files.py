@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -44,7 +43,7 @@ def run(*words, **options):
 def samples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    runpy.run_path(str(ROOT / "examples/manual/samples.py"), run_name="__main__")
+    run(sys.executable, ROOT / "examples/manual/samples.py")
 
 
 def on_glibc_2_28(processor):
@@ -94,6 +93,7 @@ def test_the_linux_command(processor, samples, statedict, bucket, tmp_path):
     assert {"libc"} <= set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}
     licences = {file.stem for file in (prefix / "share/doc/statedict/licenses").iterdir()}
     assert licences >= BUILT_IN | {"openssl", "libc++"}
+    assert bytes(ROOT) not in (prefix / "bin/statedict").read_bytes()
     command = [*on_glibc_2_28(processor), prefix / "bin/statedict"]
     do_the_main_job(statedict, *command)
     use_the_bucket(bucket, *command)
