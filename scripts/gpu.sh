@@ -15,7 +15,7 @@ mkdir -p "$folder"/{lib,python/statedict,benchmarks/rows}
 cp tests/gpu/{run,check.py} "$build/tests/cuda/test_cuda" "$folder"
 cp python/statedict/*.py "$build"/python/statedict/_native.*.so "$folder/python/statedict"
 cp benchmarks/*.py "$build/benchmarks/bench_cuda" "$folder/benchmarks"
-cp benchmarks/rows/{gpu,fast_loaders}.py "$folder/benchmarks/rows"
+cp benchmarks/rows/gpu.py "$folder/benchmarks/rows"
 cp -r .deps/peers/fastsafetensors* "$folder/python"
 
 # The programs bring the libraries that a system need not have. The driver is the system's.

@@ -8,8 +8,7 @@ from typing import Any
 from contender import Result, measure
 from harness import Floor, Peer, Row, cpp, python
 from inputs import llama
-
-from rows.fast_loaders import with_fastsafetensors
+from loaders import with_fastsafetensors
 
 FILE = llama("safetensors")
 LOADERS: dict[str, Callable[[Any, str, str], Any]] = {

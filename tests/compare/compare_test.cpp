@@ -112,7 +112,7 @@ TEST(Compare, GivesForHalvesWhatItGivesForTheirDoubles) {
   test::for_each_seed([](std::mt19937_64& random) {
     const DType dtype = random() % 2 == 0 ? DType::bfloat16 : DType::float16;
     const Tensor expected = noise({30'000}).to(dtype);
-    Tensor actual = expected;
+    Tensor actual = noise({30'000}).to(dtype);
     auto* const bits = reinterpret_cast<std::uint16_t*>(actual.data());
     for (std::int64_t i = 0; i < actual.numel(); ++i) bits[i] += random() % 2;
     for (std::size_t rare = random() % 4; rare > 0; --rare) bits[random() % 30'000] += random() % 6;

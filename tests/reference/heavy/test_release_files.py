@@ -177,7 +177,8 @@ def test_a_second_build_gives_the_same_archive(tmp_path):
     run(clone / "dev", "dist", "linux-x86_64", env=os.environ | cache)
     name = f"{NAME}-linux-x86_64.tar.gz"
     assert (clone / "dist" / name).read_bytes() == (DIST / name).read_bytes()
-    assert {member.uname for member in tarfile.open(DIST / name)} == {""}
+    with tarfile.open(DIST / name) as archive:
+        assert {member.uname for member in archive} == {""}
 
 
 def test_the_conda_packages(samples, statedict, tmp_path):
