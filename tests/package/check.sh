@@ -91,7 +91,7 @@ static() {
   use_prefix "$scratch/static"
   # The consumer only loads, so the linker must have dropped the rest.
   nm -C "$scratch/static-consumer/consumer" >"$scratch/symbols"
-  quietly grep -F statedict::open "$scratch/symbols"
+  quietly grep -F statedict::detail::load "$scratch/symbols"
   if grep -E 'detail::(to_llama_cpp|from_llama_cpp|quantize_blocks|write_layout)\(|ZSTD_compress' "$scratch/symbols"; then
     fail "a program that only loads holds these"
   fi
