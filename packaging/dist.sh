@@ -69,6 +69,14 @@ windows() {
   (cd "$work" && find "${staged##*/}" -type f | sort | zip -q9X@ "$archive")
 }
 
+# From a copy, since the backend would spend minutes walking .deps/ and build/.
+source_distribution() {
+  rm -rf "$work/source"
+  git checkout-index --all "--prefix=$work/source/"
+  env -C "$work/source" "$python" -c \
+    'import sys; from scikit_build_core.build import build_sdist; build_sdist(sys.argv[1])' "$PWD/dist"
+}
+
 (($#)) || set -- linux-x86_64 linux-aarch64 windows-x86_64 source
 install_sources
 mkdir -p dist "$work"
@@ -76,7 +84,7 @@ for target in "$@"; do
   case $target in
     linux-x86_64 | linux-aarch64) linux "${target#*-}" ;;
     windows-x86_64) windows ;;
-    source) "$python" -c 'from scikit_build_core.build import build_sdist; build_sdist("dist")' ;;
+    source) source_distribution ;;
     *) echo "usage: ./dev dist [linux-x86_64|linux-aarch64|windows-x86_64|source ...]" >&2 && exit 2 ;;
   esac
 done
