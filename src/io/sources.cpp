@@ -72,10 +72,10 @@ std::string read_string(const Source& source, std::uint64_t offset, std::size_t 
 }
 
 bool have_equal_contents(const Source& a, const Source& b) {
-  constexpr std::uint64_t kStep = 1 << 20;
+  constexpr std::uint64_t kBytesAtOnce = 1 << 20;
   if (a.size() != b.size()) return false;
-  for (std::uint64_t at = 0; at < a.size(); at += kStep) {
-    const std::uint64_t count = std::min(kStep, a.size() - at);
+  for (std::uint64_t at = 0; at < a.size(); at += kBytesAtOnce) {
+    const std::uint64_t count = std::min(kBytesAtOnce, a.size() - at);
     if (read_string(a, at, count) != read_string(b, at, count)) return false;
   }
   return true;
