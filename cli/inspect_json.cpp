@@ -47,7 +47,7 @@ std::string_view type_name(const Value& value) {
   if (value.is<bool>()) return "bool";
   if (value.is<double>()) return "float";
   if (is_number(value)) return "int";
-  if (value.is<std::string>()) return "str";
+  if (value.is<String>()) return "str";
   if (value.is<Bytes>()) return "bytes";
   if (value.is<Sequence>()) return "list";
   return value.is<detail::Dict>() ? "dict" : "object";
@@ -64,7 +64,7 @@ void write_value(Json& json, const Value& value) {
   } else if (is_number(value)) {
     const std::string digits = repr(value);
     digits.starts_with('<') ? json.text(digits) : json.literal(digits);
-  } else if (const auto* text = value.get<std::string>()) {
+  } else if (const auto* text = value.get<String>()) {
     json.text(*text);
   } else if (const auto* numbers = value.get<Sequence>()) {
     json.begin_array();

@@ -121,8 +121,7 @@ class TreeRows {
 // A list takes one line, even a vocabulary.
 std::string metadata_value_text(const Value& value, bool all) {
   constexpr std::size_t kWidth = 80;
-  if (const auto* text = value.get<std::string>())
-    return printable(*text, all ? text->npos : kWidth);
+  if (const auto* text = value.get<String>()) return printable(*text, all ? text->npos : kWidth);
   const auto* list = value.get<Sequence>();
   const std::string start = repr(value, kWidth);
   return list != nullptr && start.ends_with("...]")
@@ -196,7 +195,10 @@ std::string inventory_text(const Inventory& inventory, const TextOptions& option
       fmt::format("{} ({}{}{})\n\n",
                   paint(Style::strong, Internal::subtree(inventory.checkpoint).description()),
                   tree.format, class_name.empty() ? "" : ", ", class_name);
-  if (!inventory.items.empty()) out += table_text(TreeRows(inventory, options).rows()) + "\n";
+  const bool is_empty_dict = inventory.branches.empty() && inventory.items.size() == 1 &&
+                             inventory.items[0].value->is<detail::Dict>();
+  if (!inventory.items.empty() && !is_empty_dict)
+    out += table_text(TreeRows(inventory, options).rows()) + "\n";
   out += settings_text("metadata", inventory.checkpoint.metadata(), options.all_values);
   out += settings_text("config", inventory.config, options.all_values);
   if (!inventory.files.empty())

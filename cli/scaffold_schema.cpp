@@ -29,7 +29,7 @@ Schema leaf_of(const Item& item) {
     return {.kind = Kind::tensor, .dtype = item.tensor->dtype, .shape = item.tensor->shape};
   }
   if (item.tensor) return {.kind = Kind::skipped, .detail = "a tensor that cannot be read"};
-  if (value.is<std::string>()) return {.kind = Kind::plain, .detail = "std::string"};
+  if (value.is<String>()) return {.kind = Kind::plain, .detail = "std::string"};
   const TensorPtr numbers = as_tensor(value);
   if (!numbers || numbers->numel() == 0 || value.is<BigInteger>()) {
     return {.kind = Kind::skipped, .detail = repr(value, 40)};

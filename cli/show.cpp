@@ -75,7 +75,7 @@ std::string contents_text(const Checkpoint& chosen, const ShowArguments& argumen
     const std::string name = subtree.path.empty() ? std::string(kBareTensorName) : subtree.path;
     return tensor_text(name, *node->tensor, options) + "\n";
   }
-  if (const auto* text = value.get<std::string>()) return string_text(*text);
+  if (const auto* text = value.get<String>()) return string_text(*text);
   const std::vector<Child> items = is_number_list(value) ? std::vector<Child>() : children(value);
   if (items.empty()) return repr(value, arguments.all ? kMostTextOfAll : kMostText) + "\n";
   const std::string class_name = printable(chosen.class_name());

@@ -24,10 +24,10 @@ constexpr int kMostKeyParts = 4096;
 class Converter {
  public:
   Converter(const Subtree& subtree, TreeTensors& tensors, nb::handle framework)
-      : subtree_(subtree),
-        tensors_(tensors),
-        framework_(framework),
-        flats_(tensors.blocks.size()) {}
+      : subtree_(subtree), tensors_(tensors), framework_(framework), flats_(tensors.blocks.size()) {
+    constexpr std::size_t kHeapPerTensor = 600;  // About what PyTorch's objects take.
+    expect_small_allocations(tensors.views.size() * kHeapPerTensor);
+  }
 
   nb::object convert(const Value& value) {
     if (value.is<None>()) return nb::none();
@@ -63,7 +63,7 @@ class Converter {
   }
 
   nb::object make(const Value& value) {
-    if (const auto* text = value.get<std::string>()) return text_to_python(*text);
+    if (const auto* text = value.get<String>()) return text_to_python(*text);
     if (value.is<TensorValue>())
       return tensor(
           tensors_.views.at(tensors_.numbers.find(&value).value_or(tensors_.views.size())));

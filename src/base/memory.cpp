@@ -1,10 +1,12 @@
 #include "base/memory.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/fail.hpp"
 #include "base/slabs.hpp"
 #include "base/text.hpp"
+#include "statedict/detail/huge_pages.hpp"
 
 namespace statedict::detail {
 
@@ -25,6 +27,19 @@ Memory allocate(std::size_t bytes) {
                            : allocate_from_heap(bytes, bytes >= kAlignedFrom ? kCacheLine : 0);
   if (memory == nullptr) fail(ErrorKind::limit, "out of memory for {}", size_text(bytes));
   return Memory(static_cast<std::byte*>(memory), Deallocate{bytes});
+}
+
+// A freed block is what an allocator hands out next, and the advice stays on its pages. glibc maps
+// the first block of a new size apart, and takes the second from its heap, up to 32 MiB.
+void expect_small_allocations(std::size_t bytes) {
+  if (bytes < 2 * kHugePage) return;
+  bytes = std::min(bytes, 15 * kHugePage);
+  for (int block = 0; block < 2; ++block) {
+    void* const memory = allocate_from_heap(bytes, 0);
+    if (memory == nullptr) return;
+    advise_huge_pages(memory, bytes);
+    free_to_heap(memory);
+  }
 }
 
 Memory allocate_zeroed(std::size_t bytes) {

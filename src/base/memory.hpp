@@ -17,4 +17,8 @@ inline constexpr std::size_t kAlignedFrom = 4096;
 Memory allocate(std::size_t bytes);
 Memory allocate_zeroed(std::size_t bytes);
 
+/// Asks for huge pages under the next `bytes` of the heap. With many small tensors, the page faults
+/// of their names and shapes would take a quarter of a load.
+void expect_small_allocations(std::size_t bytes);
+
 }  // namespace statedict::detail

@@ -22,18 +22,11 @@ class NameIndex {
 
   /// Adds `name`. If it is there already, returns its position and changes nothing.
   std::optional<std::size_t> insert(std::string_view name, std::size_t position) {
-    const std::size_t hash = std::hash<std::string_view>{}(name);
-    Slot& slot = slots_[probe(name, hash)];
-    if (slot.entry != 0) return entries_[slot.entry - 1].position;
-    entries_.push_back({name, position});
-    slot = {tag_of(hash), static_cast<std::uint32_t>(entries_.size())};
-    return std::nullopt;
+    return position_of(insert_entry(name, position));
   }
 
   [[nodiscard]] std::optional<std::size_t> find(std::string_view name) const {
-    const Slot& slot = slots_[probe(name, std::hash<std::string_view>{}(name))];
-    if (slot.entry == 0) return std::nullopt;
-    return entries_[slot.entry - 1].position;
+    return position_of(find_entry(name));
   }
 
   /// How many names ahead a loop should `prefetch`, to hide the table's cache misses.
@@ -56,15 +49,13 @@ class NameIndex {
     std::size_t position;
   };
 
-  static std::uint32_t tag_of(std::uint64_t hash) { return static_cast<std::uint32_t>(hash >> 32); }
+  // Each gives the name's earlier entry, or 0. GCC would return an optional through memory.
+  std::uint32_t insert_entry(std::string_view name, std::size_t position);
+  [[nodiscard]] std::uint32_t find_entry(std::string_view name) const;
+  [[nodiscard]] std::size_t probe(std::string_view name, std::size_t hash) const;
 
-  [[nodiscard]] std::size_t probe(std::string_view name, std::size_t hash) const {
-    const std::size_t mask = slots_.size() - 1;
-    for (std::size_t at = hash & mask;; at = (at + 1) & mask) {
-      const Slot& slot = slots_[at];
-      if (slot.entry == 0) return at;
-      if (slot.tag == tag_of(hash) && entries_[slot.entry - 1].name == name) return at;
-    }
+  [[nodiscard]] std::optional<std::size_t> position_of(std::uint32_t entry) const {
+    return entry == 0 ? std::nullopt : std::optional(entries_[entry - 1].position);
   }
 
   LongList<Slot> slots_;

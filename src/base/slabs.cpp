@@ -29,10 +29,15 @@ std::size_t alignment_of(std::size_t bytes) {
   return bytes < kAlignedFrom ? kWidestElement : kCacheLine;
 }
 
+// An alignment is a power of two, which spares a division.
+std::size_t aligned(std::size_t offset, std::size_t alignment) {
+  return (offset + alignment - 1) & ~(alignment - 1);
+}
+
 // How much of a slab is used once a tensor has followed what `used` covers.
 std::size_t end_of(std::size_t used, std::size_t bytes) {
   const std::size_t alignment = alignment_of(bytes);
-  return round_up(used, alignment) + round_up(bytes, alignment);
+  return aligned(used, alignment) + aligned(bytes, alignment);
 }
 
 }  // namespace
@@ -61,7 +66,7 @@ Memory Slabs::allocate(std::size_t bytes) {
     supply.used = 0;
     ++supply.next;
   }
-  const std::size_t start = round_up(supply.used, alignment_of(bytes));
+  const std::size_t start = aligned(supply.used, alignment_of(bytes));
   supply.used = end_of(supply.used, bytes);
   supply.slab->users.fetch_add(1, std::memory_order_relaxed);
   return {supply.slab->memory.get() + start, Deallocate{bytes, supply.slab.get()}};

@@ -24,9 +24,9 @@ statedict_value listed_value(const Leaf& leaf, statedict_checkpoint& owner) {
     listed = {listed.name, STATEDICT_INTEGER, *integer, static_cast<double>(*integer), ""};
   } else if (const auto* real = value.get<double>()) {
     listed = {listed.name, STATEDICT_REAL, 0, *real, ""};
-  } else if (const auto* text = value.get<std::string>();
+  } else if (const auto* text = value.get<String>();
              text != nullptr && text->find('\0') == std::string::npos) {
-    listed = {listed.name, STATEDICT_TEXT, 0, 0, text->c_str()};
+    listed = {listed.name, STATEDICT_TEXT, 0, 0, owner.keep(*text)};
   } else if (value.get<None>() == nullptr) {
     listed = {listed.name, STATEDICT_OTHER, 0, 0, owner.keep(repr(value, kLongestOther))};
   }

@@ -172,7 +172,7 @@ LoadReport execute_by_patching(PreparedLoad& load, const LoadOptions& options) {
     const std::span<const Assignment> fields = load.match().assignments;
     const auto is_patched = [&](std::size_t field) {
       const std::vector<std::size_t>& parts = plan.parts[field];
-      return !parts.empty() && parts.size() == fields[field].tensor->pieces.size() &&
+      return !parts.empty() && parts.size() == fields[field].tensor()->pieces.size() &&
              std::ranges::none_of(parts, is_unfit);
     };
     for (bool has_spread = true; std::exchange(has_spread, false);) {

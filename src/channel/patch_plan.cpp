@@ -14,7 +14,7 @@ bool holds_exactly(DType field, DType published) {
 
 // Nullopt unless the piece is a run of a delta's tensor, in any order of its axes.
 std::optional<Replica::Run> run_of(const Assignment& assignment, const Piece& piece) {
-  const LazyTensor& tensor = *assignment.tensor;
+  const LazyTensor& tensor = *assignment.tensor();
   const Buffer& field = assignment.buffer();
   const DerivedStorage* const derived = piece.storage->as_derived();
   const Extents extents = tensor.extents_of(piece);
@@ -41,10 +41,10 @@ std::optional<Replica::Run> run_of(const Assignment& assignment, const Piece& pi
 }
 
 bool may_be_patched(const Assignment& assignment) {
-  return assignment.tensor && !assignment.tensor->failure && assignment.twin == nullptr &&
+  return assignment.tensor() && !assignment.tensor()->failure && assignment.twin() == nullptr &&
          assignment.target == Target::in_place && !assignment.is_aside &&
          assignment.buffer().data != nullptr &&
-         assignment.buffer().shape == assignment.tensor->shape;
+         assignment.buffer().shape == assignment.tensor()->shape;
 }
 
 struct FieldRun {
@@ -70,7 +70,7 @@ void add_replicas(const DerivedStorage& storage, std::vector<FieldRun> runs, con
     }
     if (end != elements) continue;
     for (const std::size_t field : fields) plan.parts[field].push_back(plan.replicas.size());
-    replica.name = match.assignments[fields[0]].name;
+    replica.name = match.assignments[fields[0]].name();
     plan.replicas.push_back(std::move(replica));
   }
 }
@@ -86,7 +86,7 @@ PatchPlan plan_patches(const Match& match) {
   for (std::size_t i = 0; i < count; ++i) {
     const Assignment& assignment = match.assignments[i];
     if (!may_be_patched(assignment)) continue;
-    for (const Piece& piece : assignment.tensor->pieces) {
+    for (const Piece& piece : assignment.tensor()->pieces) {
       std::optional<Replica::Run> run = run_of(assignment, piece);
       if (!run) continue;
       const auto [position, is_new] = positions.emplace(piece.storage.get(), storages.size());
@@ -97,8 +97,9 @@ PatchPlan plan_patches(const Match& match) {
   for (auto& [storage, runs] : storages) add_replicas(*storage, std::move(runs), match, plan);
   for (std::size_t i = 0; i < count; ++i) {
     const Assignment& assignment = match.assignments[i];
-    if (assignment.twin != nullptr && are_tied(*assignment.tensor, *assignment.twin->tensor))
-      plan.parts[i] = plan.parts[assignment.twin - match.assignments.data()];
+    if (assignment.twin() != nullptr &&
+        are_tied(*assignment.tensor(), *assignment.twin()->tensor()))
+      plan.parts[i] = plan.parts[assignment.twin() - match.assignments.data()];
   }
   return plan;
 }

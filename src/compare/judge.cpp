@@ -39,7 +39,7 @@ TensorPtr exact_tensor(const Value& value) {
 // For leaves that are no tensors, which nest no deeper than a list of numbers.
 bool same_plain(const Value& a, const Value& b) {
   if (a.data.index() != b.data.index()) return false;
-  if (a.is<std::string>()) return *a.get<std::string>() == *b.get<std::string>();
+  if (a.is<String>()) return *a.get<String>() == *b.get<String>();
   if (a.is<Bytes>()) return a.get<Bytes>()->data == b.get<Bytes>()->data;
   if (a.is<BigInteger>()) return a.get<BigInteger>()->bytes == b.get<BigInteger>()->bytes;
   if (!a.is<Sequence>()) return repr(a) == repr(b);

@@ -181,7 +181,7 @@ void visit_settings(const Tree& actual, const Tree& expected, const Selection& s
   }
   for (const auto& [key, values] : settings) {
     if (values[0] == nullptr || values[1] == nullptr ||
-        *values[0]->get<std::string>() != *values[1]->get<std::string>())
+        *values[0]->get<String>() != *values[1]->get<String>())
       visit(key, values[0], values[1]);
   }
 }

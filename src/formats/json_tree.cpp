@@ -51,7 +51,7 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
   bool Null() { return push(None{}); }
   bool Bool(bool value) { return push(value); }
   bool String(const char* text, std::size_t length, bool /*copy*/) {
-    if (depth_apart_ == 0) return push(std::string(text, length));
+    if (depth_apart_ == 0) return push(std::string_view(text, length));
     if (depth_apart_ == 1 || is_first_text_)
       apart_->texts.emplace_back();
     else
@@ -64,7 +64,7 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
   bool Key(const char* text, std::size_t length, bool /*copy*/) {
     if (apart_ != nullptr && apart_->key == std::string_view(text, length))
       key_apart_ = values_.size() + 1;
-    return push(std::string(text, length));
+    return push(std::string_view(text, length));
   }
   bool RawNumber(const char* text, std::size_t length, bool /*copy*/) {
     const std::string_view word(text, length);
@@ -92,7 +92,7 @@ class JsonHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonH
     Dict dict;
     NameIndex positions(count);
     for (std::size_t at = values_.size() - 2 * count; at < values_.size(); at += 2) {
-      const std::string& key = *values_[at]->get<std::string>();
+      const std::string_view key = *values_[at]->get<detail::String>();
       if (const std::optional<std::size_t> earlier = positions.insert(key, dict.items.size())) {
         if (distinct_keys_) fail(ErrorKind::corrupt, "its JSON names {} twice", printable(key));
         dict.items[*earlier].second = values_[at + 1];
@@ -164,7 +164,7 @@ std::string json_bytes(const Source& file, const Limits& limits) {
 }
 
 void write_json_value(JsonWriter& json, const Value& value) {
-  if (const auto* text = value.get<std::string>()) {
+  if (const auto* text = value.get<String>()) {
     json.text(*text);
   } else if (is_container(value)) {
     value.is<Dict>() ? json.begin_object() : json.begin_array();

@@ -40,16 +40,16 @@ Index parse_index_file(const Source& file, Tree& json) {
   }
   Index index;
   for (const auto& [key, shard] : weight_map->get<Dict>()->items) {
-    const std::string& name = *key->get<std::string>();
-    if (!shard->is<std::string>()) {
+    const String& name = *key->get<String>();
+    if (!shard->is<String>()) {
       fail(ErrorKind::corrupt, "the index gives no file name for {}", printable(name));
     }
-    index.placements.push_back({name, *shard->get<std::string>()});
+    index.placements.push_back({name, *shard->get<String>()});
   }
   const auto own_text = [&](std::string_view key) {
     const Value* const text = find_item(find_item(root, "metadata"), key);
-    return text != nullptr && text->is<std::string>() ? std::string_view(*text->get<std::string>())
-                                                      : std::string_view();
+    return text != nullptr && text->is<String>() ? std::string_view(*text->get<String>())
+                                                 : std::string_view();
   };
   index.shard_ids = own_text(kShardsKey);
   index.tree = own_text(kTreeKey);
@@ -181,7 +181,7 @@ const Value* read_sharded(const Source& index, const Folder& folder, OpenContext
     const std::string reason =
         fmt::format("the index puts it in {}, which lacks it; are the files from different saves?",
                     printable(placements[i].shard));
-    whole.items[i] = {tree.add(std::string(placements[i].name)),
+    whole.items[i] = {tree.add(placements[i].name),
                       tree.add(unreadable_tensor(DType::bits8, {}, ErrorKind::corrupt, reason))};
   }
   const Value* const flat = tree.add(Value{std::move(whole), type});

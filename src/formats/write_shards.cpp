@@ -38,7 +38,7 @@ std::vector<Shard> lay_out_shards(Format format, const Checkpoint& plain, Layout
       }
       filled += bytes;
     }
-    parts.back().items.emplace_back(tree->add(std::string(leaf.name)), leaf.value);
+    parts.back().items.emplace_back(tree->add(leaf.name), leaf.value);
   }
   if (parts.size() == 1) return {{plain, lay_out(format, plain, options)}};
 

@@ -44,13 +44,13 @@ namespace {
 bool may_be_refused(const Match& match) {
   if (!match.states.empty() || !match.overlaps.empty()) return true;
   for (const Assignment& assignment : match.assignments) {
-    if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
-    const LazyTensor& tensor = *assignment.tensor;
-    if (assignment.twin != nullptr && !agree_unread(assignment, *assignment.twin)) return true;
+    if (!assignment.tensor() || assignment.tensor()->pieces.empty()) continue;
+    const LazyTensor& tensor = *assignment.tensor();
+    if (assignment.twin() != nullptr && !agree_unread(assignment, *assignment.twin())) return true;
     if (assignment.takes_dtype) continue;
     if (needs_range_check(tensor.dtype, assignment.buffer().dtype)) {
       if (tensor.pieces[0].storage->address() == nullptr) return true;
-      read_tensor(assignment.name, assignment.tensor, assignment.buffer().dtype);
+      read_tensor(assignment.name(), assignment.tensor(), assignment.buffer().dtype);
     }
   }
   return false;
@@ -58,7 +58,7 @@ bool may_be_refused(const Match& match) {
 
 // The field with its axes in the order of its tensor's storage, if it takes just that storage.
 std::optional<Buffer> in_arriving_order(const Assignment& assignment) {
-  const LazyTensor& tensor = *assignment.tensor;
+  const LazyTensor& tensor = *assignment.tensor();
   if (assignment.target != Target::in_place) return std::nullopt;
   const Piece& piece = tensor.pieces[0];
   const Shape order = memory_order(piece.strides);
@@ -99,14 +99,14 @@ void BroadcastReceiver::route(PreparedLoad& load) {
   for (const auto& [offset, arrival] : arrivals_) known.emplace(arrival.get(), arrival.get());
   for (const Assignment& assignment :
        may_be_refused(match) ? std::span<const Assignment>() : std::span(match.assignments)) {
-    if (!assignment.tensor || assignment.tensor->pieces.empty()) continue;
-    const auto found = known.find(assignment.tensor->pieces[0].storage.get());
+    if (!assignment.tensor() || assignment.tensor()->pieces.empty()) continue;
+    const auto found = known.find(assignment.tensor()->pieces[0].storage.get());
     std::optional<Buffer> buffer =
         found != known.end() ? in_arriving_order(assignment) : std::nullopt;
     if (!buffer) continue;
     Arrival& arrival = *found->second;
-    if (assignment.twin == nullptr)
-      arrival.targets.push_back({assignment.name, *std::move(buffer)});
+    if (assignment.twin() == nullptr)
+      arrival.targets.push_back({std::string(assignment.name()), *std::move(buffer)});
     --arrival.unserved;
     load.leave_to_caller(assignment);
     writes_fields_ = true;

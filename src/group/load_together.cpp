@@ -71,8 +71,8 @@ std::vector<Sliced> sliced_storages(const Match& match) {
   std::unordered_map<const Storage*, std::size_t> positions;
   std::unordered_set<const Storage*> whole;
   for (const Assignment& assignment : match.assignments) {
-    if (!assignment.tensor) continue;
-    const LazyTensor& tensor = *assignment.tensor;
+    if (!assignment.tensor()) continue;
+    const LazyTensor& tensor = *assignment.tensor();
     // Which bytes a kernel reads is not known here.
     if (!tensor.is_stored())
       any_storage(tensor, [&](const Storage& one) { return whole.insert(&one), false; });
@@ -85,7 +85,7 @@ std::vector<Sliced> sliced_storages(const Match& match) {
         continue;
       }
       const auto [position, is_new] = positions.emplace(storage, sliced.size());
-      if (is_new) sliced.push_back({piece.storage, assignment.name});
+      if (is_new) sliced.push_back({piece.storage, assignment.name()});
       std::vector<ByteRuns>& parts = sliced[position->second].parts;
       if (parts.size() == kMostParts || (runs.length < kShortestRun && !runs.extents.empty())) {
         whole.insert(storage);

@@ -29,7 +29,7 @@ bool is_incidental(std::string_view key) {
 void add_settings(const Value& object, const std::string& prefix,
                   std::map<std::string, std::string>& settings) {
   for (const auto& [key, value] : object.get<Dict>()->items) {
-    const std::string& name = *key->get<std::string>();
+    const std::string name(*key->get<String>());
     if (is_incidental(name)) continue;
     if (value->is<Dict>() && name.ends_with("_config")) {
       add_settings(*value, prefix + name + '.', settings);
@@ -129,7 +129,7 @@ void ModelConfig::set(std::string_view key, std::string_view json) {
   Dict changed = *root_->get<Dict>();
   auto found = std::ranges::find(
       changed.items, key,
-      [](const Dict::Item& item) -> std::string_view { return *item.first->get<std::string>(); });
+      [](const Dict::Item& item) -> std::string_view { return *item.first->get<String>(); });
   if (found == changed.items.end())
     found = changed.items.emplace(found, tree_->add(std::string(key)), nullptr);
   found->second = parse_json_tree(json, *tree_);
@@ -151,7 +151,7 @@ const Value* ModelConfig::with_key(const Value& object, std::string_view key, co
                                    bool adds, const Value* was) const {
   Dict changed;
   for (auto [name, own] : object.get<Dict>()->items) {
-    const std::string& text = *name->get<std::string>();
+    const String& text = *name->get<String>();
     if (text == key) {
       if (was == nullptr || repr(*own) == repr(*was)) own = value;
     } else if (own->is<Dict>() && text.ends_with("_config") && text != "quantization_config") {

@@ -140,7 +140,7 @@ class FileFinder {
     static const RE2 kClass(R"((\w+)\.\w+)");
     if (value == nullptr) return;
     if (std::string module;
-        value->is<std::string>() && RE2::FullMatch(*value->get<std::string>(), kClass, &module))
+        value->is<String>() && RE2::FullMatch(*value->get<String>(), kClass, &module))
       modules_.push_back(std::move(module));
     for (const Child& child : depth > 0 ? children(*value) : std::vector<Child>())
       add_classes(child.value, depth - 1);

@@ -183,8 +183,8 @@ class Chooser {
         return {};
       rethrow_in("config.json", error);
     }
-    if (named == nullptr || !named->is<std::string>()) return {};
-    const std::string& name = *named->get<std::string>();
+    if (named == nullptr || !named->is<String>()) return {};
+    std::string name(*named->get<String>());
     if (is_within_folder(name) && folder_.has(name)) return name;
     fail(ErrorKind::io,
          "config.json gives {} as transformers_weights, and the folder has no such file; fetch "

@@ -82,8 +82,7 @@ std::vector<std::string> component_names(const Folder& folder, OpenContext& cont
     const auto* components =
         read_json_tree(*context.open_file(folder, kComponentsFile), index)->get<Dict>();
     if (components == nullptr) fail(ErrorKind::corrupt, "it holds no JSON object");
-    for (const Dict::Item& item : components->items)
-      names.push_back(*item.first->get<std::string>());
+    for (const Dict::Item& item : components->items) names.emplace_back(*item.first->get<String>());
   } catch (const Error& error) {
     rethrow_in(kComponentsFile, error);
   }

@@ -33,7 +33,7 @@ bool Settings::is_true() const {
   if (!is_set()) return false;
   if (value_->is<Dict>()) return !as<Dict>().items.empty();
   if (value_->is<Sequence>()) return !as<Sequence>().items.empty();
-  if (value_->is<std::string>()) return !as_text().empty();
+  if (value_->is<String>()) return !as_text().empty();
   if (value_->is<std::int64_t>()) return as_integer() != 0;
   return value_->is<bool>() ? as<bool>() : !value_->is<double>() || as<double>() != 0;
 }
@@ -41,7 +41,7 @@ bool Settings::is_true() const {
 Settings Settings::operator[](std::string_view key) const {
   if (!is_set() || !value_->is<Dict>()) return Settings();
   for (const auto& [own, value] : as<Dict>().items) {
-    const auto* text = own->get<std::string>();
+    const auto* text = own->get<String>();
     if (text != nullptr && *text == key) return Settings(value, *text);
   }
   return Settings();
@@ -66,7 +66,7 @@ double Settings::as_number() const {
   return as<double>();
 }
 
-const std::string& Settings::as_text() const { return as<std::string>(); }
+std::string_view Settings::as_text() const { return as<String>(); }
 
 std::int64_t Settings::integer(std::string_view key, std::optional<std::int64_t> fallback) const {
   return setting_or(*this, key, fallback, &Settings::as_integer);
@@ -77,7 +77,7 @@ double Settings::number(std::string_view key, std::optional<double> fallback) co
 }
 
 std::string Settings::text(std::string_view key, std::string_view fallback) const {
-  return setting_or(*this, key, std::optional(std::string(fallback)), &Settings::as_text);
+  return std::string(setting_or(*this, key, std::optional(fallback), &Settings::as_text));
 }
 
 std::string Settings::word(std::string_view key, std::string_view fallback) const {
@@ -98,9 +98,9 @@ Dims Settings::integers(std::string_view key) const {
 
 std::vector<std::string> Settings::texts(std::string_view key) const {
   const Settings found = (*this)[key];
-  if (found.is_set() && !found.value()->is<Sequence>()) return {found.as_text()};
+  if (found.is_set() && !found.value()->is<Sequence>()) return {std::string(found.as_text())};
   std::vector<std::string> all;
-  for (const Settings& one : found.elements()) all.push_back(one.as_text());
+  for (const Settings& one : found.elements()) all.emplace_back(one.as_text());
   return all;
 }
 

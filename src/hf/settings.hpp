@@ -28,7 +28,7 @@ class Settings {
 
   [[nodiscard]] std::int64_t as_integer() const;
   [[nodiscard]] double as_number() const;
-  [[nodiscard]] const std::string& as_text() const;
+  [[nodiscard]] std::string_view as_text() const;
 
   [[nodiscard]] std::int64_t integer(std::string_view key,
                                      std::optional<std::int64_t> fallback = {}) const;

@@ -129,7 +129,7 @@ class Builder {
       return key;
     }
     if (const auto number = integer_key(level, branches_)) return tree_.add(*number);
-    return tree_.add(std::string(level.text));
+    return tree_.add(level.text);
   }
 
   void restore_kind(const Value& original, Value& copy) {
@@ -182,8 +182,7 @@ const Value* rebuild_leaf(Tree& tree, Builder& builder, const Items& items) {
   }
   Dict dict;
   for (const Item& item : items) {
-    if (item.selected)
-      dict.items.emplace_back(tree.add(std::string(item.name)), builder.value_of(item));
+    if (item.selected) dict.items.emplace_back(tree.add(item.name), builder.value_of(item));
   }
   return tree.add(std::move(dict));
 }

@@ -22,7 +22,7 @@ void Formulas::define(std::string_view name, const Value* value) {
 
 Settings Formulas::operator()(const Settings& formula) {
   if (!formula.is_set()) return Settings();
-  const std::string& text = formula.as_text();
+  const std::string text(formula.as_text());
   try {
     auto found = parsed_.find(text);
     if (found == parsed_.end()) found = parsed_.emplace(text, parse_formula(text, *tree_)).first;
@@ -61,7 +61,7 @@ const Value* Formulas::evaluate(const Formula& formula) {
   if (formula.kind != dict) return this->call(formula.word, given);
   Dict pairs;
   for (std::size_t i = 0; i < given.size(); i += 2) {
-    if (!given[i]->is<std::string>()) fail(ErrorKind::invalid_argument, "a key must be text");
+    if (!given[i]->is<String>()) fail(ErrorKind::invalid_argument, "a key must be text");
     if (!given[i + 1]->is<None>()) pairs.items.emplace_back(given[i], given[i + 1]);
   }
   return tree_->add(std::move(pairs));
@@ -150,8 +150,8 @@ const Value* Formulas::call(const std::string& word, const Values& given) {
     const Value* const a = given[0];
     const Value* const b = given[1];
     if (word == "==" || word == "!=") return tree_->add(are_equal(a, b) == (word == "=="));
-    if (word == "in" && b->is<std::string>())
-      return tree_->add(b->get<std::string>()->find(Settings(a).as_text()) != std::string::npos);
+    if (word == "in" && b->is<String>())
+      return tree_->add(b->get<String>()->find(Settings(a).as_text()) != std::string::npos);
     if (word == "in")
       return tree_->add(
           std::ranges::any_of(members(b), [&](const Value* one) { return are_equal(a, one); }));

@@ -87,7 +87,7 @@ class ModelImport {
       if (!item.selected || !item.tensor) continue;
       Sequence shape;
       for (const std::int64_t extent : item.tensor->shape) shape.items.push_back(tree_.add(extent));
-      shapes.items.emplace_back(tree_.add(std::string(item.name)), tree_.add(std::move(shape)));
+      shapes.items.emplace_back(tree_.add(item.name), tree_.add(std::move(shape)));
     }
     formulas_.define("shapes", tree_.add(std::move(shapes)));
   }
@@ -122,7 +122,7 @@ class ModelImport {
       tables_[std::string(item.name)].assign(values.begin(), values.end());
       Sequence list;
       for (const float value : values) list.items.push_back(tree_.add(double{value}));
-      all.items.emplace_back(tree_.add(std::string(item.name)), tree_.add(std::move(list)));
+      all.items.emplace_back(tree_.add(item.name), tree_.add(std::move(list)));
     }
     formulas_.define("tables", tree_.add(std::move(all)));
   }
@@ -167,7 +167,7 @@ class ModelImport {
     }
     // A setting that is one key of the config needs no formula for the way back.
     for (const Settings& setting : family["settings"].elements()) {
-      const std::string key = formula_of(setting).as_text();
+      const std::string key(formula_of(setting).as_text());
       const TypedItem* const item = gguf::find(keys_, key_in_file(family, setting.name()));
       if (item != nullptr && family["defaults"][key].value() != nullptr)
         set(key, plain_value(*item, tree_));

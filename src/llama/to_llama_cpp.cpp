@@ -65,7 +65,7 @@ const Value* without_places(const Value& settings, Tree& tree) {
   if (!settings.is<Dict>()) return &settings;
   Dict rest = *settings.get<Dict>();
   std::erase_if(rest.items, [](const Dict::Item& item) {
-    const std::string& key = *item.first->get<std::string>();
+    const String& key = *item.first->get<String>();
     return key.ends_with("_path") || key.ends_with("_file") || key.ends_with("_dir") ||
            key == "auto_map";
   });

@@ -108,7 +108,7 @@ Settings Translation::value_of(const std::string& name) {
 
 std::vector<TypedItem> Translation::settings() {
   std::vector<TypedItem> items{
-      gguf::typed_item("general.architecture", Value{family_.text("architecture")}, {})};
+      gguf::typed_item("general.architecture", Value{String(family_.text("architecture"))}, {})};
   for (const Settings& setting : family_["settings"].elements()) {
     const Settings value = formulas_(formula_of(setting));
     if (!value.is_set()) continue;
@@ -133,7 +133,7 @@ std::vector<Disagreement> Translation::compare_settings(std::span<const TypedIte
     if (settings_agree(theirs, ours) || setting.flag("unread") ||
         (setting["or"].is_set() && settings_agree(theirs, formulas_(setting["or"]))))
       continue;
-    const std::string formula = formula_of(setting).as_text();
+    const std::string formula(formula_of(setting).as_text());
     const bool is_name = family_["defaults"][formula].value() != nullptr;
     found.push_back({setting.text("called", is_name ? formula : key), setting_text(theirs),
                      setting_text(ours)});
@@ -161,7 +161,7 @@ std::vector<FamilyTable> Translation::tables() {
 // Text that starts with "=" is a formula.
 const Value* Translation::resolved(const Value& step) {
   Tree& tree = *formulas_.tree();
-  if (const auto* text = step.get<std::string>(); text != nullptr && text->starts_with('='))
+  if (const auto* text = step.get<String>(); text != nullptr && text->starts_with('='))
     return formulas_(Settings(tree.add(text->substr(1)))).value();
   Sequence list;
   Dict dict;
@@ -212,7 +212,8 @@ std::vector<TensorName> Translation::tensor_names() {
     for (std::int64_t layer = 0; layer < (own == for_layer(own, 0) ? 1 : layers); ++layer) {
       formulas_.define("layer", formulas_.tree()->add(layer));
       if (row["if"].is_set() && !formulas_(row["if"]).is_true()) continue;
-      all.push_back({for_layer(own, layer), for_layer(formula_of(row).as_text(), layer),
+      all.push_back({for_layer(own, layer),
+                     for_layer(std::string(formula_of(row).as_text()), layer),
                      !formulas_(row["optional"]).is_true()});
     }
   }

@@ -25,13 +25,14 @@ std::string accepted_text(const Shape& shape) {
   return text;
 }
 
-std::string shape_cure(const Assignment& assignment, const Shape& wanted, const Shape& found) {
+std::string shape_cure(const Assignment& assignment, const Layouts& layouts, const Shape& wanted,
+                       const Shape& found) {
   if (wanted.size() == found.size() && wanted.size() >= 2) {
     Shape swapped = found;
     std::iter_swap(swapped.end() - 2, swapped.end() - 1);
     if (accepts(wanted, swapped)) {
-      return assignment.field.layouts.empty() ? "; declare the field as transposed(...)?"
-                                              : "; is the field's layout right?";
+      return layouts.empty() ? "; declare the field as transposed(...)?"
+                             : "; is the field's layout right?";
     }
     if (std::ranges::is_permutation(wanted, found)) return "; declare the field as permuted(...)?";
   }
@@ -40,27 +41,18 @@ std::string shape_cure(const Assignment& assignment, const Shape& wanted, const 
   return could_hold ? "; declare the field as shaped(...)?" : "";
 }
 
-void assign_text(Assignment& assignment, const Value& value) {
-  const auto* bytes = value.get<Bytes>();
-  assignment.text = bytes != nullptr ? &bytes->data : value.get<std::string>();
-  if (assignment.text == nullptr) {
-    fail(ErrorKind::mismatch, "the model has a string, the file {}", repr(value, 60));
-  }
-}
-
 }  // namespace
 
-Assignment unassigned(std::string name, Field field) {
-  Assignment assignment{std::move(name), std::move(field), nullptr};
-  const FieldType& type = *assignment.field.type;
-  void* const object = assignment.field.object;
-  assignment.is_new_tensor = type.dynamic && type.identify(object) == type_id<Tensor>() &&
-                             static_cast<Tensor*>(object)->empty();
+Assignment unassigned(std::string_view name, const Field& field) {
+  Assignment assignment{field.object, field.type};
+  const FieldType& type = *field.type;
+  assignment.is_new_tensor = type.dynamic && type.identify(field.object) == type_id<Tensor>() &&
+                             static_cast<Tensor*>(field.object)->empty();
   try {
     if (type.buffer != nullptr && !assignment.is_new_tensor)
-      assignment.memory = type.buffer(object);
+      assignment.details().memory = type.buffer(field.object);
   } catch (const Error& error) {
-    rethrow_in(printable(assignment.name), error);
+    rethrow_in(printable(name), error);
   }
   assignment.takes_shape =
       assignment.is_new_tensor || (type.resize != nullptr && type.create != nullptr &&
@@ -71,60 +63,58 @@ Assignment unassigned(std::string name, Field field) {
                       : type.scatter != nullptr      ? Target::scattered
                       : assignment.takes_shape       ? Target::resized
                                                      : Target::in_place;
-  if (assignment.takes_dtype) assignment.memory = nullptr;
+  if (assignment.takes_dtype) assignment.rare = nullptr;
   return assignment;
 }
 
-Missing missing(Assignment assignment) {
-  Accepted shape = shape_in_file(accepted_by(assignment), assignment.field.layouts);
-  Footprint footprint = footprint_of(assignment);
-  return {std::move(assignment.name), std::move(shape), std::move(footprint)};
+Missing missing(std::string name, const Assignment& assignment, const Layouts& layouts) {
+  return {std::move(name), shape_in_file(accepted_by(assignment), layouts),
+          footprint_of(assignment)};
 }
 
-void assign(Assignment& assignment, const Item& item) {
-  const FieldType& type = *assignment.field.type;
-  const Value& value = *item.leaf->value;
-  if (assignment.target == Target::text) return assign_text(assignment, value);
-  assignment.tensor = item.tensor ? item.tensor : as_tensor(value);
-  if (!assignment.tensor) {
-    fail(ErrorKind::mismatch, "the model has a {}, the file {}",
-         type.kind == FieldKind::number ? "number" : "tensor", repr(value, 60));
-  }
-  if (assignment.tensor->failure) return;
-  // Old files keep a counter as a tensor of shape [1].
-  if (type.kind == FieldKind::number && assignment.field.layouts.empty() &&
-      assignment.tensor->shape == Dims{1}) {
-    assignment.tensor = std::make_shared<LazyTensor>(reshape(*assignment.tensor, {}));
-  }
-
-  if (as_blocks(assignment.field) != nullptr) {
-    const LazyTensor values = to_field_layout(*assignment.tensor, assignment.field.layouts, {});
-    assignment.blocks = block_form(values).type;
-    assignment.tensor = shared(as_stored(values, false));
+void assign(Assignment& assignment, const Item& item, const Layouts& layouts) {
+  const FieldType& type = *assignment.type;
+  const auto fail_kind = [&](std::string_view kind) {
+    fail(ErrorKind::mismatch, "the model has a {}, the file {}", kind, repr(*item.leaf->value, 60));
+  };
+  const auto change = [&](LazyTensor tensor) {
+    assignment.details().tensor = shared(std::move(tensor));
+  };
+  assignment.item = &item;
+  if (assignment.target == Target::text) {
+    if (item.tensor || !text_or_bytes(*item.leaf->value)) fail_kind("string");
     return;
   }
-  const Accepted own = accepted_by(assignment);
-  if (std::ranges::count(assignment.field.layouts, Layout::Step::blocks, &Layout::step) > 0) {
-    const LazyTensor stored =
-        as_stored(*assignment.tensor, own && assignment.buffer().dtype == DType::uint8);
-    const bool is_flat = own && own->size() == 1;
-    assignment.tensor =
-        std::make_shared<LazyTensor>(is_flat ? reshape(stored, {stored.numel()}) : stored);
+  if (!item.tensor) assignment.details().tensor = as_tensor(*item.leaf->value);
+  if (!assignment.tensor()) fail_kind(type.kind == FieldKind::number ? "number" : "tensor");
+  if (assignment.tensor()->failure) return;
+  // Old files keep a counter as a tensor of shape [1].
+  if (type.kind == FieldKind::number && layouts.empty() && assignment.tensor()->shape == Dims{1})
+    change(reshape(*assignment.tensor(), {}));
+
+  if (as_blocks({assignment.object, &type}) != nullptr) {
+    const LazyTensor values = to_field_layout(*assignment.tensor(), layouts, {});
+    assignment.details().blocks = block_form(values).type;
+    return change(as_stored(values, false));
   }
-  const LazyTensor& tensor = *assignment.tensor;
-  const Accepted wanted = shape_in_file(own, assignment.field.layouts);
+  if (assignment.takes_dtype && layouts.empty()) return;
+  const Accepted own = accepted_by(assignment);
+  if (std::ranges::count(layouts, Layout::Step::blocks, &Layout::step) > 0) {
+    const LazyTensor stored =
+        as_stored(*assignment.tensor(), own && assignment.buffer().dtype == DType::uint8);
+    change(own && own->size() == 1 ? reshape(stored, {stored.numel()}) : stored);
+  }
+  const LazyTensor& tensor = *assignment.tensor();
+  const Accepted wanted = shape_in_file(own, layouts);
   if (!accepts(wanted, tensor.shape)) {
     fail(ErrorKind::mismatch, "the model has {}, the file {}{}", accepted_text(*wanted),
-         shape_text(tensor.shape), shape_cure(assignment, *wanted, tensor.shape));
+         shape_text(tensor.shape), shape_cure(assignment, layouts, *wanted, tensor.shape));
   }
   if (own && !is_convertible(tensor.dtype, assignment.buffer().dtype)) {
     fail(ErrorKind::mismatch, "the model has {}, the file {}, which does not convert to it",
          to_string(assignment.buffer().dtype), to_string(tensor.dtype));
   }
-  if (!assignment.field.layouts.empty()) {
-    assignment.tensor =
-        std::make_shared<LazyTensor>(to_field_layout(tensor, assignment.field.layouts, own));
-  }
+  if (!layouts.empty()) change(to_field_layout(tensor, layouts, own));
 }
 
 }  // namespace statedict::detail

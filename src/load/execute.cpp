@@ -21,14 +21,23 @@ constexpr std::uint64_t kLargerThanCaches = std::uint64_t{128} << 20;
 
 // How one assignment is carried out.
 struct Step {
+  struct Staging {
+    std::shared_ptr<void> aside = {};  // What replaces the field, unless it is written itself.
+    std::optional<Tensor> copy = {};   // For a field that cannot be written to directly.
+  };
+
   Assignment* assignment;
-  const TensorPtr* values;       // What is written: its tensor, unless overridden.
-  DType dtype = DType::float32;  // The destination's.
-  bool rejected = false;         // Its values do not fit the field's type.
-  bool is_in_second_pass = false;
-  std::shared_ptr<void> aside = {};      // What replaces the field, unless it is written itself.
-  Rare<Tensor> copy = {};                // For a field that cannot be written to directly.
+  const TensorPtr* values;  // What is written: its tensor, unless overridden.
+  Rare<Staging> staged = {};
   Transfer::Job job = Transfer::kNoJob;  // The one that converts the values, in the later pass.
+  DType dtype = DType::float32;          // The destination's.
+  bool rejected = false;                 // Its values do not fit the field's type.
+  bool is_in_second_pass = false;
+
+  Staging& staging() {
+    if (!staged) staged = Staging{};
+    return *staged;
+  }
 };
 
 // An expanded tensor would keep one of the values that land on each of its elements.
@@ -37,7 +46,7 @@ void expect_distinct_elements(const Assignment& assignment) {
   for (std::size_t axis = 0; axis < buffer.strides.size(); ++axis) {
     if (buffer.strides[axis] != 0 || buffer.shape[axis] == 1) continue;
     fail(ErrorKind::invalid_argument, "{}: the field repeats its elements along axis {}; clone it",
-         printable(assignment.name), axis);
+         printable(assignment.name()), axis);
   }
 }
 
@@ -98,9 +107,9 @@ class Execution {
   void admit() {
     ReadBudget budget;
     for (const Assignment& assignment : match_.assignments) {
-      if (!assignment.tensor) continue;
-      budget.admit(assignment.name, *assignment.tensor);
-      if (assignment.is_new_tensor) slabs_.expect(assignment.tensor->nbytes());
+      if (!assignment.tensor()) continue;
+      budget.admit(assignment.name(), *assignment.tensor());
+      if (assignment.is_new_tensor) slabs_.expect(assignment.tensor()->nbytes());
     }
   }
 
@@ -113,7 +122,7 @@ class Execution {
       Assignment& assignment = match_.assignments[i];
       const Override* const changed = overrides.empty() ? nullptr : &overrides[i];
       Step& step = steps_.emplace_back(
-          Step{&assignment, changed && changed->values ? &changed->values : &assignment.tensor});
+          Step{&assignment, changed && changed->values ? &changed->values : &assignment.tensor()});
       if (assignment.target == Target::text || (changed && changed->is_written)) continue;
       prepare(step);
       sharing_.add(assignment, step.dtype, first_);
@@ -143,59 +152,60 @@ class Execution {
   void prepare_view(Step& step) {
     std::optional<TensorView> mapped = map_tensor(**step.values);
     if (!mapped) return prepare_copy(step);
-    step.aside = std::make_shared<TensorView>(*std::move(mapped));
-    first_.check(step.assignment->name, *step.values);
+    step.staging().aside = std::make_shared<TensorView>(*std::move(mapped));
+    first_.check(step.assignment->name(), *step.values);
   }
 
   void prepare_copy(Step& step) {
-    step.copy = Internal::uninitialized(step.dtype, (*step.values)->shape);
-    step.job = first_.copy(step.assignment->name, *step.values, buffer_of(*step.copy));
+    Tensor& copy =
+        step.staging().copy.emplace(Internal::uninitialized(step.dtype, (*step.values)->shape));
+    step.job = first_.copy(step.assignment->name(), *step.values, buffer_of(copy));
   }
 
   void prepare_resized(Step& step) {
     const Assignment& assignment = *step.assignment;
     if (!assignment.is_new_tensor) {
-      step.job = first_.copy(assignment.name, *step.values, resize(step));
+      step.job = first_.copy(assignment.name(), *step.values, resize(step));
       return;
     }
     auto& tensor = as<Tensor>(replacement(step));
     try {
       tensor = Internal::uninitialized(step.dtype, (*step.values)->shape, &slabs_);
     } catch (const Error& error) {
-      rethrow_in(printable(assignment.name), error);
+      rethrow_in(printable(assignment.name()), error);
     }
-    step.job = first_.copy(assignment.name, *step.values, tensor.data(), step.dtype);
+    step.job = first_.copy(assignment.name(), *step.values, tensor.data(), step.dtype);
   }
 
   // An empty field itself, or what will replace it.
   void* replacement(Step& step) const {
     const Assignment& assignment = *step.assignment;
-    const FieldType& type = *assignment.field.type;
+    const FieldType& type = *assignment.type;
     // A field that may be rejected over its range must stay as it is.
-    if (!assignment.is_aside || !options_.validate || type.inherit != nullptr)
-      step.aside = type.create();
-    return step.aside ? step.aside.get() : assignment.field.object;
+    if (assignment.is_aside && options_.validate && type.inherit == nullptr)
+      return assignment.object;
+    return (step.staging().aside = type.create()).get();
   }
 
   // Sizes that, and returns where its values go.
   Buffer resize(Step& step) const {
     const Assignment& assignment = *step.assignment;
-    const FieldType& type = *assignment.field.type;
+    const FieldType& type = *assignment.type;
     void* const target = replacement(step);
     try {
-      if (type.inherit != nullptr) type.inherit(step.aside.get(), assignment.field.object);
+      if (type.inherit != nullptr) type.inherit(target, assignment.object);
       type.resize(target, step.dtype, (*step.values)->shape);
       Buffer resized = type.buffer(target);
       step.dtype = resized.dtype;
       return resized;
     } catch (const Error& error) {
-      rethrow_in(printable(assignment.name), error);
+      rethrow_in(printable(assignment.name()), error);
     }
   }
 
   void prepare_in_place(Step& step) {
     const Assignment& assignment = *step.assignment;
-    const LazyTensor& tensor = *assignment.tensor;
+    const LazyTensor& tensor = *assignment.tensor();
     if (tensor.pieces.empty()) return;
     // Throws now for a buffer that could not be written later.
     if (assignment.buffer().data == nullptr || !assignment.buffer().strides.empty())
@@ -203,13 +213,14 @@ class Execution {
     expect_distinct_elements(assignment);
     if (needs_range_check(tensor.dtype, step.dtype) ||
         (options_.all_or_nothing && is_narrowed(tensor, step.dtype))) {
-      step.job = first_.stream(assignment.name, assignment.tensor, step.dtype, [](const Chunk&) {});
+      step.job =
+          first_.stream(assignment.name(), assignment.tensor(), step.dtype, [](const Chunk&) {});
       // A check is what keeps remote bytes for the second pass.
-      if (may_be_remote(tensor)) first_.check(assignment.name, assignment.tensor);
-    } else if (options_.all_or_nothing || assignment.twin != nullptr) {
-      first_.check(assignment.name, assignment.tensor);
+      if (may_be_remote(tensor)) first_.check(assignment.name(), assignment.tensor());
+    } else if (options_.all_or_nothing || assignment.twin() != nullptr) {
+      first_.check(assignment.name(), assignment.tensor());
     }
-    if (assignment.twin != nullptr) return;
+    if (assignment.twin() != nullptr) return;
     if (in_place_.empty()) in_place_.reserve(steps_.capacity());
     in_place_.push_back(&step);
     in_place_bytes_ += tensor.numel() * element_size(step.dtype);
@@ -224,17 +235,17 @@ class Execution {
       if (losses.inexact == 0 && losses.overflowed == 0) continue;
       step.rejected = true;
       const Assignment& assignment = *step.assignment;
-      const DType from = assignment.tensor->dtype;
+      const DType from = assignment.tensor()->dtype;
+      const std::string name(assignment.name());
       if (losses.inexact > 0) {
-        problems.push_back({assignment.name, inexact_text(losses.inexact, from, step.dtype)});
+        problems.push_back({name, inexact_text(losses.inexact, from, step.dtype)});
         continue;
       }
-      report_.overflowed[assignment.name] = losses.overflowed;
+      report_.overflowed[name] = losses.overflowed;
       problems.push_back(
-          {assignment.name,
-           fmt::format("{} would overflow {}; use a type with more range",
-                       count_text(losses.overflowed, "value"),
-                       to_string(may_overflow(from, step.dtype) ? step.dtype : from))});
+          {name, fmt::format("{} would overflow {}; use a type with more range",
+                             count_text(losses.overflowed, "value"),
+                             to_string(may_overflow(from, step.dtype) ? step.dtype : from))});
     }
     const bool fills_nothing = problems.size() == steps_.size() && match_.states.empty();
     if (!problems.empty() && (options_.validate || fills_nothing)) {
@@ -248,13 +259,14 @@ class Execution {
     second_.reserve(in_place_.size());
     if (in_place_bytes_ > kLargerThanCaches) second_.write_past_cache();
     for (const Step& step : steps_) {
-      const Field& field = step.assignment->field;
+      const Assignment& field = *step.assignment;
       if (field.type->touch != nullptr && !step.rejected) field.type->touch(field.object);
     }
     for (Step* step : in_place_) {
       Assignment& assignment = *step->assignment;
       if (step->rejected) continue;
-      step->job = second_.copy(assignment.name, *step->values, std::move(*assignment.memory));
+      step->job =
+          second_.copy(assignment.name(), *step->values, std::move(assignment.details().memory));
       step->is_in_second_pass = true;
     }
     constexpr std::string_view kPartial = "the model is partly written";
@@ -269,30 +281,34 @@ class Execution {
 
   void commit(Step& step) {
     if (step.rejected) return;
-    Assignment& assignment = *step.assignment;
-    const FieldType& type = *assignment.field.type;
-    void* const object = assignment.field.object;
+    const Assignment& assignment = *step.assignment;
+    const FieldType& type = *assignment.type;
+    void* const object = assignment.object;
     if (assignment.target == Target::text) {
-      as<std::string>(object) = *assignment.text;
+      as<std::string>(object) = *text_or_bytes(*assignment.item->leaf->value);
     } else if (assignment.target == Target::view) {
-      Blocks* const blocks = as_blocks(assignment.field);
+      Blocks* const blocks = as_blocks({object, &type});
+      auto& [aside, copy] = step.staging();
       (blocks != nullptr ? blocks->bytes : as<TensorView>(object)) =
-          step.copy ? TensorView(std::move(*step.copy)) : as<TensorView>(step.aside.get());
-      if (blocks != nullptr) name_blocks(*blocks, assignment.blocks);
-    } else {
-      if (step.aside) type.move(object, step.aside.get());
-      if (step.copy) type.scatter(object, step.copy->data());
+          copy ? TensorView(*std::move(copy)) : as<TensorView>(aside.get());
+      if (blocks != nullptr)
+        name_blocks(*blocks, assignment.rare ? assignment.rare->blocks : nullptr);
+    } else if (step.staged) {
+      const auto& [aside, copy] = *step.staged;
+      if (aside) type.move(object, aside.get());
+      if (copy) type.scatter(object, copy->data());
     }
     const Losses losses = (step.is_in_second_pass ? second_ : first_).losses(step.job);
-    if (losses.underflowed > 0) report_.underflowed[assignment.name] = losses.underflowed;
-    report_.applied.push_back(std::move(assignment.name));
+    const std::string& name = report_.applied.emplace_back(assignment.name());
+    if (losses.underflowed > 0) report_.underflowed[name] = losses.underflowed;
   }
 
   void report_other_fields() {
     for (NamedField& state : match_.states) report_.applied.push_back(std::move(state.name));
     for (auto& [name, twin] : match_.tied) {
       if (steps_[static_cast<std::size_t>(twin - match_.assignments.data())].rejected) {
-        report_.errors.push_back(name + ": it shares its memory with " + twin->name);
+        report_.errors.push_back(
+            fmt::format("{}: it shares its memory with {}", name, twin->name()));
       } else {
         report_.applied.push_back(std::move(name));
       }

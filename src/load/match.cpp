@@ -1,7 +1,7 @@
 #include "load/match.hpp"
 
 #include <algorithm>
-#include <map>
+#include <array>
 #include <set>
 
 #include "base/fail.hpp"
@@ -15,13 +15,18 @@ namespace {
 // Unset optional elements that a list may grow by, so that one name cannot allocate gigabytes.
 constexpr std::uint64_t kMostGaps = 100'000;
 
+// About what a field's key, its shape and its name in the report take.
+constexpr std::size_t kHeapPerField = 300;
+
 bool is_none(const Item& item) { return !item.tensor && item.leaf->value->is<None>(); }
+
+bool is_tensor(FieldKind kind) { return kind == FieldKind::tensor || kind == FieldKind::view; }
 
 // Whether an item at a container's element makes the container grow, given the element's kind.
 // A map of tensors thus takes all of a file's tensors, and none of its strings.
 bool suits(const Item& item, FieldKind kind) {
   const Value& value = *item.leaf->value;
-  if (kind == FieldKind::text) return value.is<std::string>() || value.is<Bytes>();
+  if (kind == FieldKind::text) return text_or_bytes(value).has_value();
   if (kind == FieldKind::number) return item.tensor ? item.tensor->numel() == 1 : is_number(value);
   return !is_leaf(kind) || item.tensor;
 }
@@ -35,6 +40,7 @@ class Matcher {
     match_.used.resize(items.size());
     if (owner != nullptr) match_.owners.type = *owner;
     match_.assignments.reserve(items.size());
+    expect_small_allocations(items.size() * kHeapPerField);
   }
 
   Match run(const Field& model) {
@@ -49,7 +55,7 @@ class Matcher {
   void visit(std::string name, Field field, std::size_t depth) {
     check_depth(depth, name);
     const FieldKind kind = field.type->kind;
-    if (is_leaf(kind)) return visit_leaf(std::move(name), std::move(field));
+    if (is_leaf(kind)) return visit_leaf(name, field);
     if (kind == FieldKind::state) return visit_state(std::move(name), std::move(field));
     // An item with a container's own name matters only if it is None or a list of numbers.
     const Item* const own = has_plain_values_ ? find(name) : nullptr;
@@ -80,19 +86,26 @@ class Matcher {
     }
   }
 
-  void visit_leaf(std::string name, Field field) {
+  void visit_leaf(std::string_view name, const Field& field) {
     const Item* const item = find(name);
-    if (name.empty()) name = item != nullptr ? item->name : kBareTensorName;
-    Assignment assignment = unassigned(std::move(name), std::move(field));
-    if (!is_writable(assignment.field)) fail_constant(assignment.name);
-    if (item != nullptr && !item->selected) return match_.skipped.push_back(assignment.name);
+    take(item != nullptr ? item->name : name.empty() ? kBareTensorName : name, field, item);
+  }
+
+  void take(std::string_view name, const Field& field, const Item* item) {
+    Assignment assignment = unassigned(name, field);
+    if (!is_writable(field)) fail_constant(name);
+    if (item != nullptr && !item->selected) {
+      match_.skipped.emplace_back(name);
+      return;
+    }
     try {
-      if (item == nullptr) return match_.missing.push_back(missing(assignment));
+      if (item == nullptr)
+        return match_.missing.push_back(missing(std::string(name), assignment, field.layouts));
       mark_used(*item);
-      assign(assignment, *item);
+      assign(assignment, *item, field.layouts);
       match_.assignments.push_back(std::move(assignment));
     } catch (const Error& error) {
-      match_.mismatches.push_back({assignment.name, error.what()});
+      match_.mismatches.push_back({std::string(name), error.what()});
     }
   }
 
@@ -108,6 +121,8 @@ class Matcher {
 
   void grow(const std::string& name, const Field& field, std::size_t depth) {
     const FieldType& type = *field.type;
+    if (type.place != nullptr && is_tensor(type.element().kind))
+      return grow_rows(name, field, depth);
     const Keys keys = type.kind == FieldKind::optional ? optional_keys(name)
                       : type.kind == FieldKind::map    ? map_keys(name, type)
                                                        : list_keys(name, type);
@@ -141,6 +156,43 @@ class Matcher {
     }
   }
 
+  // Each key of a map of tensors comes from one item, so no field needs a name or a search.
+  void grow_rows(const std::string& name, const Field& field, std::size_t depth) {
+    std::vector<const Item*> rows = in_file_order(name);
+    if (rows.empty() && index_.find(name) == nullptr) match_.left_empty.push_back(name);
+    std::erase_if(rows, [&](const Item* item) {
+      return !item->selected || !item->tensor || rest_of(*item, name).empty();
+    });
+    if (rows.empty()) return;
+    expect_replaceable(name, field);
+    check_depth(depth + 1, name);
+    std::shared_ptr<void> aside = field.type->create();
+    Field element{nullptr, &field.type->element(), true, nullptr, field.layouts};
+    const std::size_t first = match_.assignments.size();
+    // A batch's elements are still in the cache when they are matched.
+    constexpr std::size_t kBatch = 256;
+    std::array<void*, kBatch> places{};
+    Keys keys;
+    for (std::span rest(rows); !rest.empty(); rest = rest.subspan(keys.size())) {
+      keys.resize(std::min(kBatch, rest.size()));
+      for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = rest_of(*rest[i], name);
+      field.type->place(aside.get(), keys, places.data());
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        element.object = places[i];
+        if (element.object != nullptr) take(rest[i]->name, element, rest[i]);
+      }
+    }
+    for (Assignment& one : std::span(match_.assignments).subspan(first)) one.is_aside = true;
+    match_.growths.push_back({field, std::move(aside)});
+  }
+
+  std::vector<const Item*> in_file_order(const std::string& name) {
+    const std::span<const Item* const> found = index_.below(name);
+    std::vector<const Item*> ordered(found.begin(), found.end());
+    if (!std::ranges::is_sorted(ordered)) std::ranges::sort(ordered);
+    return ordered;
+  }
+
   Keys optional_keys(const std::string& name) {
     const Item* const own = find(name);
     // One whose items are all filtered out is visited too, so that they count as skipped.
@@ -150,10 +202,7 @@ class Matcher {
 
   Keys map_keys(const std::string& name, const FieldType& type) {
     const FieldKind kind = held_kind(type.element());
-    // In file order, for maps that keep it.
-    const std::span<const Item* const> found = index_.below(name);
-    std::vector<const Item*> ordered(found.begin(), found.end());
-    if (!std::ranges::is_sorted(ordered)) std::ranges::sort(ordered);
+    const std::vector<const Item*> ordered = in_file_order(name);  // For maps that keep it.
     Keys keys;
     keys.reserve(is_leaf(kind) ? ordered.size() : 0);
     for (const Item* item : ordered) {
@@ -207,7 +256,8 @@ class Matcher {
   void spell_out(const std::string& name, const Item& list) {
     const std::vector<const Value*>& numbers = list.leaf->value->get<Sequence>()->items;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
-      auto& [element, held] = *elements_.try_emplace(join_name(name, std::to_string(i))).first;
+      auto& [element, held] =
+          *match_.elements.try_emplace(join_name(name, std::to_string(i))).first;
       held.first = {element, numbers[i], kNoParent, i};
       held.second = {element, nullptr, &held.first};
     }
@@ -216,15 +266,15 @@ class Matcher {
   [[nodiscard]] const Item* find(std::string_view name) {
     if (name.empty() && lone_ != nullptr) return lone_;
     if (const Item* item = index_.find(name)) return item;
-    const auto element = elements_.find(name);
-    return element == elements_.end() ? nullptr : &element->second.second;
+    const auto element = match_.elements.find(name);
+    return element == match_.elements.end() ? nullptr : &element->second.second;
   }
 
   [[nodiscard]] const Item* only_item() const {
-    const auto is_tensor = [](const Item& item) { return item.selected && item.tensor; };
+    const auto counts = [](const Item& item) { return item.selected && item.tensor; };
     if (items_.size() == 1) return items_.data();
-    if (std::ranges::count_if(items_, is_tensor) != 1) return nullptr;
-    return &*std::ranges::find_if(items_, is_tensor);
+    if (std::ranges::count_if(items_, counts) != 1) return nullptr;
+    return &*std::ranges::find_if(items_, counts);
   }
 
   std::vector<const Item*> at_or_below(const std::string& name) {
@@ -241,7 +291,7 @@ class Matcher {
   void mark_used(const Item& item) {
     // The elements that `spell_out` makes are not among the items.
     const bool is_element =
-        !item.tensor && elements_.contains(item.name) && !index_.find(item.name);
+        !item.tensor && match_.elements.contains(item.name) && !index_.find(item.name);
     if (!is_element) match_.used[&item - items_.data()] = true;
   }
 
@@ -249,7 +299,7 @@ class Matcher {
     if (!field.writable) fail_constant(name);
   }
 
-  [[noreturn]] static void fail_constant(const std::string& name) {
+  [[noreturn]] static void fail_constant(std::string_view name) {
     fail(ErrorKind::invalid_argument, "the field '{}' is const or a temporary", printable(name));
   }
 
@@ -258,7 +308,6 @@ class Matcher {
   bool has_plain_values_ =
       !std::ranges::all_of(items_, [](const Item& item) { return item.tensor != nullptr; });
   const Item* lone_ = nullptr;
-  std::map<std::string, std::pair<Leaf, Item>, std::less<>> elements_;
   Match match_;
 };
 

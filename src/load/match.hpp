@@ -2,6 +2,7 @@
 // containers that must grow are built aside.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -57,6 +58,8 @@ struct Match {
   std::vector<FieldOverlap> overlaps;
   Owners owners;
   std::vector<std::shared_ptr<void>> temporaries;  ///< What the fields above may point into.
+  /// The items that stand for the elements of a list of numbers.
+  std::map<std::string, std::pair<Leaf, Item>, std::less<>> elements;
 
   [[nodiscard]] bool fills_nothing() const { return assignments.empty() && states.empty(); }
   /// Whether a field may still refer to the checkpoint after the load.

@@ -17,7 +17,7 @@ struct Extent {
   const Assignment* assignment;
 
   [[nodiscard]] bool has_gaps() const {
-    return end - begin != assignment->tensor->numel() * element_size(assignment->buffer().dtype);
+    return end - begin != assignment->tensor()->numel() * element_size(assignment->buffer().dtype);
   }
 };
 
@@ -51,9 +51,9 @@ LongList<Extent> extents_of(std::span<const Assignment> assignments) {
   LongList<Extent> extents;
   for (const Assignment& one : assignments) {
     const Buffer& buffer = one.buffer();
-    if (one.target != Target::in_place || one.twin != nullptr || buffer.data == nullptr) continue;
+    if (one.target != Target::in_place || one.twin() != nullptr || buffer.data == nullptr) continue;
     const std::int64_t span = buffer.strides.empty()
-                                  ? one.tensor->numel()
+                                  ? one.tensor()->numel()
                                   : checked_span(buffer.shape, buffer.strides).value_or(0);
     if (span == 0) continue;
     if (extents.empty()) extents.reserve(assignments.size());
@@ -71,9 +71,9 @@ LongList<Extent> extents_of(std::span<const Assignment> assignments) {
 bool are_all_tensors(std::span<const Assignment> assignments) {
   const FieldType* tensor_type = nullptr;
   for (const Assignment& one : assignments) {
-    if (one.target != Target::in_place || one.field.type == tensor_type) continue;
-    if (one.field.type->identify(one.field.object) != type_id<Tensor>()) return false;
-    tensor_type = one.field.type;
+    if (one.target != Target::in_place || one.type == tensor_type) continue;
+    if (one.type->identify(one.object) != type_id<Tensor>()) return false;
+    tensor_type = one.type;
   }
   return true;
 }

@@ -42,19 +42,18 @@ UseOfCodes use_of_codes(const LoadPlan& plan) {
     use.takes_scales = true;
     scaled.insert(module_of(plan.items[i].name));
   }
-  ItemIndex index(plan.items);
   for (const Assignment& assignment : plan.match.assignments) {
-    const Item* const item = index.find(assignment.name);
-    if (item == nullptr || item->coding.role != Coding::Role::codes) continue;
+    const Item* const item = assignment.item;
+    if (item->coding.role != Coding::Role::codes) continue;
     const bool is_as_stored = assignment.takes_dtype
                                   ? !has_scales
                                   : element_size(assignment.buffer().dtype) == 1 ||
                                         assignment.buffer().dtype == item->tensor->dtype;
     if (is_as_stored || scaled.contains(module_of(item->name)) ||
-        scaled.contains(assignment.name + '.')) {
+        scaled.contains(std::string(item->name) + '.')) {
       use.takes_codes = true;
     } else {
-      use.mistaken.push_back(assignment.name);
+      use.mistaken.emplace_back(item->name);
     }
   }
   return use;

@@ -27,7 +27,7 @@ std::string segment_of(const Link& link) {
   if (link.role == Link::Role::key) return "(a key)";
   if (link.role == Link::Role::metadata) return "_metadata";
   if (link.key == nullptr) return {};
-  if (const auto* text = link.key->get<std::string>()) return text->substr(0, kLongestName);
+  if (const auto* text = link.key->get<String>()) return std::string(text->substr(0, kLongestName));
   return is_number(*link.key) ? key_text(*link.key) : "?";
 }
 

@@ -12,13 +12,13 @@
 namespace statedict::detail {
 
 void SharingChecks::add(const Assignment& assignment, DType dtype, Transfer& transfer) {
-  if (assignment.twin == nullptr || agree_unread(assignment, *assignment.twin)) return;
-  Check& check = checks_.emplace_back(assignment, *assignment.twin);
+  if (assignment.twin() == nullptr || agree_unread(assignment, *assignment.twin())) return;
+  Check& check = checks_.emplace_back(assignment, *assignment.twin());
   const auto collect = [&, size = element_size(dtype)](const Assignment& one, CrcCollector& crc) {
-    transfer.stream(one.name, in_memory_order(one), dtype,
+    transfer.stream(one.name(), in_memory_order(one), dtype,
                     [&crc, size](const Chunk& chunk) { crc.add(chunk.first * size, chunk.bytes); });
   };
-  collect(*assignment.twin, check.twin);
+  collect(*assignment.twin(), check.twin);
   collect(assignment, check.own);
 }
 
@@ -26,7 +26,7 @@ void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
   if (overlap.bytes == 0) {
     const Assignment& field = *overlap.second;
     trials_.push_back({overlap, Tensor(field.buffer().dtype, field.buffer().shape)});
-    transfer.copy(field.name, field.tensor, buffer_of(trials_.back().values));
+    transfer.copy(field.name(), field.tensor(), buffer_of(trials_.back().values));
     return;
   }
   Check& check = checks_.emplace_back(*overlap.second, *overlap.first);
@@ -38,7 +38,7 @@ void SharingChecks::add(const FieldOverlap& overlap, Transfer& transfer) {
     const auto last = static_cast<std::int64_t>((end + size - 1) / size);
     auto part =
         std::make_shared<LazyTensor>(slice(reshape(*in_memory_order(one), {-1}), 0, first, last));
-    transfer.stream(one.name, std::move(part), one.buffer().dtype, [=, &crc](const Chunk& chunk) {
+    transfer.stream(one.name(), std::move(part), one.buffer().dtype, [=, &crc](const Chunk& chunk) {
       const std::uint64_t at = (first + chunk.first) * size;
       const std::uint64_t from = std::max(at, begin);
       const std::uint64_t to = std::min(at + chunk.bytes.size(), end);
@@ -68,17 +68,17 @@ void SharingChecks::try_out(std::span<Trial> group, std::vector<Problem>& proble
   };
   for (Trial& trial : group) {
     Transfer transfer;
-    transfer.copy(trial.place.second->name,
+    transfer.copy(trial.place.second->name(),
                   std::make_shared<LazyTensor>(lazy_tensor(buffer_of(trial.values))),
                   stand_in(trial));
     transfer.run();
   }
   for (const Trial& trial : group) {
-    const std::string& name = trial.place.second->name;
+    const std::string_view name = trial.place.second->name();
     const Tensor kept = read_tensor(
         name, std::make_shared<LazyTensor>(lazy_tensor(stand_in(trial))), trial.values.dtype());
     if (std::memcmp(kept.data(), trial.values.data(), kept.nbytes()) == 0) continue;
-    problems.push_back({name,
+    problems.push_back({std::string(name),
                         "its memory overlaps that of another field, and their values differ there "
                         "in the file; check the fields' offsets and strides"});
   }
@@ -92,15 +92,16 @@ std::vector<Problem> SharingChecks::problems() {
   }
   for (Check& check : checks_) {
     const Assignment& field = check.assignment;
-    const LazyTensor& other = *check.other.tensor;
+    const LazyTensor& other = *check.other.tensor();
     // What the field takes from the file must not depend on which of the two comes last.
     const bool agree =
-        (!field.takes_dtype || field.tensor->dtype == other.dtype) &&
-        (!(field.takes_dtype || field.takes_shape) || field.tensor->shape == other.shape) &&
+        (!field.takes_dtype || field.tensor()->dtype == other.dtype) &&
+        (!(field.takes_dtype || field.takes_shape) || field.tensor()->shape == other.shape) &&
         check.own.value() == check.twin.value();
     if (agree) continue;
-    const std::string name = printable(check.other.name);
-    problems.push_back({field.name, field.twin != nullptr
+    const std::string name = printable(check.other.name());
+    problems.push_back(
+        {std::string(field.name()), field.twin() != nullptr
                                         ? "it shares its memory with " + name +
                                               ", but their values differ in the file; exclude one"
                                         : "its memory overlaps that of " + name +

@@ -16,7 +16,7 @@ bool has_memory(const Assignment& assignment) {
 }
 
 const void* address_of(const Assignment& assignment) {
-  return has_memory(assignment) ? assignment.buffer().data : assignment.field.object;
+  return has_memory(assignment) ? assignment.buffer().data : assignment.object;
 }
 
 // Assignments by their address, and then in the model's order.
@@ -24,7 +24,7 @@ class Addresses {
  public:
   explicit Addresses(std::span<const Assignment> assignments) {
     for (const Assignment& assignment : assignments) {
-      if (!assignment.tensor || assignment.is_aside) continue;
+      if (!assignment.tensor() || assignment.is_aside) continue;
       if (sorted_.empty()) sorted_.reserve(assignments.size());
       sorted_.emplace_back(reinterpret_cast<std::uintptr_t>(address_of(assignment)), &assignment);
     }
@@ -53,7 +53,7 @@ class Addresses {
 
 Footprint footprint_of(const Assignment& assignment) {
   const Buffer& buffer = assignment.buffer();
-  if (!has_memory(assignment)) return {address_of(assignment), assignment.field.type};
+  if (!has_memory(assignment)) return {address_of(assignment), assignment.type};
   Footprint footprint{buffer.data, address_space_of(buffer), buffer.dtype};
   const Dims strides = validated_strides(buffer.shape, buffer.strides);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -68,7 +68,8 @@ void find_ties(Match& match) {
   for (Assignment& assignment :
        addresses.has_repeats() ? match.assignments : std::span<Assignment>()) {
     const Assignment* const first = addresses.first_with(footprint_of(assignment));
-    if (assignment.tensor && first != &assignment) assignment.twin = first;
+    if (assignment.tensor() && first != nullptr && first != &assignment)
+      assignment.details().twin = first;
   }
   std::erase_if(match.missing, [&](const Missing& field) {
     const Assignment* const twin = addresses.first_with(field.footprint);
@@ -78,9 +79,9 @@ void find_ties(Match& match) {
 }
 
 TensorPtr in_memory_order(const Assignment& assignment) {
-  if (!has_memory(assignment) || assignment.buffer().strides.empty()) return assignment.tensor;
+  if (!has_memory(assignment) || assignment.buffer().strides.empty()) return assignment.tensor();
   return std::make_shared<LazyTensor>(
-      permute(*assignment.tensor, memory_order(assignment.buffer().strides)));
+      permute(*assignment.tensor(), memory_order(assignment.buffer().strides)));
 }
 
 bool agree_unread(const Assignment& assignment, const Assignment& twin) {

@@ -58,7 +58,7 @@ bool is_layers_own(std::string_view name) {
 class ModelNames {
  public:
   explicit ModelNames(const Match& match) {
-    for (const Assignment& field : match.assignments) add(field.name);
+    for (const Assignment& field : match.assignments) add(field.name());
     for (const StateField& field : match.states) add(field.name);
     for (const Missing& field : match.missing) add(field.name);
     for (const Problem& field : match.mismatches) add(field.name);

@@ -130,7 +130,7 @@ class Describer {
 
   const Value* leaf(const std::string& name, const Field& field, bool numbers_as_tensors) {
     const FieldType& type = *field.type;
-    if (type.kind == FieldKind::text) return tree_.add(std::string(type.text(field.object)));
+    if (type.kind == FieldKind::text) return tree_.add(type.text(field.object));
     if (type.kind == FieldKind::number && !numbers_as_tensors && field.layouts.empty()) {
       const Buffer buffer = type.buffer(field.object);
       if (category(buffer.dtype) <= Category::floating) return number(buffer);

@@ -58,7 +58,7 @@ class Reader {
       const Value& key = *Internal::subtree(id).root;
       positions_.emplace(key_text(key), listed_ + group.size++);
       // A distributed checkpoint has names in place of numbers.
-      if (key.is<std::string>()) keys.push_back(key_text(key));
+      if (key.is<String>()) keys.push_back(key_text(key));
     }
     listed_ += group.size;
     if (group.names.empty() && keys.size() == group.size) group.names = std::move(keys);

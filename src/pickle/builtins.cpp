@@ -89,8 +89,8 @@ Result make_bytes(Arguments arguments, PickleInput& input) {
     if (arguments.size() > 1) return std::nullopt;
     return Value{Bytes{copy_of(bytes->data, input)}};
   }
-  const auto* text = argument<std::string>(arguments, 0);
-  const auto* encoding = argument<std::string>(arguments, 1);
+  const auto* text = argument<String>(arguments, 0);
+  const auto* encoding = argument<String>(arguments, 1);
   if (text == nullptr || encoding == nullptr || (*encoding != "latin1" && *encoding != "latin-1")) {
     return std::nullopt;
   }
@@ -115,7 +115,7 @@ Result make_size(Arguments arguments, PickleInput& input) {
 }
 
 Result make_text(Arguments arguments, PickleInput& input) {
-  const auto* text = argument<std::string>(arguments, 0);
+  const auto* text = argument<String>(arguments, 0);
   if (text == nullptr || arguments.size() != 1) return std::nullopt;
   return Value{copy_of(*text, input)};
 }
@@ -125,23 +125,25 @@ Result make_device(Arguments arguments, PickleInput& input) {
   const auto* index = argument<std::int64_t>(arguments, 1);
   if (index == nullptr || *index < 0 || arguments.size() != 2) return make_text(arguments, input);
   Result device = make_text(arguments.first(1), input);
-  if (device) *device->get<std::string>() += ':' + std::to_string(*index);
+  if (device)
+    device->data = String(device->get<String>()->release() + ':' + std::to_string(*index));
   return device;
 }
 
 // Below protocol 4, this is how a nested class or a static method is named.
 Result make_attribute(Arguments arguments, PickleInput& input) {
   const auto* owner = argument<Global>(arguments, 0);
-  const auto* name = argument<std::string>(arguments, 1);
+  const auto* name = argument<String>(arguments, 1);
   if (owner == nullptr || name == nullptr || arguments.size() != 2) return std::nullopt;
-  return Value{Global{copy_of(owner->name, input) + '.' + copy_of(*name, input)}};
+  return Value{Global{copy_of(owner->name, input) + '.' + copy_of(*name, input).release()}};
 }
 
 // dill, which some trainers save with, names Python's own types by a call.
 Result make_type(Arguments arguments, PickleInput& input) {
-  const auto* name = argument<std::string>(arguments, 0);
+  const auto* name = argument<String>(arguments, 0);
   if (name == nullptr || arguments.size() != 1) return std::nullopt;
-  return Value{Global{"builtins." + (*name == "SetType" ? "set" : copy_of(*name, input))}};
+  return Value{
+      Global{"builtins." + (*name == "SetType" ? "set" : copy_of(*name, input).release())}};
 }
 
 Result make_new_object(Arguments arguments, PickleInput& input) {
@@ -204,14 +206,14 @@ void append_field(std::string& out, char tag, T field) {
 // objects, and what lies deep within a tuple, equal only themselves.
 void append_identity(std::string& out, const Value& key, int depth, PickleInput& input) {
   constexpr int kDeepest = 8;
-  const auto append_text = [&](char tag, const std::string& text) {
+  const auto append_text = [&](char tag, std::string_view text) {
     append_field(out, tag, text.size());
     out += copy_of(text, input);
   };
   const auto* real = key.get<double>();
   const auto* tuple = key.get<Sequence>();
   input.charge(1 + sizeof(std::int64_t));
-  if (const auto* text = key.get<std::string>()) {
+  if (const auto* text = key.get<String>()) {
     append_text(key.python_type == PythonType::plain ? 't' : 'd', *text);
   } else if (const auto* bytes = key.get<Bytes>()) {
     append_text('b', bytes->data);
@@ -260,16 +262,17 @@ Value call_inertly(const Value& callable, Arguments arguments, PickleInput& inpu
 void merge_equal_keys(std::vector<Dict::Item>& items, PickleInput& input) {
   if (items.size() < 2) return;
   const bool all_text = std::ranges::all_of(items, [](const Dict::Item& item) {
-    return item.first->is<std::string>() && item.first->python_type == PythonType::plain;
+    return item.first->is<String>() && item.first->python_type == PythonType::plain;
   });
   std::vector<std::string> identities(all_text ? 0 : items.size());
   NameIndex seen(items.size());
   std::size_t kept = 0;
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (all_text && i + NameIndex::kAhead < items.size())
-      seen.prefetch(*items[i + NameIndex::kAhead].first->get<std::string>());
+      seen.prefetch(*items[i + NameIndex::kAhead].first->get<String>());
     if (!all_text) append_identity(identities[i], *items[i].first, 0, input);
-    const std::string& key = all_text ? *items[i].first->get<std::string>() : identities[i];
+    const std::string_view key =
+        all_text ? std::string_view(*items[i].first->get<String>()) : identities[i];
     input.charge(key.size() / sizeof(std::size_t));  // Hashing goes a word at a time.
     if (const std::optional<std::size_t> earlier = seen.insert(key, kept)) {
       items[*earlier].second = items[i].second;

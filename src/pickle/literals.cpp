@@ -90,7 +90,7 @@ double decimal_real(std::string_view text) {
 }
 
 Value python2_string(std::string_view bytes) {
-  if (is_utf8(bytes)) return {std::string(bytes)};
+  if (is_utf8(bytes)) return {String(std::string(bytes))};
   return {Bytes{std::string(bytes)}};
 }
 

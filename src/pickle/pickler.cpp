@@ -16,8 +16,7 @@ namespace {
 constexpr std::size_t kSharedFrom = 256;
 
 bool is_long_text(const Value& value) {
-  const auto* text = value.is<Bytes>() ? &value.get<Bytes>()->data : value.get<std::string>();
-  return text != nullptr && text->size() >= kSharedFrom;
+  return text_or_bytes(value).value_or("").size() >= kSharedFrom;
 }
 
 }  // namespace
@@ -56,7 +55,7 @@ void Pickler::spell_out(const Value& value) {
 }
 
 void Pickler::plain(const Value& value) {
-  if (const auto* string = value.get<std::string>()) {
+  if (const auto* string = value.get<String>()) {
     text(*string);
   } else if (const auto* number = value.get<std::int64_t>()) {
     integer(*number);

@@ -134,7 +134,7 @@ bool can_be_given(PythonType type, const Value& value) {
   if (type >= numpy_scalar) return is_number(value) || value.is<BigInteger>() || as_complex(value);
   if (type >= default_dict) return value.is<Dict>();
   if (type == frozenset) return sequence != nullptr && sequence->type == Sequence::Type::set;
-  if (type == path) return value.is<std::string>();
+  if (type == path) return value.is<String>();
   return type >= requires_grad && value.is<TensorValue>();
 }
 

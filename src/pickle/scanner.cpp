@@ -8,23 +8,23 @@ std::optional<std::string_view> PickleScanner::text() {
   const Opcode op = peek();
   if (op != Opcode::binunicode && op != Opcode::short_binunicode) {
     const Value* const value = recalled();
-    const std::string* const known = value == nullptr ? nullptr : value->get<std::string>();
+    const String* const known = value == nullptr ? nullptr : value->get<String>();
     return known == nullptr ? std::nullopt : std::optional<std::string_view>(*known);
   }
-  const std::optional<std::int64_t> length =
+  const std::int64_t length =
       op == Opcode::binunicode ? argument<std::uint32_t>() : argument<std::uint8_t>();
-  if (!length || *length > std::ssize(rest_)) return std::nullopt;
-  const std::string_view found = rest_.substr(0, static_cast<std::size_t>(*length));
+  if (length < 0 || length > std::ssize(rest_)) return std::nullopt;
+  const std::string_view found = rest_.substr(0, static_cast<std::size_t>(length));
   rest_.remove_prefix(found.size());
   return found;
 }
 
-bool PickleScanner::integers(Dims& out) {
+bool PickleScanner::counts(Dims& out) {
   constexpr std::array kShortTuples = {Opcode::empty_tuple, Opcode::tuple1, Opcode::tuple2,
                                        Opcode::tuple3};
   const bool marked = take(Opcode::mark);
-  for (std::optional<std::int64_t> next; out.size() < kMaxRank && (next = integer());) {
-    out.push_back(*next);
+  for (std::int64_t next = 0; out.size() < kMaxRank && (next = count()) >= 0;) {
+    out.push_back(next);
   }
   if (marked) return take(Opcode::tuple);
   return out.size() < kShortTuples.size() && take(kShortTuples[out.size()]);

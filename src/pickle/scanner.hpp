@@ -29,11 +29,10 @@ class PickleScanner {
   /// A value from the memo, or null.
   const Value* recalled() {
     const Opcode op = peek();
-    const std::optional<std::int64_t> index = op == Opcode::binget ? argument<std::uint8_t>()
-                                              : op == Opcode::long_binget
-                                                  ? argument<std::uint32_t>()
-                                                  : std::nullopt;
-    return index ? memo_.find(static_cast<std::uint64_t>(*index)) : nullptr;
+    const std::int64_t index = op == Opcode::binget        ? argument<std::uint8_t>()
+                               : op == Opcode::long_binget ? argument<std::uint32_t>()
+                                                           : -1;
+    return index < 0 ? nullptr : memo_.find(static_cast<std::uint64_t>(index));
   }
 
   /// A class or function from the memo, or null.
@@ -42,19 +41,20 @@ class PickleScanner {
     return value == nullptr ? nullptr : value->get<Global>();
   }
 
-  /// Of at most 32 bits.
-  std::optional<std::int64_t> integer() {
+  /// A count of at most 31 bits, or -1.
+  std::int64_t count() {
     const Opcode op = peek();
-    return op == Opcode::binint1   ? argument<std::uint8_t>()
-           : op == Opcode::binint2 ? argument<std::uint16_t>()
-           : op == Opcode::binint  ? argument<std::int32_t>()
-                                   : std::nullopt;
+    if (op == Opcode::binint1) return argument<std::uint8_t>();
+    if (op == Opcode::binint2) return argument<std::uint16_t>();
+    const bool is_count = op == Opcode::binint && rest_.size() > sizeof(std::int32_t) &&
+                          little_endian<std::int32_t>(rest_, 1) >= 0;
+    return is_count ? argument<std::uint32_t>() : -1;
   }
 
   /// It lasts as long as the pickle's bytes and its tree.
   std::optional<std::string_view> text();
-  /// Appends a tuple of at most `kMaxRank` integers to `out`, which is empty.
-  bool integers(Dims& out);
+  /// Appends a tuple of at most `kMaxRank` counts to `out`, which is empty.
+  bool counts(Dims& out);
 
   /// What is still unread.
   [[nodiscard]] std::size_t left() const { return rest_.size(); }
@@ -73,10 +73,10 @@ class PickleScanner {
   }
   bool pass_over(Opcode op);
 
-  // Takes an opcode, and the number that follows it.
+  // Takes an opcode, and the unsigned number that follows it. -1 if that is cut off.
   template <class T>
-  std::optional<std::int64_t> argument() {
-    if (rest_.size() <= sizeof(T)) return std::nullopt;
+  std::int64_t argument() {
+    if (rest_.size() <= sizeof(T)) return -1;
     const T number = little_endian<T>(rest_, 1);
     rest_.remove_prefix(1 + sizeof(T));
     after_mark_ = false;

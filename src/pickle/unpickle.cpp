@@ -193,7 +193,7 @@ class Machine {
 
   void push(const Value* value) { stack_.push_back(value); }
   void push(Value&& value) { push(tree_.add(std::move(value))); }
-  void push_text(std::string_view text) { push(tree_.add(std::string(text))); }
+  void push_text(std::string_view text) { push(tree_.add(text)); }
   void push_bytes(std::string_view bytes, PythonType type = PythonType::plain) {
     push(Value{Bytes{std::string(bytes)}, type});
   }
@@ -285,8 +285,8 @@ class Machine {
   }
 
   void stack_global() {
-    const auto& name = pop_as<std::string>("a name");
-    const auto& module = pop_as<std::string>("a module's name");
+    const auto& name = pop_as<String>("a name");
+    const auto& module = pop_as<String>("a module's name");
     input_.charge(module.size() + name.size());
     push(add_global(python_global(module, name)));
   }
@@ -361,7 +361,7 @@ class Machine {
     if (attributes == nullptr || has_noted_) return;
     std::vector<std::string> names;
     for (const auto& [key, value] : attributes->items) {
-      const auto* name = key->get<std::string>();
+      const auto* name = key->get<String>();
       if (name != nullptr && *name != "_metadata") names.push_back(printable(*name));
     }
     if (names.empty()) return;

@@ -238,7 +238,7 @@ class HubStore final : public RemoteStore {
     for (const Value* const entry : entries->items) {
       const auto text = [&](std::string_view key) {
         const Value* const value = find_item(entry, key);
-        return value != nullptr && value->is<std::string>() ? *value->get<std::string>() : "";
+        return value != nullptr && value->is<String>() ? std::string(*value->get<String>()) : "";
       };
       listing[std::string(file_name(text("path")))] =
           text("type") == "directory" ? Kind::folder : Kind::file;

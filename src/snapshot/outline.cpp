@@ -31,12 +31,12 @@ bool is_plain(const Value* value, int depth_left) {
 LazyTensor tensor_of(const Value& id, const Locator& locate) {
   const auto is_integer = [](const Value* item) { return item->is<std::int64_t>(); };
   const auto* tuple = id.get<Sequence>();
-  if (tuple != nullptr && tuple->items.size() >= 2 && tuple->items[0]->is<std::string>() &&
+  if (tuple != nullptr && tuple->items.size() >= 2 && tuple->items[0]->is<String>() &&
       std::all_of(tuple->items.begin() + 1, tuple->items.end(), is_integer)) {
     const auto number = [&](std::size_t i) { return *tuple->items[i]->get<std::int64_t>(); };
     Dims shape(tuple->items.size() - 2);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = number(axis + 2);
-    if (const std::optional<DType> dtype = parse_dtype(*tuple->items[0]->get<std::string>())) {
+    if (const std::optional<DType> dtype = parse_dtype(*tuple->items[0]->get<String>())) {
       return locate(*dtype, std::move(shape), static_cast<std::uint64_t>(number(1)));
     }
   }

@@ -14,10 +14,9 @@ namespace statedict::detail {
 namespace {
 
 TensorPtr present_values(const Assignment& assignment) {
-  const Field& field = assignment.field;
   if (assignment.target == Target::in_place)
     return std::make_shared<LazyTensor>(lazy_tensor(assignment.buffer()));
-  return as_tensor(*Internal::subtree(describe({field.object, field.type})).root);
+  return as_tensor(*Internal::subtree(describe({assignment.object, assignment.type})).root);
 }
 
 void blend_fields(PreparedLoad& load, double tau) {
@@ -30,20 +29,20 @@ void blend_fields(PreparedLoad& load, double tau) {
   static std::atomic<std::uint32_t> rounds = 0;
   const std::uint32_t round = rounds++;
   for (const Assignment& assignment : match.assignments) {
-    if (!assignment.tensor || assignment.tensor->failure || assignment.takes_shape) continue;
+    if (!assignment.tensor() || assignment.tensor()->failure || assignment.takes_shape) continue;
     const TensorPtr target = present_values(assignment);
     if (target->pieces.empty() || !(is_floating(target->dtype) || is_complex(target->dtype))) {
       continue;
     }
     // A load lets a view take any shape and type.
-    if (target->shape != assignment.tensor->shape ||
-        !is_convertible(assignment.tensor->dtype, target->dtype)) {
+    if (target->shape != assignment.tensor()->shape ||
+        !is_convertible(assignment.tensor()->dtype, target->dtype)) {
       fail(ErrorKind::mismatch, "{}: the target has {} {}, the source {} {}",
-           printable(assignment.name), to_string(target->dtype), shape_text(target->shape),
-           to_string(assignment.tensor->dtype), shape_text(assignment.tensor->shape));
+           printable(assignment.name()), to_string(target->dtype), shape_text(target->shape),
+           to_string(assignment.tensor()->dtype), shape_text(assignment.tensor()->shape));
     }
     load.write_instead(
-        assignment, std::make_shared<LazyTensor>(blend(*target, *assignment.tensor, tau, round)));
+        assignment, std::make_shared<LazyTensor>(blend(*target, *assignment.tensor(), tau, round)));
   }
 }
 

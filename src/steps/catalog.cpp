@@ -8,6 +8,7 @@
 #include "formats/json_tree.hpp"
 #include "items/pattern.hpp"
 #include "tensor/dtype.hpp"
+#include "tree/names.hpp"
 #include "tree/repr.hpp"
 
 namespace statedict::detail {
@@ -18,23 +19,19 @@ std::vector<const Value*> elements_of(const Value& value) {
   return value.is<Sequence>() ? value.get<Sequence>()->items : std::vector{&value};
 }
 
-// A path need not be UTF-8, so Python gives its bytes.
-const std::string* text_in(const Value& value) {
-  return value.is<Bytes>() ? &value.get<Bytes>()->data : value.get<std::string>();
-}
-
 std::optional<DType> dtype_in(const Value& value) {
-  const std::string* const name = text_in(value);
-  if (name == nullptr) return std::nullopt;
+  const std::optional<std::string_view> name = text_or_bytes(value);
+  if (!name) return std::nullopt;
   return name->find('.') == std::string::npos ? parse_dtype(*name) : parse_torch_dtype(*name);
 }
 
 // What the value should be, or null if it is that.
 const char* misfit(const Value& value, Parameter::Type type) {
   const auto all = [&](auto test) { return std::ranges::all_of(elements_of(value), test); };
-  const auto is_text = [](const Value* one) { return text_in(*one) != nullptr; };
+  // A path need not be UTF-8, so Python gives its bytes.
+  const auto is_text = [](const Value* one) { return text_or_bytes(*one).has_value(); };
   const auto is_integer = [](const Value* one) { return one->is<std::int64_t>(); };
-  const auto is_scalar = [](const Value* one) { return one->is<std::string>() || is_number(*one); };
+  const auto is_scalar = [](const Value* one) { return one->is<String>() || is_number(*one); };
   using enum Parameter::Type;
   switch (type) {
     case pattern:
@@ -67,7 +64,7 @@ void expect_suitable(const Value& value, const Parameter& parameter) {
          repr(value, 60));
   if (parameter.type != Parameter::Type::pattern && parameter.type != Parameter::Type::patterns)
     return;
-  for (const Value* const one : elements_of(value)) const Pattern checked(*text_in(*one));
+  for (const Value* const one : elements_of(value)) const Pattern checked(key_text(*one));
 }
 
 }  // namespace
@@ -80,7 +77,7 @@ Arguments::Arguments(const StepRow& row, const Dict& given, std::shared_ptr<cons
   known.reserve(row.parameters.size());
   for (const Parameter& parameter : row.parameters) known.push_back(parameter.name);
   for (const auto& [key, value] : given.items) {
-    const std::string& name = *key->get<std::string>();
+    const String& name = *key->get<String>();
     if (std::ranges::count(known, name) == 0) fail_unknown("parameter", name, known);
   }
   Value* const values = tree_->add(Dict{given.items});
@@ -99,11 +96,11 @@ Arguments::Arguments(const StepRow& row, const Dict& given, std::shared_ptr<cons
 
 const Value& Arguments::value(std::string_view name) const { return *find_item(values_, name); }
 
-std::string Arguments::text(std::string_view name) const { return *text_in(value(name)); }
+std::string Arguments::text(std::string_view name) const { return key_text(value(name)); }
 
 Strings Arguments::texts(std::string_view name) const {
   Strings all;
-  for (const Value* const one : elements_of(value(name))) all.push_back(*text_in(*one));
+  for (const Value* const one : elements_of(value(name))) all.push_back(key_text(*one));
   return all;
 }
 

@@ -49,9 +49,9 @@ class MetadataEditor {
     if (key.starts_with(kOwnKeys))
       fail(ErrorKind::invalid_argument, "the metadata key {} is reserved", printable(key));
     // Text stays text until a GGUF file is written, since safetensors has no standard keys.
-    if (value.is<std::string>() && type.empty() && !tree_.typed_metadata) {
+    if (value.is<String>() && type.empty() && !tree_.typed_metadata) {
       remove(key);
-      tree_.metadata.emplace_back(key, *value.get<std::string>());
+      tree_.metadata.emplace_back(key, *value.get<String>());
     } else {
       put(gguf::typed_item(key, value, {type, typed_item_of(tree_, key), own_type}));
     }
@@ -91,7 +91,7 @@ bool is_of_container(std::string_view key) {
 void copy_metadata(Draft& draft, const Tree& source) {
   MetadataEditor editor(draft.edit());
   for (const auto& [key, text] : source.metadata) {
-    if (!is_of_container(key)) editor.set(key, Value{text});
+    if (!is_of_container(key)) editor.set(key, Value{String(text)});
   }
   if (!source.typed_metadata) return;
   for (const TypedItem& item : source.typed_metadata->items) {

@@ -70,12 +70,12 @@ class RecipeReader {
  private:
   static const StepRow& row_of(const Value& step) {
     const Value* const name = find_item(&step, "step");
-    if (name == nullptr || !name->is<std::string>()) {
+    if (name == nullptr || !name->is<String>()) {
       fail(ErrorKind::invalid_argument,
            R"(it must be an object with its name under "step"; a slice's step is called "{}")",
            kStepParameter);
     }
-    return step_named(*name->get<std::string>());
+    return step_named(*name->get<String>());
   }
 
   ParsedStep parse(const Value& step, bool may_have_inverse) {
@@ -83,7 +83,7 @@ class RecipeReader {
     const bool has_step = std::ranges::count(row.parameters, "step", &Parameter::name) > 0;
     Dict given;
     for (const auto& [key, value] : step.get<Dict>()->items) {
-      const auto* name = key->get<std::string>();
+      const auto* name = key->get<String>();
       if (name == nullptr) fail(ErrorKind::invalid_argument, "its keys must be text");
       if (*name == "step" || (*name == "inverse" && may_have_inverse)) continue;
       given.items.emplace_back(

@@ -8,14 +8,24 @@
 
 namespace statedict::detail {
 
-std::optional<std::int64_t> checked_span(Extents shape, Extents strides) {
-  if (shape.size() != strides.size()) return std::nullopt;
+std::int64_t numel_or_negative(Extents shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) return -1;
+    product = checked_multiply(product, std::max<std::int64_t>(extent, 1)).value_or(-1);
+    if (product < 0 || product > kMaxElements) return -1;
+  }
+  return numel(shape);
+}
+
+std::int64_t span_or_negative(Extents shape, Extents strides) {
+  if (shape.size() != strides.size()) return -1;
   if (std::ranges::find(shape, 0) != shape.end()) return 0;
   std::int64_t span = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] < 0 || strides[axis] < 0) return std::nullopt;
+    if (shape[axis] < 0 || strides[axis] < 0) return -1;
     const auto reach = checked_multiply(shape[axis] - 1, strides[axis]);
-    if (!reach || *reach > kMaxElements - span) return std::nullopt;
+    if (!reach || *reach > kMaxElements - span) return -1;
     span += *reach;
   }
   return span;

@@ -35,22 +35,24 @@ inline std::int64_t numel(Extents shape) {
   return product;
 }
 
+// These two give -1 for nullopt. GCC returns an optional through memory, in a way that stalls the
+// CPU for longer than the arithmetic takes.
+std::int64_t numel_or_negative(Extents shape);
+std::int64_t span_or_negative(Extents shape, Extents strides);
+
 /// The number of elements. Nullopt if an extent is negative, or if the extents that aren't zero
 /// would overflow as bytes of the widest dtype; a shape that passes is safe in plain arithmetic.
 inline std::optional<std::int64_t> checked_numel(Extents shape) {
-  std::int64_t product = 1;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0) return std::nullopt;
-    const auto next = checked_multiply(product, std::max<std::int64_t>(extent, 1));
-    if (!next || *next > kMaxElements) return std::nullopt;
-    product = *next;
-  }
-  return numel(shape);
+  const std::int64_t count = numel_or_negative(shape);
+  return count < 0 ? std::nullopt : std::optional(count);
 }
 
 /// Elements from the first to the last that a view touches, both included. Nullopt for negative
 /// strides, a different rank or overflow.
-std::optional<std::int64_t> checked_span(Extents shape, Extents strides);
+inline std::optional<std::int64_t> checked_span(Extents shape, Extents strides) {
+  const std::int64_t span = span_or_negative(shape, strides);
+  return span < 0 ? std::nullopt : std::optional(span);
+}
 
 Dims row_major_strides(Extents shape);
 /// The axes by falling stride.

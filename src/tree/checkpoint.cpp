@@ -71,7 +71,7 @@ Checkpoint::Kind Checkpoint::kind() const noexcept {
   if (value.is<bool>()) return Kind::boolean;
   if (value.is<double>()) return Kind::real;
   if (is_number(value)) return Kind::integer;
-  if (value.is<std::string>()) return Kind::string;
+  if (value.is<String>()) return Kind::string;
   if (value.is<Bytes>()) return Kind::bytes;
   if (value.is<Sequence>()) return Kind::list;
   if (value.is<detail::Dict>()) return Kind::dict;
@@ -145,7 +145,7 @@ Checkpoint Checkpoint::operator[](std::int64_t index) const {
 
 std::string Checkpoint::read_text() const {
   const Value& value = *subtree_->root;
-  if (const auto* text = value.get<std::string>()) return *text;
+  if (const auto* text = value.get<String>()) return std::string(*text);
   if (const auto* bytes = value.get<Bytes>()) return bytes->data;
   fail(ErrorKind::mismatch, "{} is {}, not a string", subtree_->description(), repr(value));
 }

@@ -19,8 +19,10 @@ Clone clone(const Value& root, Tree& tree) {
           Value{TensorValue{.tensor = node->tensor, .coding = node->coding}, value->python_type});
       result.tensors.push_back(copy->get<TensorValue>());
       value = copy;
-    } else if (const auto* text = value->get<std::string>(); text && text->size() <= kShortText) {
-      value = tree.add(Value{*text, value->python_type});
+    } else if (const auto* text = value->get<String>(); text && text->size() <= kShortText) {
+      Value* const copy = tree.add(std::string_view(*text));
+      copy->python_type = value->python_type;
+      value = copy;
     } else {
       Value*& copy = copies[value];
       if (copy == nullptr) unfinished.push_back(copy = tree.add(shallow_copy(*value)));

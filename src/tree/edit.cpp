@@ -7,7 +7,7 @@ namespace statedict::detail {
 const Value* with_key(const Value& dict, std::string_view key, const Value* value, Tree& tree) {
   Dict copy = dict.is<Dict>() ? *dict.get<Dict>() : Dict{};
   const auto found = std::ranges::find_if(copy.items, [&](const Dict::Item& item) {
-    return item.first->is<std::string>() && *item.first->get<std::string>() == key;
+    return item.first->is<String>() && *item.first->get<String>() == key;
   });
   if (found == copy.items.end()) {
     if (value != nullptr) copy.items.emplace_back(tree.add(std::string(key)), value);

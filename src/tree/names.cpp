@@ -91,7 +91,7 @@ class Namer {
     }
     if (frame.dict == nullptr) {
       name_ += frame.children[index].segment;
-    } else if (const auto* text = frame.dict->items[index].first->get<std::string>()) {
+    } else if (const auto* text = frame.dict->items[index].first->get<String>()) {
       name_ += *text;
     } else {
       name_ += key_text(*frame.dict->items[index].first);
@@ -137,9 +137,9 @@ class Namer {
     charge(name_.size());
     if (stack_.empty()) return {names_.text.keep(name_), &value, kNoParent, 0};
     const Frame& frame = stack_.back();
-    const std::string* const key = stack_.size() == 1 && frame.dict != nullptr
-                                       ? frame.dict->items[frame.next - 1].first->get<std::string>()
-                                       : nullptr;
+    const String* const key = stack_.size() == 1 && frame.dict != nullptr
+                                  ? frame.dict->items[frame.next - 1].first->get<String>()
+                                  : nullptr;
     return {key != nullptr ? std::string_view(*key) : names_.text.keep(name_), &value, frame.branch,
             frame.next - 1};
   }
@@ -194,14 +194,13 @@ bool is_container(const Value& value) {
 }
 
 std::string key_text(const Value& key) {
-  if (const auto* text = key.get<std::string>()) return *text;
-  if (const auto* bytes = key.get<Bytes>()) return bytes->data;
+  if (const auto text = text_or_bytes(key)) return std::string(*text);
   if (const auto* index = key.get<std::int64_t>()) return std::to_string(*index);
   return repr(key);
 }
 
 bool is_named_alone(const Dict::Item& item) {
-  return item.first->is<std::string>() || item.first->is<std::int64_t>();
+  return item.first->is<String>() || item.first->is<std::int64_t>();
 }
 
 std::vector<Child> children(const Value& value) {

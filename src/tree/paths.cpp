@@ -43,7 +43,7 @@ Matches match(const Value& root, std::string_view path, const Limits& limits) {
                dict != nullptr && dict->unlisted == nullptr &&
                std::ranges::all_of(dict->items, is_named_alone)) {
       for (const auto& [key, child] : dict->items) {
-        const auto* text = key->get<std::string>();
+        const auto* text = key->get<String>();
         text != nullptr ? consider(*text, child) : consider(key_text(*key), child);
       }
     } else {

@@ -17,7 +17,7 @@ bool is_plain_key(const Value& value, int& parts_left) {
                                [&](const Value* item) { return is_plain_key(*item, parts_left); });
   }
   if (const auto* global = value.get<Global>()) return is_torch_constant(global->name);
-  return is_number(value) || value.is<std::string>() || value.is<None>() || as_complex(value) ||
+  return is_number(value) || value.is<String>() || value.is<None>() || as_complex(value) ||
          (value.is<Bytes>() && value.python_type == PythonType::plain);
 }
 
@@ -77,7 +77,7 @@ bool is_plain_metadata(const Value& value) {
     const auto is_fact = [&](const Dict::Item& fact) {
       return is_plain_key(*fact.first, parts_left) && is_plain_key(*fact.second, parts_left);
     };
-    return module.first->is<std::string>() && facts != nullptr && facts->metadata == nullptr &&
+    return module.first->is<String>() && facts != nullptr && facts->metadata == nullptr &&
            std::ranges::all_of(facts->items, is_fact);
   };
   const auto* modules = value.get<Dict>();

@@ -37,7 +37,7 @@ class Printer {
   void write(std::int64_t number) { out_ += std::to_string(number); }
   void write(const BigInteger& number) { out_ += integer_text(number); }
   void write(double number) { out_ += real_text(number); }
-  void write(const std::string& text) { out_ += "'" + printable(text, most_) + "'"; }
+  void write(const String& text) { out_ += "'" + printable(text, most_) + "'"; }
   void write(const Bytes& bytes) { out_ += "b'" + printable(bytes.data, most_) + "'"; }
   void write(const Global& global) { out_ += printable(global.name); }
 

@@ -141,10 +141,16 @@ const Value* find_item(const Value* dict, std::string_view key) {
   const Dict* const items = dict == nullptr ? nullptr : dict->get<Dict>();
   if (items == nullptr) return nullptr;
   for (const auto& [name, value] : items->items) {
-    const auto* text = name->get<std::string>();
+    const auto* text = name->get<String>();
     if (text != nullptr && *text == key) return value;
   }
   return nullptr;
+}
+
+std::optional<std::string_view> text_or_bytes(const Value& value) {
+  if (const auto* text = value.get<String>()) return *text;
+  if (const auto* bytes = value.get<Bytes>()) return bytes->data;
+  return std::nullopt;
 }
 
 bool is_number(const Value& value) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,9 +12,11 @@
 #include <vector>
 
 #include "base/table.hpp"
+#include "base/text_buffer.hpp"
 #include "statedict/limits.hpp"
 #include "tensor/lazy_tensor.hpp"
 #include "tree/metadata.hpp"
+#include "tree/string.hpp"
 
 namespace statedict::detail {
 
@@ -113,10 +116,9 @@ enum class PythonType : std::uint32_t {
 };
 
 struct Value {
-  /// `std::string` is text. An object is boxed to keep the far more common kinds small.
-  [[no_unique_address]] std::variant<None, bool, std::int64_t, BigInteger, double, std::string,
-                                     Bytes, Sequence, Dict, Global, std::unique_ptr<Object>,
-                                     TensorValue>
+  /// An object is boxed to keep the far more common kinds small.
+  [[no_unique_address]] std::variant<None, bool, std::int64_t, BigInteger, double, String, Bytes,
+                                     Sequence, Dict, Global, std::unique_ptr<Object>, TensorValue>
       data;
   PythonType python_type = PythonType::plain;  ///< It lies in the padding of `data`.
 
@@ -182,6 +184,12 @@ class Tree {
       return add(std::make_unique<Object>(std::move(data)));
     } else if constexpr (std::is_same_v<T, LazyTensor>) {
       return add(TensorValue{share(std::move(data))});
+    } else if constexpr (std::is_same_v<T, std::string_view>) {
+      return &values_.add(data.size() <= kLongestName ? String::borrowed(names_.keep(data))
+                                                      : String(std::string(data)));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      return data.size() <= kLongestName ? add(std::string_view(data))
+                                         : add(String(std::move(data)));
     } else {
       return &values_.add(std::move(data));
     }
@@ -213,10 +221,16 @@ class Tree {
   /// How many values it has.
   [[nodiscard]] std::size_t size() const { return values_.size(); }
   /// Destroys them all.
-  void clear() { values_.clear(); }
+  void clear() {
+    values_.clear();
+    names_ = {};
+  }
 
  private:
+  static constexpr std::size_t kLongestName = 256;
+
   Table<Value> values_;
+  TextBuffer names_;  // Of all short text.
   // A table has the tensors of one file, so that a row keeps no other file open.
   std::vector<std::shared_ptr<Table<LazyTensor>>> stored_;
   const Source* last_file_ = nullptr;
@@ -226,6 +240,9 @@ class Tree {
 
 /// The value under a text key. Null if there is none, or if `dict` is null or no dict.
 const Value* find_item(const Value* dict, std::string_view key);
+
+/// The characters of text, or the bytes of `Bytes`.
+std::optional<std::string_view> text_or_bytes(const Value& value);
 
 /// A bool, an integer or a float.
 bool is_number(const Value& value);

@@ -16,6 +16,7 @@
 #include "base/small_vector.hpp"
 #include "base/table.hpp"
 #include "base/text_buffer.hpp"
+#include "tree/value.hpp"
 
 namespace statedict::detail {
 namespace {
@@ -140,6 +141,21 @@ TEST(Slabs, ALargeTensorGivesItsPagesBackAtOnce) {
   EXPECT_EQ(resident(), 0);
 }
 #endif
+
+TEST(String, ACopyOutlivesTheTreeThatHoldsItsText) {
+  for (const std::size_t length : {0, 5, 256, 257, 5000}) {
+    const std::string text(length, 'x');
+    auto tree = std::make_unique<Tree>();
+    const String& held = *tree->add(text)->get<String>();
+    String copy = held;
+    EXPECT_NE(copy.data(), held.data());
+    tree.reset();
+    String moved = std::move(copy);
+    EXPECT_EQ(std::string_view(moved), text);
+    EXPECT_EQ(moved.release(), text);
+    EXPECT_TRUE(moved.empty());
+  }
+}
 
 }  // namespace
 }  // namespace statedict::detail

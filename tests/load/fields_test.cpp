@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <unordered_map>
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -171,6 +172,36 @@ TEST(Fields, AConfigLoadsLikeAModel) {
   EXPECT_ERROR(load(number, checkpoint_of({{"x", std::int64_t{1} << 40}})), range, "int32");
   EXPECT_ERROR(load(number, checkpoint_of({{"x", "seven"}})), mismatch, "a number", "'seven'");
   EXPECT_EQ(number, 7);
+}
+
+// Ordered and hashed maps are filled in batches, and any other by the names of its fields.
+TEST(Fields, EveryKindOfMapGivesEachKeyItsOwnTensor) {
+  struct OwnMap : std::map<std::string, Tensor> {};
+  constexpr int kCount = 700;
+  Dict all{{"x.007", iota({1})}, {"y.note", "text"}};
+  for (int i = 0; i < kCount; ++i) {
+    const int key = i * 37 % kCount;
+    all.add("x." + std::to_string(key), iota({1, 2}, static_cast<float>(key)));
+  }
+  const Checkpoint file = checkpoint_of(all);
+  const auto check = [&](auto map) {
+    const LoadReport report =
+        load(Dict{{"x", transposed(map)}}, file, {.exclude = {"^x.007$"}, .allow_partial = true});
+    EXPECT_EQ(map.size(), kCount);
+    EXPECT_EQ(report.applied.size(), kCount);
+    for (int key = 0; key < kCount; ++key) {
+      EXPECT_THAT(map.at(std::to_string(key)).shape(), ElementsAre(2, 1));
+      EXPECT_THAT(map.at(std::to_string(key)).template to_vector<float>(),
+                  ElementsAre(key, key + 1));
+    }
+  };
+  check(std::map<std::string, Tensor>());
+  check(std::unordered_map<std::string, TensorView>());
+  check(OwnMap());
+  std::map<int, Tensor> by_number;
+  EXPECT_THAT(load(by_number, file["x"], {.allow_unused = true}).unused, ElementsAre("007"));
+  EXPECT_EQ(by_number.size(), kCount);
+  EXPECT_THAT(floats(by_number.at(7)), ElementsAre(7, 8));
 }
 
 TEST(Fields, ContainersGrowToWhatTheFileHolds) {

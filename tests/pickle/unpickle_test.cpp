@@ -104,7 +104,7 @@ TEST(Unpickle, AShortcutReadsACallUnlessAPartOfItIsWantedLater) {
   const PickleHooks hooks{.shortcut = [](const Global&, PickleScanner& call) {
     const auto text = call.take(Opcode::mark) ? call.text() : std::nullopt;
     const bool whole = text && call.take(Opcode::tuple) && call.take(Opcode::reduce);
-    return whole ? std::optional(Value{"quick " + std::string(*text)}) : std::nullopt;
+    return whole ? std::optional(Value{String("quick " + std::string(*text))}) : std::nullopt;
   }};
   // The first 256 entries of a memo are always kept.
   std::string full = "cm\nf\n\x94";
@@ -160,7 +160,7 @@ TEST(Unpickle, ReadsAFileInBlocks) {
   const auto& items = pickle.root->get<Sequence>()->items;
   ASSERT_EQ(items.size(), 30'001);
   EXPECT_EQ(std::count(items.begin(), items.end(), items[0]), 30'000);
-  EXPECT_EQ(*items.back()->get<std::string>(), line);
+  EXPECT_EQ(*items.back()->get<String>(), line);
   EXPECT_EQ(pickle.end, file->size() - 4);
 }
 

@@ -51,6 +51,8 @@ struct FieldType {
   void (*list)(void* object, FieldVisitor& visitor) = nullptr;
   /// Adds a default element for each key. A map skips what is no key of its type.
   void (*add)(void* object, const std::vector<std::string_view>& keys) = nullptr;
+  /// The same for a map whose elements never move. It gives the address of each new one, or null.
+  void (*place)(void* object, const std::vector<std::string_view>& keys, void** places) = nullptr;
   const FieldType& (*element)() = nullptr;
 
   Buffer (*buffer)(void* object) = nullptr;

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <charconv>
+#include <map>
 #include <memory>
 #include <optional>
 #include <ranges>
 #include <string>
 #include <tuple>
 #include <type_traits>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 
@@ -153,6 +155,27 @@ constexpr void set_optional(FieldType& type) {
 }
 
 template <class T>
+void add_keys(void* object, const std::vector<std::string_view>& keys, void** places) {
+  using Key = typename T::key_type;
+  T& map = as<T>(object);
+  auto last = map.end();  // Keys mostly come in sorted runs.
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (places != nullptr) places[i] = nullptr;
+    Key key{};
+    if constexpr (std::is_integral_v<Key>) {
+      std::from_chars(keys[i].data(), keys[i].data() + keys[i].size(), key);
+      if (std::to_string(key) != keys[i]) continue;
+    } else {
+      key = Key(keys[i]);
+    }
+    const auto before = map.size();
+    last = map.try_emplace(last, std::move(key));
+    if (places != nullptr && map.size() > before)
+      places[i] = const_cast<void*>(static_cast<const void*>(std::addressof(last->second)));
+  }
+}
+
+template <class T>
 constexpr void set_map(FieldType& type) {
   using Key = typename T::key_type;
   static_assert(std::is_integral_v<Key> || std::is_same_v<Key, std::string>,
@@ -173,19 +196,12 @@ constexpr void set_map(FieldType& type) {
   set_buildable<T>(type);
   if constexpr (std::is_default_constructible_v<typename T::mapped_type>) {
     type.add = [](void* object, const std::vector<std::string_view>& keys) {
-      T& map = as<T>(object);
-      auto next = map.end();  // Keys mostly come in sorted runs.
-      for (const std::string_view text : keys) {
-        Key key{};
-        if constexpr (std::is_integral_v<Key>) {
-          std::from_chars(text.data(), text.data() + text.size(), key);
-          if (std::to_string(key) != text) continue;
-        } else {
-          key = text;
-        }
-        next = std::next(map.try_emplace(next, std::move(key)));
-      }
+      add_keys<T>(object, keys, nullptr);
     };
+    if constexpr ((is_instance<T, std::map> ||
+                   is_instance<T, std::unordered_map>)&&!std::is_const_v<typename T::mapped_type>) {
+      type.place = add_keys<T>;
+    }
   }
 }
 

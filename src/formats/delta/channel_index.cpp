@@ -28,8 +28,8 @@ std::uint64_t index_number(const Value* object, std::string_view key) {
 // They become part of a file's name.
 std::string index_digits(const Value* object, std::string_view key) {
   const Value* const value = find_item(object, key);
-  expect_of_index(value != nullptr && value->is<std::string>());
-  const std::string& digits = *value->get<std::string>();
+  expect_of_index(value != nullptr && value->is<String>());
+  std::string digits(*value->get<String>());
   expect_of_index(!digits.empty() && digits.size() <= 32 &&
                   digits.find_first_not_of("0123456789abcdef") == std::string::npos);
   return digits;

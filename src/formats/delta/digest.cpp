@@ -34,7 +34,7 @@ void append_plain(std::string& out, const Value& value) {
     append_sized(out += 'i', without_sign_bytes(big->bytes));
   } else if (const auto* real = value.get<double>()) {
     std::isnan(*real) ? void(out += 'n') : append_little_endian(out += 'f', *real);
-  } else if (const auto* text = value.get<std::string>()) {
+  } else if (const auto* text = value.get<String>()) {
     append_sized(out += is_python_text(*text) ? 's' : 'b', *text);
   } else if (const auto* global = value.get<Global>()) {
     append_sized(out += 's', global->name);

@@ -32,7 +32,7 @@ const Value* read_tensor_row(const std::string& name, const Value& row, const Di
     return tree.add(*earlier.items[*twin].second->get<TensorValue>());
   }
   const std::vector<const Value*>& parts = manifest_part<Sequence>(&row).items;
-  const auto& type = manifest_part<std::string>(parts.size() == 2 ? parts[0] : nullptr);
+  const auto& type = manifest_part<String>(parts.size() == 2 ? parts[0] : nullptr);
   const std::optional<DType> dtype = parse_dtype(type);
   if (!dtype) {
     fail(ErrorKind::unsupported, "{} is {}, which needs a newer statedict", printable(name),
@@ -79,12 +79,12 @@ const Value* read_manifest(std::string_view text, Tree& tree, const MakeTensor& 
   const Value* const manifest = parse_json_tree(text, json);
   Dict flat;
   for (const auto& [key, row] : manifest_part<Dict>(find_item(manifest, "tensors")).items) {
-    const auto& name = manifest_part<std::string>(key);
+    const std::string name(manifest_part<String>(key));
     const Value* const tensor = read_tensor_row(name, *row, flat, tree, make);
     flat.items.emplace_back(tree.add(name), tensor);
   }
   for (const auto& [key, value] : manifest_part<Dict>(find_item(manifest, "metadata")).items)
-    tree.metadata.emplace_back(manifest_part<std::string>(key), manifest_part<std::string>(value));
+    tree.metadata.emplace_back(manifest_part<String>(key), manifest_part<String>(value));
   restore_strides(flat, tree);
   const Value* const root = restore_tree(tree.add(std::move(flat)), tree);
   if (std::ranges::any_of(tree.metadata, [](const auto& item) { return item.first == kTreeKey; }))

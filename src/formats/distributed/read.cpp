@@ -82,11 +82,11 @@ class RankFiles {
       context_.tree.add_note(printable(name) + ": " + note);
     index(root);
     for (const auto& [key, description] : field<Dict>(root, "state_dict_metadata").items) {
-      if (!key->is<std::string>()) fail_metadata("a name", *key);
+      if (!key->is<String>()) fail_metadata("a name", *key);
       try {
-        add(*key->get<std::string>(), *description);
+        add(std::string(*key->get<String>()), *description);
       } catch (const Error& error) {
-        rethrow_in(printable(*key->get<std::string>()), error);
+        rethrow_in(printable(*key->get<String>()), error);
       }
     }
     add_empty_dicts(find_field(&root, "planner_data"));
@@ -151,12 +151,12 @@ class RankFiles {
     for (const auto& [key, location] : field<Dict>(root, "storage_data").items) {
       const Dims origin =
           find_field(key, "offset") != nullptr ? field(*key, "offset", as_shape) : Dims();
-      locations_[key_of(field<std::string>(*key, "fqn"), origin)] = location;
+      locations_[key_of(std::string(field<String>(*key, "fqn")), origin)] = location;
     }
     const Value* const paths = find_field(&root, "planner_data");
     if (paths == nullptr || !paths->is<Dict>()) return;
     for (const auto& [key, path] : paths->get<Dict>()->items) {
-      if (const auto* name = key->get<std::string>()) paths_[*name] = path;
+      if (const auto* name = key->get<String>()) paths_[*name] = path;
     }
   }
 
@@ -165,11 +165,11 @@ class RankFiles {
     const auto found = paths_.find(name);
     std::vector<Nesting::Step> path;
     for (const Value* step : items_of(found != paths_.end() ? found->second : nullptr)) {
-      const auto* key = step->get<std::string>();
+      const auto* key = step->get<String>();
       const auto* position = step->get<std::int64_t>();
       if (key == nullptr && position == nullptr) return {name};
       charge_copy(*metadata_, 2 * sizeof(Value) + (key != nullptr ? key->size() : 0));
-      path.push_back(key != nullptr ? Nesting::Step(*key) : Nesting::Step(*position));
+      path.push_back(key != nullptr ? Nesting::Step(std::string(*key)) : Nesting::Step(*position));
     }
     if (path.empty()) path.emplace_back(name);
     return path;
@@ -185,14 +185,15 @@ class RankFiles {
     const Value& location = *found->second;
     const Value* const transforms = find_field(&location, "transform_descriptors");
     const auto extensions = items_of(transforms);
-    const auto* const only = extensions.size() == 1 ? extensions[0]->get<std::string>() : nullptr;
-    const bool is_compressed = only != nullptr && (*only + '.').starts_with("stream.zstd/1.");
+    const auto* const only = extensions.size() == 1 ? extensions[0]->get<String>() : nullptr;
+    const bool is_compressed =
+        only != nullptr && (std::string(*only) + '.').starts_with("stream.zstd/1.");
     if (!extensions.empty() && !is_compressed) {
       fail(ErrorKind::unsupported,
            "it was saved through the extensions {}, which statedict does not undo; save it without",
            repr(*transforms, 120));
     }
-    const auto& relative = field<std::string>(location, "relative_path");
+    const std::string relative(field<String>(location, "relative_path"));
     charge_copy(*metadata_, relative.size());
     try {
       SourcePtr& file = files_[relative];
@@ -248,11 +249,11 @@ class RankFiles {
   void add_empty_dicts(const Value* paths) {
     if (paths == nullptr || !paths->is<Dict>()) return;
     for (const auto& [key, path] : paths->get<Dict>()->items) {
-      const auto* name = key->get<std::string>();
-      if (name == nullptr || positions_.contains(*name) || !locations_.contains(key_of(*name, {})))
-        continue;
-      positions_.emplace(*name, values_.size());
-      values_.push_back({*name, path_of(*name), {context_.tree.add(Dict{})}});
+      if (!key->is<String>()) continue;
+      const std::string name(*key->get<String>());
+      if (positions_.contains(name) || !locations_.contains(key_of(name, {}))) continue;
+      positions_.emplace(name, values_.size());
+      values_.push_back({name, path_of(name), {context_.tree.add(Dict{})}});
     }
   }
 
@@ -321,7 +322,7 @@ std::vector<std::string> files_named_by(const Source& metadata) {
   try {
     const Value& root = *read_bare_pickle(SourcePtr(SourcePtr(), &metadata), 0, tree);
     for (const auto& [key, location] : field<Dict>(root, "storage_data").items)
-      names.insert(field<std::string>(*location, "relative_path"));
+      names.emplace(field<String>(*location, "relative_path"));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
   }

@@ -81,7 +81,7 @@ class MetadataBuilder {
     const Sequence properties{
         Sequence::Type::tuple,
         {of(Global{fmt::format("torch.{}", to_string(item.tensor->dtype))}),
-         of(Value{std::string("torch.strided"), PythonType::layout}), of(requires_grad),
+         of(Value{String("torch.strided"), PythonType::layout}), of(requires_grad),
          of(Object{"torch.distributed.checkpoint.metadata._MEM_FORMAT_ENCODING",
                    {of(std::int64_t{0})}}),
          of(false)}};
@@ -136,7 +136,7 @@ void DistributedItems::add(const Value& value, std::vector<Nesting::Step>& path)
     return text;
   };
   const auto* dict = value.get<Dict>();
-  const auto is_text = [](const Dict::Item& item) { return item.first->is<std::string>(); };
+  const auto is_text = [](const Dict::Item& item) { return item.first->is<String>(); };
   // Our reader gives these two their integers back.
   const bool loses_keys = dict != nullptr && !std::ranges::all_of(dict->items, is_text) &&
                           !name().ends_with("state") && !name().ends_with("milestones");

@@ -93,8 +93,8 @@ std::optional<KeyType> standard_type(std::string_view key) {
 
 // False if the value does not suit the type.
 bool append_value(std::string& out, const Value& value, std::uint32_t type) {
-  if (type == kString && value.is<std::string>()) {
-    append_string(out, *value.get<std::string>());
+  if (type == kString && value.is<String>()) {
+    append_string(out, *value.get<String>());
     return true;
   }
   const std::optional<DType> dtype = number_type(type);
@@ -189,12 +189,13 @@ std::pair<std::string, std::string> split_type(const std::string& key) {
 
 TypedItem typed_item(std::string key, const Value& value, const TypeHints& hints) {
   const std::optional<KeyType> type = type_for(key, hints);
-  const auto* text = value.get<std::string>();
-  TypedItem item{std::move(key), kString, {}, text != nullptr ? *text : text_form(value)};
+  const auto* text = value.get<String>();
+  TypedItem item{
+      std::move(key), kString, {}, text != nullptr ? std::string(*text) : text_form(value)};
   Tree scratch;
   const bool is_parsed =
       text != nullptr && type && (type->element != kString || type->form == KeyType::Form::list);
-  const Value* const meant = is_parsed ? parsed(*text, scratch) : &value;
+  const Value* const meant = is_parsed ? parsed(std::string(*text), scratch) : &value;
   if (meant != nullptr && (type ? encode(item, *meant, *type) : encode_as_it_is(item, *meant)))
     return item;
   const std::string shown = printable(item.text.value_or(""), 80);

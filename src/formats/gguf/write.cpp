@@ -39,7 +39,7 @@ std::vector<TypedItem> metadata_of(const Tree& tree, const LayoutOptions& option
   };
   for (std::size_t i = 0; tree.typed_metadata && i < tree.typed_metadata->items.size(); ++i)
     add(tree.typed_metadata->items[i]);
-  for (const auto& [key, text] : options.metadata) add(typed_item(key, Value{text}, {}));
+  for (const auto& [key, text] : options.metadata) add(typed_item(key, Value{String(text)}, {}));
   if (tree.format != "gguf" && find(items, "general.architecture") == nullptr) {
     notes.emplace_back(
         "llama.cpp cannot run this file, since the names are written as they are, with no "
@@ -117,7 +117,7 @@ std::set<std::string> keep_true_shapes(std::vector<TypedItem>& items,
     if (!item.key.starts_with(kTrueShapeKeys) || item.type != kArray) return false;
     const auto found = shapes.find(std::string_view(item.key).substr(kTrueShapeKeys.size()));
     if (found == shapes.end()) return true;
-    item = typed_item(item.key, Value{shape_text(*found->second)}, {.old = &item});
+    item = typed_item(item.key, Value{String(shape_text(*found->second))}, {.old = &item});
     names.emplace(found->first);
     return false;
   });

@@ -35,7 +35,7 @@ Value text_value(const NumpyType& type, std::string_view bytes) {
     append_utf8(text, little_endian<std::uint32_t>(least_first(type, bytes.substr(at, 4))));
   }
   text.resize(text.find_last_not_of('\0') + 1);
-  return type.kind == 'S' ? Value{Bytes{std::move(text)}} : Value{std::move(text)};
+  return type.kind == 'S' ? Value{Bytes{std::move(text)}} : Value{String(std::move(text))};
 }
 
 Value lists_from(std::int64_t first, Extents shape, Extents strides, Tree& tree,

@@ -36,7 +36,7 @@ std::string npy_header(const Entry& entry) {
 
 // Numbers and text become arrays, as in numpy.savez. NumPy would cut NULs off the end of text.
 bool fits_an_array(const Value& value) {
-  if (const auto* text = value.get<std::string>()) return is_utf8(*text) && !text->ends_with('\0');
+  if (const auto* text = value.get<String>()) return is_utf8(*text) && !text->ends_with('\0');
   const TensorPtr numbers = as_tensor(value);
   if (!numbers || numbers->dtype != DType::float64) return numbers != nullptr;
   const auto* list = value.get<Sequence>();
@@ -108,7 +108,7 @@ FileLayout lay_out_npz(const Checkpoint& plain, const LayoutOptions& /*options*/
       tensor = Internal::tensor(*entry++);
     } else if (!fits_an_array(*leaf.value)) {
       continue;
-    } else if (const auto* text = leaf.value->get<std::string>()) {
+    } else if (const auto* text = leaf.value->get<String>()) {
       header = npy_of_text(*text);
       tensor = shared({.shape = {0}});
     } else {

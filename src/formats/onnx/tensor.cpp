@@ -254,7 +254,9 @@ NamedValue TensorReader::dense(ByteRange message) {
   if (checked_numel(proto.shape) != std::ssize(proto.strings) || proto.shape.size() > kMaxRank) {
     fail(ErrorKind::corrupt, "the text of {} does not suit its shape", printable(proto.name));
   }
-  const auto text = [&](std::int64_t index) { return Value{file_.text(proto.strings[index])}; };
+  const auto text = [&](std::int64_t index) {
+    return Value{String(file_.text(proto.strings[index]))};
+  };
   return {proto.name,
           tree.add(nested_lists(proto.shape, numpy_strides(proto.shape, false), tree, text))};
 }

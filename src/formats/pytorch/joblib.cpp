@@ -17,7 +17,7 @@ std::optional<std::uint64_t> dtype_field(const Object& dtype, std::size_t index)
 
 bool is_fortran(const Object& wrapper) {
   const Value* const order = find_item(wrapper.state, "order");
-  return order != nullptr && order->is<std::string>() && *order->get<std::string>() == "F";
+  return order != nullptr && order->is<String>() && *order->get<String>() == "F";
 }
 
 const Value* read_inner_pickle(const JoblibStream& stream) {

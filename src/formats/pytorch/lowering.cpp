@@ -76,7 +76,7 @@ const Value* Lowering::load_persistent(const Value& id) {
   }
   // The legacy format saves a module's class with its source: ("module", class, file, source).
   const auto fields = items_of(&id);
-  const std::string* const tag = fields.size() < 2 ? nullptr : fields[0]->get<std::string>();
+  const String* const tag = fields.size() < 2 ? nullptr : fields[0]->get<String>();
   if (tag != nullptr && *tag == "module") return fields[1];
   fail(ErrorKind::corrupt, "the pickle refers to {}, which is no storage", repr(id));
 }
@@ -129,7 +129,7 @@ Value Lowering::storage_node(const StorageId& id) {
 Value Lowering::copy(const Value& value) const {
   std::size_t bytes = 0;
   for_each_reference(value, [&](const Value*, const Link&) { bytes += sizeof(void*); });
-  if (const auto* text = value.get<std::string>()) bytes += text->size();
+  if (const auto* text = value.get<String>()) bytes += text->size();
   if (const auto* data = value.get<Bytes>()) bytes += data->data.size();
   if (const auto* big = value.get<BigInteger>()) bytes += big->bytes.size();
   if (const auto* global = value.get<Global>()) bytes += global->name.size();
@@ -143,10 +143,13 @@ SourcePtr Lowering::payload(const Value& value) {
   constexpr std::size_t kLongestCopied = 1024;
   if (const auto found = payloads_.find(&value); found != payloads_.end()) return found->second;
   auto& own = const_cast<Value&>(value);  // It is in the tree that is being built.
-  std::string* const bytes = own.is<Bytes>() ? &own.get<Bytes>()->data : own.get<std::string>();
-  if (bytes == nullptr) return nullptr;
+  const std::optional<std::string_view> bytes = text_or_bytes(own);
+  if (!bytes) return nullptr;
   const bool moves = bytes->size() > kLongestCopied;
-  const auto owner = std::make_shared<std::string>(moves ? std::move(*bytes) : *bytes);
+  const auto owner =
+      std::make_shared<std::string>(!moves            ? std::string(*bytes)
+                                    : own.is<Bytes>() ? std::move(own.get<Bytes>()->data)
+                                                      : own.get<String>()->release());
   const std::shared_ptr<const void> data(owner, owner->data());
   if (moves) {
     own =

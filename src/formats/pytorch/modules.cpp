@@ -16,8 +16,8 @@ using Items = std::vector<Dict::Item>;
 constexpr std::string_view kNotPersistent = "_non_persistent_buffers_set";
 
 std::string_view text_of(const Value* value) {
-  const auto* text = value->get<std::string>();
-  return text == nullptr ? std::string_view() : *text;
+  const auto* text = value->get<String>();
+  return text == nullptr ? std::string_view() : std::string_view(*text);
 }
 
 // Quantized modules keep their weights outside their parameters, and add them in `state_dict()`.

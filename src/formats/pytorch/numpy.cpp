@@ -47,27 +47,27 @@ std::optional<std::string> descriptor_of(const Object& dtype) {
   constexpr std::size_t kLongest = 64;
   const auto state = items_of(dtype.state);
   if (dtype.arguments.empty() || state.size() < 2) return std::nullopt;
-  const auto* order = state[1]->get<std::string>();
+  const auto* order = state[1]->get<String>();
   if (order == nullptr || order->size() != 1) return std::nullopt;
   // Older releases of JAX and TensorFlow kept these classes in modules of their own.
   if (const auto* type = dtype.arguments[0]->get<Global>(); type && type->name.size() <= kLongest) {
     if (*order == ">") return std::nullopt;
     return std::string(kAddedType) + type->name.substr(type->name.rfind('.') + 1);
   }
-  const auto* code = dtype.arguments[0]->get<std::string>();
+  const auto* code = dtype.arguments[0]->get<String>();
   if (code == nullptr || code->size() > kLongest) return std::nullopt;
-  return *order + *code;
+  return std::string(*order).append(*code);
 }
 
 std::optional<Value> descriptor(const Object& dtype) {
   const std::optional<NumpyType> type = pickled_numpy_type(dtype);
   // The rest of the state tells a record's fields or a date's unit.
   if (!type || (!type->dtype && !type->is_text() && type->kind != 'O')) return std::nullopt;
-  return Value{descriptor_of(dtype).value_or("")};
+  return Value{String(descriptor_of(dtype).value_or(""))};
 }
 
 std::optional<NumpyType> as_type(const Value& value) {
-  const auto* text = value.get<std::string>();
+  const auto* text = value.get<String>();
   return text == nullptr ? std::nullopt : parse_type(*text);
 }
 
@@ -102,7 +102,7 @@ std::optional<Value> reconstructed(const Value* fields, Lowering& lowering) {
 // Protocol 5: (bytes, dtype, shape, "C" or "F"), or (bytes, dtype, shape, "K", order of the axes).
 std::optional<Value> from_buffer(const Object& call, Lowering& lowering) {
   const auto& arguments = call.arguments;
-  const auto* order = arguments.size() < 4 ? nullptr : arguments[3]->get<std::string>();
+  const auto* order = arguments.size() < 4 ? nullptr : arguments[3]->get<String>();
   if (order == nullptr) return std::nullopt;
   std::optional<Value> value =
       lower_array(*arguments[1], *arguments[2], *order == "F", *arguments[0], lowering);

@@ -116,13 +116,12 @@ class ExportedArchive {
       Dict weights;
       for (const auto& [name, place] : children(*read_json(record))) {
         const auto* fields = place->get<Sequence>();
-        const auto* file = fields != nullptr && !fields->items.empty()
-                               ? fields->items[0]->get<std::string>()
-                               : nullptr;
+        const auto* file =
+            fields != nullptr && !fields->items.empty() ? fields->items[0]->get<String>() : nullptr;
         if (file == nullptr)
           fail(ErrorKind::corrupt, "its description of {} is damaged", printable(name));
         weights.items.emplace_back(tree_.add(name),
-                                   compiled_weight("data/weights/" + *file, *fields));
+                                   compiled_weight("data/weights/" + std::string(*file), *fields));
       }
       if (weights.items.empty()) continue;
       models.items.emplace_back(tree_.add(std::string(file_name(folder_name(record.name)))),
@@ -192,7 +191,7 @@ class ExportedArchive {
     Dict dict;
     for (const auto& [key, entry] : member_of<Dict>(read_json(*config), "config").items) {
       try {
-        const std::string& file = member_of<std::string>(entry, "path_name");
+        const std::string file(member_of<String>(entry, "path_name"));
         if (!file.starts_with("weight_") && !file.starts_with("tensor_")) continue;  // An object.
         dict.items.emplace_back(
             tree_.add(key_text(*key)),

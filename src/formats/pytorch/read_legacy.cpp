@@ -38,7 +38,7 @@ class Storages {
     for (std::size_t i = 0; i < ids.size(); ++i) positions_.insert(ids[i].key, i);
     std::uint64_t offset = keys.end;
     for (const Value* key : items_of(keys.root)) {
-      const auto* text = key->get<std::string>();
+      const auto* text = key->get<String>();
       const std::optional<std::size_t> position =
           text == nullptr ? std::nullopt : positions_.find(*text);
       if (!position || storages_[*position]) {

@@ -107,7 +107,7 @@ class Objects {
     return lowering_.run(source, [this](const Value& id) {
       // A module's class is saved with its source: (class, file, source).
       if (!items_of(&id).empty()) return items_of(&id)[0];
-      const auto* text = id.get<std::string>();
+      const auto* text = id.get<String>();
       return find(
           text != nullptr ? parse_index(std::string_view(*text).substr(0, 32)) : as_count(id), id);
     });

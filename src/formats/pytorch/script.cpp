@@ -51,7 +51,7 @@ class OptimizerLayout {
   Attributes index(const Value* module) {
     Attributes attributes;
     for (const auto& [key, value] : attributes_of(module)) {
-      const auto* name = key->get<std::string>();
+      const auto* name = key->get<String>();
       charge_copy(tree_, sizeof(Value) + (name != nullptr ? name->size() : 0));
       if (name != nullptr) attributes.emplace(*name, value);
     }
@@ -73,7 +73,7 @@ class OptimizerLayout {
     Dict dict;
     for (auto [key, value] : attributes_of(module)) {
       charge_copy(tree_, sizeof(Value));
-      const auto* name = key->get<std::string>();
+      const auto* name = key->get<String>();
       if (name == nullptr || *name == "training" || *name == "_is_full_backward_hook") continue;
       if (const auto step = as_count(*value); step && *name == "step") {
         value =
@@ -89,7 +89,7 @@ class OptimizerLayout {
     Sequence parameters;
     for (const Value* address : numbered(group, "params/")) {
       const Value* const position = parameters.items.emplace_back(tree_.add(count_++));
-      const auto* key = address->get<std::string>();
+      const auto* key = address->get<String>();
       if (key == nullptr) {
         fail(ErrorKind::corrupt, "the optimizer names a parameter {}", repr(*address, 80));
       }

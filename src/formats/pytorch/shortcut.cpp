@@ -12,7 +12,7 @@ std::optional<StorageId> scan_storage(PickleScanner& in) {
   if (!in.take(Opcode::mark) || in.text() != "storage") return std::nullopt;
   const Global* const type = in.global();
   const std::optional<std::string_view> key = type != nullptr ? in.text() : std::nullopt;
-  const std::int64_t size = key && in.text() ? in.integer().value_or(-1) : -1;
+  const std::int64_t size = key && in.text() ? in.count() : -1;
   if (size < 0 || !in.take(Opcode::tuple) || !in.take(Opcode::binpersid)) return std::nullopt;
   return storage_id(*key, type->name, static_cast<std::uint64_t>(size));
 }
@@ -23,7 +23,7 @@ bool scan_autograd(PickleScanner& in) {
   const Global* const hooks = in.global();
   Dims arguments;
   return hooks != nullptr && hooks->name == std::string_view("collections.OrderedDict") &&
-         in.integers(arguments) && arguments.empty() && in.take(Opcode::reduce);
+         in.counts(arguments) && arguments.empty() && in.take(Opcode::reduce);
 }
 
 }  // namespace
@@ -37,9 +37,9 @@ std::optional<Value> scan_tensor(Lowering& lowering, const Global& function, Pic
   }
   const std::optional<StorageId> storage = scan_storage(call);
   if (!storage || storage->type == nullptr || storage->type->quantized) return std::nullopt;
-  const std::int64_t offset = call.integer().value_or(-1);
+  const std::int64_t offset = call.count();
   StorageView view{storage->type->dtype, static_cast<std::uint64_t>(offset)};
-  if (offset < 0 || !call.integers(view.shape) || !call.integers(view.strides) ||
+  if (offset < 0 || !call.counts(view.shape) || !call.counts(view.strides) ||
       !scan_autograd(call)) {
     return std::nullopt;
   }

@@ -27,7 +27,7 @@ constexpr auto kLayouts = std::to_array<SparseLayout>({
 });
 
 const SparseLayout* find_layout(const Value& value) {
-  const auto* name = value.get<std::string>();
+  const auto* name = value.get<String>();
   const auto* const found = std::ranges::find_if(kLayouts, [&](const SparseLayout& layout) {
     return name != nullptr ? *name == layout.name : as_count(value) == layout.number;
   });

@@ -39,14 +39,14 @@ std::optional<StorageId> storage_id(std::string_view key, std::string_view class
 }
 
 std::optional<StorageId> parse_storage_id(const Value& id) {
-  if (const auto* text = id.get<std::string>()) {
+  if (const auto* text = id.get<String>()) {
     return text->size() > kLongestText ? std::nullopt : parse_text(*text);
   }
   const auto fields = items_of(&id);
   if (fields.size() != 5 && fields.size() != 6) return std::nullopt;
-  const auto* tag = fields[0]->get<std::string>();
+  const auto* tag = fields[0]->get<String>();
   const auto* type = fields[1]->get<Global>();
-  const auto* key = fields[2]->get<std::string>();
+  const auto* key = fields[2]->get<String>();
   const std::optional<std::uint64_t> size = as_count(*fields[4]);
   if (tag == nullptr || *tag != std::string_view("storage") || type == nullptr || key == nullptr ||
       !size) {

@@ -29,7 +29,7 @@ const Value* read_flags(const Value& metadata, StorageView& view) {
   const auto* flags = metadata.get<Dict>();
   if (flags == nullptr) return &metadata;
   for (const auto& [key, value] : flags->items) {
-    const auto* name = key->get<std::string>();
+    const auto* name = key->get<String>();
     const auto* set = value->get<bool>();
     if (name == nullptr || set == nullptr || (*name != "conj" && *name != "neg")) return key;
     (*name == "conj" ? view.conjugated : view.negated) = *set;

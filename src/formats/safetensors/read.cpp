@@ -232,7 +232,7 @@ const Value* read_safetensors(const Candidate& file, OpenContext& context) {
     if (sealed && ranges.size() == crcs.size()) fail_header("it has too few checksums");
     const auto crc = sealed ? std::optional(crcs[ranges.size()]) : std::nullopt;
     ranges.push_back(tensor.range);
-    dict.items.emplace_back(tree.add(std::string(name)),
+    dict.items.emplace_back(tree.add(name),
                             tree.add(make_tensor(tensor, file.source, data_offset, crc, storages)));
   }
   check_tiling(ranges, file.source->size() - data_offset);

@@ -38,7 +38,7 @@ void restore_strides(Dict& flat, Tree& tree) {
   }
   NameIndex positions(flat.items.size());
   for (std::size_t i = 0; i < flat.items.size(); ++i) {
-    positions.insert(*flat.items[i].first->get<std::string>(), i);
+    positions.insert(*flat.items[i].first->get<String>(), i);
   }
   for (const auto& [name, list] : all) {
     const std::optional<std::size_t> position = positions.find(name);

@@ -53,7 +53,7 @@ class TreeEncoder {
             : list->type == Sequence::Type::set   ? "set"
                                                   : "",
             list->items);
-    } else if (const auto* string = value.get<std::string>()) {
+    } else if (const auto* string = value.get<String>()) {
       text(*string, type);
     } else if (const auto* real = value.get<double>()) {
       std::isfinite(*real) ? json.literal(real_text(*real))
@@ -107,7 +107,7 @@ class Decoder {
  public:
   Decoder(const Dict& flat, Tree& tree) : flat_(flat), tree_(tree), index_(flat.items.size()) {
     for (std::size_t i = 0; i < flat.items.size(); ++i) {
-      if (const auto* name = flat.items[i].first->get<std::string>()) index_.insert(*name, i);
+      if (const auto* name = flat.items[i].first->get<String>()) index_.insert(*name, i);
     }
   }
 
@@ -127,19 +127,19 @@ class Decoder {
 
   const Value* tagged(const Dict& json, std::size_t depth) {
     if (json.items.empty()) return tensor(depth == 0 ? kBareTensorName : name_);
-    const std::string& tag = *json.items[0].first->get<std::string>();
+    const String& tag = *json.items[0].first->get<String>();
     const Value& content = *json.items[0].second;
     if (const auto* list = content.get<Sequence>()) {
       return tag == "typed" ? typed(*list, depth) : container(tag, *list, depth);
     }
-    if (!content.is<std::string>()) return nullptr;
-    const std::string_view text = *content.get<std::string>();
+    if (!content.is<String>()) return nullptr;
+    const std::string_view text = *content.get<String>();
     if (tag == "dtype") {
       const std::string name = "torch." + std::string(text);
       return is_torch_constant(name) ? tree_.add(Global{name}) : nullptr;
     }
-    if (tag == "device") return tree_.add(Value{std::string(text), PythonType::device});
-    if (tag == "layout") return tree_.add(Value{std::string(text), PythonType::layout});
+    if (tag == "device") return tree_.add(Value{String(std::string(text)), PythonType::device});
+    if (tag == "layout") return tree_.add(Value{String(std::string(text)), PythonType::layout});
     if (tag == "float")
       return tree_.add(text.ends_with("nan") ? std::nan("") : text == "inf" ? HUGE_VAL : -HUGE_VAL);
     std::string bytes(text.size() / 2, '\0');
@@ -155,12 +155,12 @@ class Decoder {
   }
 
   const Value* typed(const Sequence& json, std::size_t depth) {
-    if (json.items.size() != 2 || !json.items[0]->is<std::string>() ||
+    if (json.items.size() != 2 || !json.items[0]->is<String>() ||
         find_item(json.items[1], "typed") != nullptr) {
       return nullptr;
     }
     const Value* const value = decode(*json.items[1], depth);
-    const PythonType type = parse_python_type(*json.items[0]->get<std::string>());
+    const PythonType type = parse_python_type(*json.items[0]->get<String>());
     if (value == nullptr || !can_be_given(type, *value)) return value;
     Value* const copy = tree_.add(shallow_copy(*value));
     copy->python_type = type;
@@ -223,7 +223,7 @@ class Decoder {
 
 std::string encode_tree(const Value& root) {
   const auto is_flat = [](const Dict::Item& item) {
-    return item.first->is<std::string>() && item.second->is<TensorValue>() &&
+    return item.first->is<String>() && item.second->is<TensorValue>() &&
            item.second->python_type == PythonType::plain;
   };
   TreeEncoder encoder;

@@ -31,8 +31,7 @@ class ConfigGroups {
     }
     for (std::size_t i = 0; groups_.size() > 1 && i < groups_.size(); ++i) {
       for (const Settings& target : groups_[i]["targets"].elements()) {
-        if (target.is_set() && target.value()->is<std::string>())
-          add(*target.value()->get<std::string>(), i);
+        if (target.is_set() && target.value()->is<String>()) add(std::string(target.as_text()), i);
       }
     }
     if (!patterns_.Compile()) fail_setting("targets", "too large");

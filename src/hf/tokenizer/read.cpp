@@ -168,7 +168,7 @@ class VocabularyReader {
                                         {"unk", "[UNK]"},
                                         {"pad", "[PAD]"},
                                         {"mask", "[MASK]"}}) {
-        const Value text{std::string(token)};
+        const Value text{String(token)};
         name_token(role, Settings(&text));
       }
     } else if (files_.has("merges.txt") &&
@@ -204,7 +204,7 @@ class VocabularyReader {
           !read_.ids.contains(role) && read_.is_special(*id->get<std::int64_t>()))
         read_.ids.emplace(role, *id->get<std::int64_t>());
     }
-    if (const Value mask{std::string("<mask>")}; read_.kind == Kind::unigram)
+    if (const Value mask{String("<mask>")}; read_.kind == Kind::unigram)
       name_token("mask", Settings(&mask));
     if (!has_frame_) {
       read_.adds_bos = settings_.flag("add_bos_token", read_.adds_bos);
@@ -242,7 +242,7 @@ class VocabularyReader {
     for (const Settings& file : {settings_, files_.json("chat_template.json")}) {
       const Settings own = file["chat_template"];
       if (!own.is_set() || !read_.templates.empty()) continue;
-      if (own.value()->is<std::string>()) {
+      if (own.value()->is<String>()) {
         read_.templates["default"] = own.as_text();
         continue;
       }

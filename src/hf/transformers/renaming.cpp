@@ -67,7 +67,7 @@ Renaming::Renaming(const Conversion& conversion, const std::string& prefix)
   }
   for (const Settings& source : conversion.rule["from"].elements()) {
     const Settings pattern = source["pattern"].is_set() ? source["pattern"] : source;
-    sources_.push_back(std::make_shared<Source>(pattern.as_text(), source));
+    sources_.push_back(std::make_shared<Source>(std::string(pattern.as_text()), source));
   }
 }
 
