@@ -140,15 +140,11 @@ BlockErrors block_errors(const float* actual, const float* expected, std::size_t
   return HWY_DYNAMIC_DISPATCH(errors_of_floats)(actual, expected, count, bounds, known_relative);
 }
 
-std::optional<BlockErrors> quiet_errors(const float* actual, const float* expected,
-                                        std::size_t count, const Bounds& bounds,
-                                        double known_relative) {
-  BlockErrors result;
+bool quiet_errors(const float* actual, const float* expected, std::size_t count,
+                  const Bounds& bounds, double known_relative, BlockErrors& result) {
   // Two numbers within a factor of two have an exact difference.
-  const bool is_quiet =
-      known_relative < 0.5 && HWY_DYNAMIC_DISPATCH(quiet_errors_of)(actual, expected, count, bounds,
-                                                                    known_relative, result);
-  return is_quiet ? std::optional(result) : std::nullopt;
+  return known_relative < 0.5 && HWY_DYNAMIC_DISPATCH(quiet_errors_of)(
+                                     actual, expected, count, bounds, known_relative, result);
 }
 
 BlockErrors no_errors(const float* values, std::size_t count) {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
 namespace statedict::detail {
 
@@ -52,10 +51,9 @@ BlockErrors block_errors(const double* actual, const double* expected, std::size
 BlockErrors block_errors(const float* actual, const float* expected, std::size_t count,
                          const Bounds& bounds, double known_relative);
 /// For values of half precision, in a third of the time, if none is a mismatch or passes the known
-/// relative error. The peaks are exact, and the sums as good as float32.
-std::optional<BlockErrors> quiet_errors(const float* actual, const float* expected,
-                                        std::size_t count, const Bounds& bounds,
-                                        double known_relative);
+/// relative error. Else false. The peaks are exact, and the sums as good as float32.
+bool quiet_errors(const float* actual, const float* expected, std::size_t count,
+                  const Bounds& bounds, double known_relative, BlockErrors& result);
 /// `block_errors` of values against themselves.
 BlockErrors no_errors(const float* values, std::size_t count);
 

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <optional>
 
 #include "tensor/dtype.hpp"
 #include "transfer/kernels/elements.hpp"
@@ -102,12 +101,13 @@ class Scan {
     std::size_t absolute_block = 0;
     std::size_t relative_block = 0;
     for (std::size_t block = 0; block < count_; block += kBlock) {
-      std::optional<Tally> quick = as_floats(block, tally);
-      if (!quick) quick = vectorized(widen(block));
-      const Tally part = quick ? *quick : one_by_one(block, std::min(kBlock, count_ - block));
-      if (part.absolute.error > tally.absolute.error) absolute_block = block;
-      if (part.relative.error > tally.relative.error) relative_block = block;
-      tally += part;
+      const std::size_t size = std::min(kBlock, count_ - block);
+      const double absolute = tally.absolute.error;
+      const double relative = tally.relative.error;
+      if (!add_as_floats(block, tally) && !add_vectorized(widen(block), tally))
+        tally += one_by_one(block, size);
+      if (tally.absolute.error > absolute) absolute_block = block;
+      if (tally.relative.error > relative) relative_block = block;
     }
     if (tally.absolute.error == 0) return tally;
     const Tally found = one_by_one(absolute_block, widen(absolute_block));
@@ -146,53 +146,57 @@ class Scan {
            is_masked(actual_.values[i], expected_.values[i], measure_.bounds.norm);
   }
 
-  // The usual block: whole, finite and without masks. Nullopt for any other.
-  std::optional<Tally> as_floats(std::size_t block, const Tally& so_far) {
-    if (!fits_floats_ || count_ - block < kBlock) return std::nullopt;
+  // The usual block: whole, finite and without masks. False for any other.
+  bool add_as_floats(std::size_t block, Tally& tally) {
+    if (!fits_floats_ || count_ - block < kBlock) return false;
     const bool same = measure_.actual == measure_.expected &&
                       std::memcmp(actual_.element(block), expected_.element(block),
                                   kBlock * element_size(measure_.actual)) == 0;
     const float* const expected = expected_.floats(block, kBlock);
     const BlockErrors errors = same ? no_errors(expected, kBlock)
-                                    : errors_of(actual_.floats(block, kBlock), expected, so_far);
+                                    : errors_of(actual_.floats(block, kBlock), expected, tally);
     const double largest = may_have_masks_ ? kSmallestMask * kSmallestMask : kInfinity;
-    if (!(errors.sums.dd < kInfinity && errors.sums.ee < largest)) return std::nullopt;
-    return tally_of(errors, kBlock);
+    if (!(errors.sums.dd < kInfinity && errors.sums.ee < largest)) return false;
+    add(errors, kBlock, tally);
+    return true;
   }
 
   BlockErrors errors_of(const float* actual, const float* expected, const Tally& so_far) const {
     const double known = so_far.relative.error;
-    const bool may_be_quiet = so_far.mismatches == 0 && are_halves_;
-    const std::optional<BlockErrors> quiet =
-        may_be_quiet ? quiet_errors(actual, expected, kBlock, measure_.bounds, known)
-                     : std::nullopt;
-    return quiet ? *quiet : block_errors(actual, expected, kBlock, measure_.bounds, known);
+    BlockErrors errors;
+    if (so_far.mismatches > 0 || !are_halves_ ||
+        !quiet_errors(actual, expected, kBlock, measure_.bounds, known, errors)) {
+      errors = block_errors(actual, expected, kBlock, measure_.bounds, known);
+    }
+    return errors;
   }
 
-  static Tally tally_of(const BlockErrors& errors, std::size_t size) {
-    return {.mismatches = errors.mismatches,
-            .finite = size,
-            .absolute = {errors.absolute},
-            .relative = {errors.relative},
-            .sums = errors.sums};
+  // A tally of its own for each block would cost half as much as the kernel.
+  static void add(const BlockErrors& errors, std::size_t size, Tally& tally) {
+    tally.mismatches += errors.mismatches;
+    tally.finite += size;
+    tally.absolute.error = std::max(tally.absolute.error, errors.absolute);
+    tally.relative.error = std::max(tally.relative.error, errors.relative);
+    tally.sums += errors.sums;
   }
 
-  // Nullopt for a block that needs more care than the kernel takes.
-  std::optional<Tally> vectorized(std::size_t size) {
-    if (complex_) return std::nullopt;
+  // False for a block that needs more care than the kernel takes.
+  bool add_vectorized(std::size_t size, Tally& tally) {
+    if (complex_) return false;
     std::size_t padded = size;
     for (; padded % kCompareLanes != 0; ++padded) {
       actual_.values[padded] = expected_.values[padded] = 0;
     }
     const BlockErrors errors =
         block_errors(actual_.values.data(), expected_.values.data(), padded, measure_.bounds);
-    if (!(errors.sums.dd + errors.sums.ee < (wide_ ? kExactSquares : kInfinity))) return {};
+    if (!(errors.sums.dd + errors.sums.ee < (wide_ ? kExactSquares : kInfinity))) return false;
     if (may_have_masks_ && errors.sums.ee >= kSmallestMask * kSmallestMask) {
       for (std::size_t i = 0; i < size; ++i) {
-        if (is_masked_at(i)) return {};
+        if (is_masked_at(i)) return false;
       }
     }
-    return tally_of(errors, size);
+    add(errors, size, tally);
+    return true;
   }
 
   [[nodiscard]] Tally one_by_one(std::size_t block, std::size_t size) const {

@@ -91,6 +91,11 @@ Losses convert_real(const std::byte* in, DType from, std::byte* out, DType to, s
     return {};
   }
   const bool aligned = is_aligned(in, in_size) && is_aligned(out, out_size);
+  // The commonest conversion takes one step, and so needs no blocks.
+  if (to == DType::float32 && in_size < out_size && aligned && count % kFloatLanes == 0 &&
+      !is_integral(from)) {
+    return floats_to_float32(in, from, reinterpret_cast<float*>(out), count);
+  }
   Route route(from, to);
   Losses losses;
   while (count > 0) {
