@@ -90,6 +90,40 @@ detail::Findings compare_inputs(const Checkpoint& actual, const Checkpoint& expe
       arguments.json);
 }
 
+// The key under which one side has the other's names, when no name is on both.
+std::optional<std::string> likely_key(const Comparison& result) {
+  using enum Difference::Kind;
+  const auto is_paired = [](const Difference& one) {
+    return one.kind != only_actual && one.kind != only_expected;
+  };
+  if (std::ranges::any_of(result.values, is_paired)) return std::nullopt;
+  for (const Difference::Kind side : {only_actual, only_expected}) {
+    const auto first = std::ranges::find(result.values, side, &Difference::kind);
+    if (first == result.values.end()) continue;
+    const std::string end = '.' + first->name;
+    for (const Difference& other : result.values) {
+      if (other.kind != side && other.name.ends_with(end))
+        return other.name.substr(0, other.name.size() - end.size());
+    }
+  }
+  return std::nullopt;
+}
+
+// The usual slips that make two equal models differ.
+void add_hints(const Comparison& result, const DiffArguments& arguments,
+               std::vector<std::string>& notes) {
+  const auto merges = [](const InputArguments& side) {
+    return std::ranges::any_of(side.steps,
+                               [](const GivenStep& one) { return is_step(one, "merge_lora"); });
+  };
+  if (const auto key = arguments.input.key ? std::nullopt : likely_key(result)) {
+    notes.push_back(fmt::format("one side has the other's names under '{}'; give that as --key",
+                                detail::printable(*key)));
+  } else if (merges(arguments.input) && !merges(arguments.for_expected)) {
+    notes.emplace_back("--merge-lora changes A; if B is the base, use --merge-lora-b");
+  }
+}
+
 void write_page(const std::string& path, const std::string& page) {
   std::ofstream file(detail::path_from(path), std::ios::binary);
   if (!(file << page).flush()) detail::fail_errno("cannot write " + detail::printable(path));
@@ -118,6 +152,7 @@ int diff(const DiffArguments& arguments) {
     const detail::Tree& tree = *detail::Internal::subtree(side).tree;
     for (const std::string& note : tree.notes) notes.push_back(tree.name + ": " + note);
   }
+  if (!result) add_hints(result, arguments, notes);
   if (!arguments.json) print_notes(notes);
   if (result.values.empty()) {
     const bool filtered = !input.include.empty() || !input.exclude.empty();

@@ -29,10 +29,6 @@ void set_limit(Limits& limits, std::string_view setting) {
   limits.*limit->member = *value;
 }
 
-bool is_step(const GivenStep& given, std::string_view name) {
-  return given.flag->row != nullptr && given.flag->row->name == name;
-}
-
 bool matches_a_name(const Checkpoint& root, const std::string& text) {
   const Pattern pattern(text);
   return std::ranges::any_of(names_for(root, {.include = {text}}).leaves,
@@ -45,6 +41,10 @@ Limits limits_of(const InputArguments& arguments) {
   Limits limits = arguments.open.limits;
   for (const std::string& setting : arguments.limits) set_limit(limits, setting);
   return limits;
+}
+
+bool is_step(const GivenStep& given, std::string_view name) {
+  return given.flag->row != nullptr && given.flag->row->name == name;
 }
 
 bool is_filter(const GivenStep& given) {

@@ -36,6 +36,8 @@ struct InputArguments {
 
 Limits limits_of(const InputArguments& arguments);
 
+/// `name` is as in C++.
+bool is_step(const GivenStep& given, std::string_view name);
 bool is_filter(const GivenStep& given);
 
 /// What the arguments ask of one checkpoint.

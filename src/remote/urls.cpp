@@ -1,7 +1,11 @@
 // A URL as a store.
+#include <re2/re2.h>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "formats/table.hpp"
 #include "io/local_store.hpp"
+#include "os/file.hpp"
 #include "os/paths.hpp"
 #include "remote/s3_writer.hpp"
 
@@ -66,6 +70,21 @@ class UrlStore final : public OwnStore {
   remote::Options access_;
 };
 
+// transformers takes a bare ORG/NAME for a model on the Hub, so users type one.
+Checkpoint open_path(const std::string& path, const OpenOptions& options) {
+  try {
+    return open(path_from(path), options);
+  } catch (const Error& error) {
+    const bool may_be_on_hub = error.is_no_such_file() &&
+                               RE2::FullMatch(path, R"(\w[\w.-]*/\w[\w.-]*)") &&
+                               !has_extension(path, &Extension::names_model) &&
+                               !name_exists(path_from(path).parent_path());
+    if (!may_be_on_hub) throw;
+    throw Error::no_such_file(
+        fmt::format("{}; for a model on the Hugging Face Hub, write hf://{}", error.what(), path));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Store> url_store(std::shared_ptr<Http> http, const std::string& url,
@@ -76,7 +95,7 @@ std::shared_ptr<Store> url_store(std::shared_ptr<Http> http, const std::string& 
 
 Checkpoint open_url(std::shared_ptr<Http> http, const std::string& url, const OpenOptions& options,
                     const remote::Options& access) {
-  if (url_scheme(url).empty()) return open(path_from(url), options);
+  if (url_scheme(url).empty()) return open_path(url, options);
   return open(url_store(std::move(http), url, access), options);
 }
 

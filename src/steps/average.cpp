@@ -103,8 +103,9 @@ class Averaging {
 
   const Items& finish(std::span<const double> weights) {
     if (problems_ > 0) {
-      fail(ErrorKind::mismatch, "cannot average: {}{}{}", count_text(problems_, "difference"),
-           complaints_,
+      const bool has_parts = last_.names().branches.size() > 1;
+      fail(ErrorKind::mismatch, "cannot average: {}{}{}{}", count_text(problems_, "difference"),
+           has_parts ? "; to average only the model, take it by its key (--key)" : "", complaints_,
            problems_ > kMostComplaints ? fmt::format("\n  and {} more", problems_ - kMostComplaints)
                                        : "");
     }

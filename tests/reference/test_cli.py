@@ -174,6 +174,8 @@ def test_selection_and_renaming(statedict, run_file):
     assert names(statedict.json("inspect", *options, run_file)) == expected
     assert "epoch" in statedict.error("inspect", run_file, "--key", "modle")
     assert "(" in statedict.error("inspect", run_file, "--include", "(")
+    assert "{}" not in statedict("inspect", run_file, "--include", "nothing")
+    assert "hf://" not in statedict.error("inspect", "absent/model.pt")
 
 
 def test_show_prints_tensors_and_values(statedict, save, run_file):
@@ -252,6 +254,7 @@ def test_limits_can_be_changed(statedict, save):
         ("inspect x --remap a", "--remap"),
         ("show x --digits many", "--digits"),
         ("verify absent.pt", "absent.pt"),
+        ("inspect some-org/Model-0.5B", "write hf://some-org/Model-0.5B"),
     ],
 )
 def test_bad_arguments_get_one_line(statedict, words, phrase):

@@ -164,3 +164,16 @@ def test_a_mask_does_not_count_in_a_norm(diff, dtype, low):
     seen = (other.double() - scores).tril().norm() / scores.double().tril().norm()
     assert values["other"]["error"] == pytest.approx(seen.item(), rel=1e-3)
     assert values["near"]["error"] < 0.05 < float(values["unmasked"]["error"])
+
+
+def test_it_names_the_key_of_a_run(statedict, tmp_path):
+    run, weights = tmp_path / "run.pt", tmp_path / "weights.pt"
+    state = torch.nn.Linear(3, 2).state_dict()
+    torch.save({"step": 3, "nets": {"actor": state}}, run)
+    torch.save(state, weights)
+    for files in [(run, weights), (weights, run)]:
+        assert "under 'nets.actor'; give that as --key" in statedict.run("diff", *files).stderr
+        statedict("diff", *files, "--key", "nets.actor")
+    assert "--key" in statedict.error("average", weights, run, "-o", tmp_path / "mean.pt")
+    torch.save({"other": torch.ones(1)}, run)
+    assert "--key" not in statedict.run("diff", run, weights).stderr

@@ -190,6 +190,7 @@ def test_an_adapter_a_quantized_base_and_a_runs_weights(statedict, llama, tmp_pa
     statedict("convert", llama, out, "--merge-lora", lora, "--outtype", "Q6_K")
     statedict("diff", out, llama, "--merge-lora-b", lora)
     assert "attn_k" in statedict.run("diff", out, llama).stdout
+    assert "--merge-lora-b" in statedict.run("diff", llama, llama, "--merge-lora", lora).stderr
     torch.save({"model": torch.compile(merged).state_dict(), "step": 3}, tmp_path / "run.pt")
     statedict(
         "convert", tmp_path / "run.pt", out, "--key", "model", "--config-from", llama, "--force"
