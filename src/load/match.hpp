@@ -43,7 +43,12 @@ struct FieldOverlap {
   std::uint64_t bytes;
 };
 
+/// It points into itself and into its items, so it can only be moved.
 struct Match {
+  Match() = default;
+  Match(Match&&) = default;
+  Match& operator=(Match&&) = default;
+
   LongList<Assignment> assignments;
   std::vector<StateField> states;
   std::vector<Growth> growths;  ///< Inner ones first.
