@@ -198,7 +198,8 @@ TEST_F(StoredChannel, WhatCannotBePatchedIsReadFromFilesThatStayOpen) {
   Checkpoint kept;
   publish(3, 3);
   update(kept, 3);
-  fs::remove_all(store->folder.path());
+  std::error_code ignored;  // Windows keeps the folder itself while files of it are open.
+  fs::remove_all(store->folder.path(), ignored);
   EXPECT_EQ(kept.digest(), digest_of_model(Drifting(3)));
   EXPECT_ERROR(subscriber.update(kept), not_found, "was removed");
 }
